@@ -1,0 +1,32 @@
+# Each folder of src/ is one static library, and its twin in tests/ is one test program.
+
+if(QUERN_TESTS)
+    enable_testing()
+    find_package(GTest REQUIRED)
+endif()
+
+function(quern_warnings target)
+    target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${QUERN_WERROR}>:-Werror>)
+endfunction()
+
+# quern_module(NAME LIBRARY...) builds src/NAME as quern_NAME, and tests/NAME as NAME_test.
+function(quern_module name)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+    if(NOT sources)
+        return()
+    endif()
+    add_library(quern_${name} STATIC ${sources})
+    target_include_directories(quern_${name} PUBLIC src)
+    target_link_libraries(quern_${name} PUBLIC ${ARGN})
+    quern_warnings(quern_${name})
+
+    file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/${name}/*.cpp)
+    if(QUERN_TESTS AND tests)
+        add_executable(${name}_test ${tests})
+        target_include_directories(${name}_test PRIVATE tests)
+        # Test bodies gain nothing from optimisation, and compile three times faster without it.
+        target_compile_options(${name}_test PRIVATE -O0)
+        target_link_libraries(${name}_test PRIVATE quern_${name} GTest::gmock GTest::gtest_main)
+        add_test(NAME ${name} COMMAND ${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    endif()
+endfunction()

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <utility>
+
+namespace quern {
+
+/// Owns a range of address space: a read-only file, or zeroed memory that costs nothing until it is touched.
+class Mapping {
+public:
+    static Mapping of_file(const std::filesystem::path& path);
+    /// Aligned for huge pages, and asks the kernel for them.
+    static Mapping of_zeros(size_t size);
+
+    Mapping() = default;
+    Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+    Mapping& operator=(Mapping&& other) noexcept {
+        std::swap(whole_, other.whole_);
+        std::swap(bytes_, other.bytes_);
+        return *this;
+    }
+    ~Mapping();
+
+    std::byte* data() const { return bytes_.data(); }
+    std::span<const std::byte> bytes() const { return bytes_; }
+
+    /// Takes part of a mapped file out of this process's resident memory. It stays readable.
+    void evict(std::span<const std::byte> part) const;
+
+private:
+    std::span<std::byte> whole_;  // as mapped
+    std::span<std::byte> bytes_;  // without the alignment slack
+};
+
+}  // namespace quern
