@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "tokenizer/tokenizer.h"
+
+namespace quern {
+
+/// Turns tokens into valid UTF-8, piece by piece. An unfinished character is held back, and bytes that can never be
+/// part of one become U+FFFD.
+class TextStream {
+public:
+    enum class Start {
+        Text,          ///< Drops the space that a SentencePiece-style tokenizer puts before the first word.
+        Continuation,  ///< Keeps it: the tokens follow other text.
+    };
+
+    TextStream(const Tokenizer& tokenizer, Start start);
+
+    /// Control tokens give no text, and neither do ids past the vocabulary, which padded embeddings can produce.
+    std::string push(Token token);
+    /// Gives up on a character that is still unfinished.
+    std::string finish();
+
+private:
+    std::shared_ptr<const tokenizer::Pipeline> pipeline_;
+    bool at_start_;
+    std::string held_;
+};
+
+}  // namespace quern
