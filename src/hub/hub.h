@@ -2,6 +2,7 @@
 // on the Hugging Face hub, or a name in the local Ollama store.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -24,6 +25,11 @@ struct Options {
     std::function<void(const std::string& family)> check_family;
     /// May throw to stop the download, which a later call resumes.
     std::function<void(const Progress&)> on_progress;
+    /// The first pause before a failed request is repeated. Each further one is twice as long.
+    std::chrono::milliseconds retry_delay{250};
+    /// Searched after the user's own store, unless OLLAMA_MODELS is set.
+    std::vector<std::filesystem::path> ollama_service_stores = {"/usr/share/ollama/.ollama/models",
+                                                                "/var/lib/ollama/.ollama/models"};
 };
 
 enum class Need {

@@ -1,0 +1,96 @@
+#include "hub/selection.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/checked.h"
+#include "hub/gguf_variants.h"
+
+namespace quern::hub {
+
+namespace {
+
+constexpr std::string_view kWeightsFile = "model.safetensors";
+constexpr std::string_view kIndexFile = "model.safetensors.index.json";
+constexpr std::string_view kTokenizerFile = "tokenizer.json";
+constexpr std::string_view kTemplateFolder = "additional_chat_templates/";
+
+constexpr std::array<std::string_view, 7> kSettingsFiles = {
+    kConfigFile,           "generation_config.json", kTokenizerFile, "tokenizer_config.json", "special_tokens_map.json",
+    "chat_template.jinja", "chat_template.json"};
+
+/// These only repeat tokenizer.json, where there is one.
+constexpr std::array<std::string_view, 5> kOtherVocabularyFiles = {"tokenizer.model", "vocab.json", "merges.txt",
+                                                                   "added_tokens.json", "tekken.json"};
+
+std::vector<RepoFile> settings_files(const Listing& listing) {
+    const bool has_tokenizer_file = listing.contains(kTokenizerFile);
+    std::vector<RepoFile> files;
+    for (const auto& [path, file] : listing) {
+        if (std::ranges::count(kSettingsFiles, path) > 0 ||
+            (!has_tokenizer_file && std::ranges::count(kOtherVocabularyFiles, path) > 0) ||
+            (path.starts_with(kTemplateFolder) && path.ends_with(".jinja") && is_printable(path))) {
+            files.push_back(file);
+        }
+    }
+    return files;
+}
+
+bool has_safetensors_model(const Listing& listing) {
+    return listing.contains(kConfigFile) && (listing.contains(kWeightsFile) || listing.contains(kIndexFile));
+}
+
+bool has_file_ending(const Listing& listing, std::string_view ending) {
+    return std::ranges::any_of(listing, [&](const auto& entry) { return entry.first.ends_with(ending); });
+}
+
+[[noreturn]] void fail_no_model(const Listing& listing, const std::string& repo) {
+    const bool has_pickles = has_file_ending(listing, ".bin") || has_file_ending(listing, ".pt") ||
+                             has_file_ending(listing, ".pth") || has_file_ending(listing, ".ckpt");
+    if (has_pickles && !has_file_ending(listing, ".safetensors")) {
+        fail("{} has only pickle weights, which can run code when loaded; use a safetensors or GGUF copy of the model",
+             repo);
+    }
+    fail("{} holds neither a GGUF model nor {} with {} or its index; name a repository that does", repo, kConfigFile,
+         kWeightsFile);
+}
+
+std::vector<RepoFile> weight_files(const Listing& listing, const std::string& repo, const FileReader& read) {
+    if (const auto single = listing.find(kWeightsFile); single != listing.end()) return {single->second};
+    std::vector<RepoFile> files = {listing.find(kIndexFile)->second};
+    for (const std::string& shard : parse_shard_names(read(files[0]), repo)) {
+        const auto found = listing.find(shard);
+        if (found == listing.end())
+            fail("{} lacks {}, which its index names; use another repository", repo, quote(shard));
+        files.push_back(found->second);
+    }
+    return files;
+}
+
+}  // namespace
+
+Selection select_files(const Listing& listing, const HubName& name, Need need, const FileReader& read) {
+    const std::vector<GgufVariant> variants = gguf_variants(listing);
+    if (!name.quant.empty() || (!variants.empty() && !has_safetensors_model(listing))) {
+        const GgufVariant variant = choose_variant(variants, name);
+        return {variant.parts[0].path, variant.parts};
+    }
+    std::vector<RepoFile> files = settings_files(listing);
+    if (need == Need::NoWeights && !files.empty()) return {"", files};
+    if (!has_safetensors_model(listing)) fail_no_model(listing, name.repo);
+    for (RepoFile& file : weight_files(listing, name.repo, read)) files.push_back(std::move(file));
+    return {"", files};
+}
+
+bool has_vocabulary(const Listing& listing) {
+    return listing.contains(kTokenizerFile) ||
+           std::ranges::any_of(kOtherVocabularyFiles, [&](std::string_view path) { return listing.contains(path); });
+}
+
+uint64_t total_bytes(const std::vector<RepoFile>& files) {
+    uint64_t total = 0;
+    for (const RepoFile& file : files) total = checked_add(total, file.size, "the size of the model");
+    return total;
+}
+
+}  // namespace quern::hub
