@@ -1,0 +1,180 @@
+// Builds a tokenizer from a Hugging Face folder, combining its files as transformers does.
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "checkpoint/metadata.h"
+#include "tokenizer/json_components.h"
+#include "tokenizer/tokenizer.h"
+#include "tokenizer/tokenizer_json.h"
+
+namespace quern {
+
+namespace tokenizer {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Declaration {
+    AddedToken token;
+    bool normalized = false;
+};
+
+/// Added tokens by id. The id is checked when the vocabulary is built.
+using Declarations = std::map<int64_t, Declaration>;
+
+bool file_exists(const fs::path& path) {
+    std::error_code ignored;
+    return fs::exists(path, ignored);
+}
+
+Json read_if_present(const fs::path& path) { return file_exists(path) ? read_json_object(path) : Json::object(); }
+
+Declaration read_declaration(const Metadata& fields) {
+    const auto flag = [&](std::string_view key) { return fields.find<bool>(key).value_or(false); };
+    return {{.text = fields.get<std::string>("content"),
+             .is_control = flag("special"),
+             .takes_spaces_before = flag("lstrip"),
+             .takes_spaces_after = flag("rstrip"),
+             .whole_word_only = flag("single_word")},
+            fields.find<bool>("normalized").value_or(!flag("special"))};
+}
+
+/// A token is named by its text, or by an object with "content". Empty for anything else.
+std::string text_of(const Json& token) {
+    const Json& text = token.is_object() ? member(token, "content") : token;
+    return text.is_string() ? text.get<std::string>() : "";
+}
+
+class FolderLoader {
+public:
+    explicit FolderLoader(const fs::path& folder)
+        : folder_(folder),
+          file_(folder / "tokenizer.json"),
+          settings_(parse_json(file_.settings(), file_.origin())),
+          config_origin_((folder / "tokenizer_config.json").string()),
+          config_(read_if_present(config_origin_)) {}
+
+    Pipeline load() {
+        if (member(config_, "split_special_tokens") == true) {
+            fail("{} sets split_special_tokens, which is not supported; remove it", config_origin_);
+        }
+        if (!config_.contains("added_tokens_decoder"))
+            config_.update(read_if_present(folder_ / "special_tokens_map.json"));
+        check_model_type(settings_, file_.origin());
+        read_added_tokens();
+        build_vocabulary();
+        name_tokens();
+        read_stages(settings_, file_.origin(), pipeline_);
+        install_added_tokens();
+        const BpeOptions options = read_bpe_options(settings_, file_.origin(), vocabulary_);
+        pipeline_.word_model = make_bpe(vocabulary_, file_.merges(vocabulary_), options);
+        return std::move(pipeline_);
+    }
+
+private:
+    void read_added_tokens() {
+        for (const Json& token : member(settings_, "added_tokens")) {
+            const Metadata fields = Metadata::from_json(token, file_.origin() + " (added_tokens)");
+            added_[fields.get<int64_t>("id")] = read_declaration(fields);
+        }
+        for (const auto& [key, token] : member(config_, "added_tokens_decoder").items()) {
+            int64_t id = -1;
+            if (std::from_chars(key.data(), key.data() + key.size(), id).ptr != key.data() + key.size()) id = -1;
+            added_[id] = read_declaration(Metadata::from_json(token, config_origin_ + " (added_tokens_decoder)"));
+        }
+    }
+
+    void build_vocabulary() {
+        std::vector<TokenizerJson::Entry> entries = file_.vocabulary();
+        for (const auto& [id, declaration] : added_) entries.push_back({declaration.token.text, id});
+        // Ids may have gaps, but none so wide that a small file could ask for much memory.
+        const int64_t id_limit = std::ssize(entries) + (1 << 20);
+        std::vector<std::string_view> spellings;
+        spellings.reserve(entries.size());
+        for (const auto& [spelling, id] : entries) {
+            if (id < 0 || id >= id_limit) {
+                fail("the tokenizer in {} gives {} the id {}, which is out of range; correct it or fetch it again",
+                     folder_.string(), quote(spelling), id);
+            }
+            if (id >= std::ssize(spellings)) spellings.resize(id + 1);
+            if (!spellings[id].empty() && spellings[id] != spelling) {
+                fail("the tokenizer in {} gives the id {} to both {} and {}; correct it or fetch it again",
+                     folder_.string(), id, quote(spellings[id]), quote(spelling));
+            }
+            spellings[id] = spelling;
+        }
+        vocabulary_ = Vocabulary(spellings, file_.origin());
+    }
+
+    /// A token that the settings call special becomes a control token, unless it is an added token already.
+    void declare_special(const std::string& text) {
+        const Token token = vocabulary_.find(text);
+        if (token != kNoToken) added_.try_emplace(token, Declaration{{.text = text, .is_control = true}});
+    }
+
+    void name_token(const std::string& name, const std::string& text) {
+        if (text.empty()) return;
+        pipeline_.named_tokens[name] = text;
+        declare_special(text);
+    }
+
+    void name_tokens() {
+        for (const auto& [key, value] : config_.items()) {
+            if (key.ends_with("_token")) name_token(key, text_of(value));
+        }
+        for (const char* group : {"additional_special_tokens", "extra_special_tokens"}) {
+            const Json& tokens = member(config_, group);
+            for (const auto& [key, value] : tokens.items()) {
+                tokens.is_object() ? name_token(key, text_of(value)) : declare_special(text_of(value));
+            }
+        }
+        // Some folders leave these two to defaults in transformers' code. The model's own config then has their ids.
+        for (const std::string name : {"bos_token", "eos_token"}) {
+            if (config_.contains(name)) continue;
+            const Json id = member(read_if_present(folder_ / "config.json"), name + "_id");
+            const auto declared = id.is_number_integer() ? added_.find(id.get<int64_t>()) : added_.end();
+            if (declared != added_.end()) name_token(name, declared->second.token.text);
+        }
+    }
+
+    void install_added_tokens() {
+        std::vector<AddedToken> raw;
+        std::vector<AddedToken> normalized;
+        for (auto& [id, declaration] : added_) {
+            AddedToken& token = declaration.token;
+            token.id = static_cast<Token>(id);
+            vocabulary_.set_kind(token.id, token.is_control ? TokenKind::Control : TokenKind::Added);
+            if (declaration.normalized) token.text = pipeline_.normalizer.apply({token.text, {}}).text;
+            (declaration.normalized ? normalized : raw).push_back(std::move(token));
+        }
+        pipeline_.raw_tokens = AddedTokens(std::move(raw));
+        pipeline_.normalized_tokens = AddedTokens(std::move(normalized));
+    }
+
+    fs::path folder_;
+    TokenizerJson file_;
+    Json settings_;
+    std::string config_origin_;
+    Json config_;
+    Declarations added_;
+    Pipeline pipeline_;
+    Vocabulary& vocabulary_ = pipeline_.vocabulary;
+};
+
+}  // namespace
+
+}  // namespace tokenizer
+
+Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
+    if (!tokenizer::file_exists(folder / "tokenizer.json")) {
+        fail(
+            "{} has no tokenizer.json; write one with transformers' AutoTokenizer and save_pretrained, or use a GGUF "
+            "of this model",
+            folder.string());
+    }
+    return Tokenizer(tokenizer::FolderLoader(folder).load());
+}
+
+}  // namespace quern

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tokenizer/added_tokens.h"
+#include "tokenizer/normalizer.h"
+#include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/vocabulary.h"
+#include "tokenizer/word_model.h"
+
+namespace quern::tokenizer {
+
+/// How a token's spelling turns back into bytes.
+struct Decoding {
+    enum class LeadingSpace { Keep, DropOne, DropAllInFirstToken };
+
+    bool byte_alphabet = false;
+    bool byte_tokens = false;  ///< <0xNN> is one byte.
+    std::string space_mark;    ///< Stands for a space, unless it is empty.
+    bool space_before_each = false;
+    LeadingSpace leading_space = LeadingSpace::Keep;
+};
+
+/// A whole tokenizer, whichever file it came from. Text goes through the stages in the order they are listed.
+struct Pipeline {
+    Vocabulary vocabulary;
+
+    AddedTokens raw_tokens;
+    Normalizer normalizer;
+    AddedTokens normalized_tokens;
+    PreTokenizer pre_tokenizer;
+    std::unique_ptr<WordModel> word_model;
+    std::vector<Token> prefix;  ///< Around raw text only.
+    std::vector<Token> suffix;
+
+    Decoding decoding;
+    std::map<std::string, std::string> named_tokens;
+    std::vector<Token> end_tokens;
+};
+
+/// The usual end-of-turn tokens that this vocabulary has. Many files name only one of theirs as EOS.
+std::vector<Token> find_end_of_turn_tokens(const Vocabulary& vocabulary);
+
+/// Nothing for an unused token.
+std::string decode(const Pipeline& pipeline, Token token);
+
+}  // namespace quern::tokenizer

@@ -1,0 +1,45 @@
+// The algorithms that turn words into tokens. Each is one source file.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/vocabulary.h"
+
+namespace quern::tokenizer {
+
+class WordModel {
+public:
+    virtual ~WordModel() = default;
+
+    /// Appends to `tokens`. The vocabulary is the one that the model was made for.
+    virtual void encode(const Words& words, const Vocabulary& vocabulary, std::vector<Token>& tokens) const = 0;
+};
+
+struct Merge {
+    Token left;
+    Token right;
+    Token result;
+};
+
+/// Empty if either part, or the two together, is not a token.
+std::optional<Merge> find_merge(const Vocabulary& vocabulary, std::string_view left, std::string_view right);
+
+struct BpeOptions {
+    bool whole_words_first = false;  ///< A word that is a token skips the merges.
+    bool byte_fallback = false;      ///< A character that is not a token becomes <0xNN> tokens...
+    Token unknown = kNoToken;        ///< ...or else this one, or else nothing.
+    bool fuse_unknown = false;       ///< Once for a run of such characters.
+};
+
+/// Byte-pair encoding: the earliest of `merges` that applies goes first.
+std::unique_ptr<WordModel> make_bpe(const Vocabulary& vocabulary, std::vector<Merge> merges, BpeOptions options);
+
+/// SentencePiece's BPE: the neighbours that spell the token with the highest score go first. There is a score for each
+/// token, and none is NaN.
+std::unique_ptr<WordModel> make_sentence_piece(const std::vector<double>& scores, Token unknown);
+
+}  // namespace quern::tokenizer
