@@ -146,7 +146,10 @@ private:
             AddedToken& token = declaration.token;
             token.id = static_cast<Token>(id);
             vocabulary_.set_kind(token.id, token.is_control ? TokenKind::Control : TokenKind::Added);
-            if (declaration.normalized) token.text = pipeline_.normalizer.apply({token.text, {}}).text;
+            if (declaration.normalized) {
+                token.text = pipeline_.normalizer.apply({token.text, {}}).text;
+                if (!token.is_control) pipeline_.decoding.normalized_spellings[token.id] = token.text;
+            }
             (declaration.normalized ? normalized : raw).push_back(std::move(token));
         }
         pipeline_.raw_tokens = AddedTokens(std::move(raw));

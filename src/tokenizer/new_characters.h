@@ -1,6 +1,8 @@
 // Written by conformance/make_tokenizer_unicode_table.py.
 #pragma once
 
+#include <string_view>
+
 namespace quern::tokenizer {
 
 /// Characters newer than Unicode 14.0, which PCRE2 may take as unassigned. The stand-in is the nearest
@@ -13,7 +15,7 @@ struct NewCharacters {
 
 // clang-format off
 constexpr NewCharacters kNewCharacters[] = {
-    {0x00897, 0x00897, 0x00898}, {0x00CF3, 0x00CF3, 0x00D02}, {0x00ECE, 0x00ECE, 0x00ECD}, {0x01B4E, 0x01B4F, 0x01B5A},
+    {0x00897, 0x00897, 0x00898}, {0x00CF3, 0x00CF3, 0x00D02}, {0x00ECE, 0x00ECE, 0x00ECD}, {0x01B4E, 0x01B4F, 0x01B7D},
     {0x01B7F, 0x01B7F, 0x01B7E}, {0x01C89, 0x01C89, 0x01C90}, {0x01C8A, 0x01C8A, 0x01C88}, {0x02427, 0x02429, 0x02426},
     {0x02FFC, 0x02FFF, 0x02FFB}, {0x031E4, 0x031E5, 0x031E3}, {0x031EF, 0x031EF, 0x031E3}, {0x0A7CB, 0x0A7CC, 0x0A7C9},
     {0x0A7CD, 0x0A7CD, 0x0A7CA}, {0x0A7DA, 0x0A7DA, 0x0A7D8}, {0x0A7DB, 0x0A7DB, 0x0A7D9}, {0x0A7DC, 0x0A7DC, 0x0A7D8},
@@ -46,6 +48,17 @@ constexpr NewCharacters kNewCharacters[] = {
     {0x1FAE8, 0x1FAE9, 0x1FAE7}, {0x1FAF7, 0x1FAF8, 0x1FAF6}, {0x1FBCB, 0x1FBEF, 0x1FBCA}, {0x2B739, 0x2B739, 0x2B738},
     {0x2EBF0, 0x2EE5D, 0x2EBE0}, {0x31350, 0x323AF, 0x3134A},
 };
+
+/// The library's Punctuation step has an older table still, which lacks these. They are members of a regex's set.
+constexpr std::string_view kNewPunctuation =
+    R"(\x{061D}-\x{061D}\x{09FD}-\x{09FD}\x{0A76}-\x{0A76}\x{0C77}-\x{0C77}\x{0C84}-\x{0C84})"
+    R"(\x{1B4E}-\x{1B4F}\x{1B7D}-\x{1B7F}\x{2E43}-\x{2E4F}\x{2E52}-\x{2E5D}\x{10D6E}-\x{10D6E})"
+    R"(\x{10EAD}-\x{10EAD}\x{10F55}-\x{10F59}\x{10F86}-\x{10F89}\x{113D4}-\x{113D5}\x{113D7}-\x{113D8})"
+    R"(\x{1144B}-\x{1144F}\x{1145A}-\x{1145B}\x{1145D}-\x{1145D}\x{11660}-\x{1166C}\x{116B9}-\x{116B9})"
+    R"(\x{1183B}-\x{1183B}\x{11944}-\x{11946}\x{119E2}-\x{119E2}\x{11A3F}-\x{11A46}\x{11A9A}-\x{11A9C})"
+    R"(\x{11A9E}-\x{11AA2}\x{11B00}-\x{11B09}\x{11BE1}-\x{11BE1}\x{11C41}-\x{11C45}\x{11C70}-\x{11C71})"
+    R"(\x{11EF7}-\x{11EF8}\x{11F43}-\x{11F4F}\x{11FFF}-\x{11FFF}\x{12FF1}-\x{12FF2}\x{16D6D}-\x{16D6F})"
+    R"(\x{16E97}-\x{16E9A}\x{16FE2}-\x{16FE2}\x{1E5FF}-\x{1E5FF}\x{1E95E}-\x{1E95F})";
 // clang-format on
 
 }  // namespace quern::tokenizer

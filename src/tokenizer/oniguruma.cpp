@@ -32,6 +32,8 @@ public:
 
 private:
     static constexpr std::string_view kWord = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
+    // Outside a set, Oniguruma looks Latin-1 up in a table that also counts these as word characters.
+    static constexpr std::string_view kLatin1Numbers = "²³¹¼½¾";
 
     [[noreturn]] void refuse(std::string_view construct) const {
         fail("the tokenizer's pattern {} uses {}, which is not supported; use a GGUF of this model", quote(pattern_),
@@ -70,9 +72,11 @@ private:
         if (take("\\x{")) return "\\x{" + take_through('}');
         if (take("\\u")) return fmt::format("\\x{{{}}}", take_bytes(4));
         if (take("\\v")) return "\\x0B";
-        if (take("\\w")) return in_set ? std::string(kWord) : fmt::format("[{}]", kWord);
-        if (!in_set && take("\\W")) return fmt::format("[^{}]", kWord);
-        if (!in_set && take("\\b")) return fmt::format("(?:(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}]))", kWord);
+        if (in_set && take("\\w")) return std::string(kWord);
+        const std::string word = fmt::format("{}{}", kWord, kLatin1Numbers);
+        if (!in_set && take("\\w")) return fmt::format("[{}]", word);
+        if (!in_set && take("\\W")) return fmt::format("[^{}]", word);
+        if (!in_set && take("\\b")) return fmt::format("(?:(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}]))", word);
 
         const std::string_view text = take_bytes(2);
         const bool means_the_same = std::isalnum(static_cast<unsigned char>(text.back())) == 0 ||

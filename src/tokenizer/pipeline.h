@@ -22,6 +22,8 @@ struct Decoding {
     std::string space_mark;    ///< Stands for a space, unless it is empty.
     bool space_before_each = false;
     LeadingSpace leading_space = LeadingSpace::Keep;
+    /// Added tokens that are found in normalized text stand for that text, with any space that it gained.
+    std::map<Token, std::string> normalized_spellings;
 };
 
 /// A whole tokenizer, whichever file it came from. Text goes through the stages in the order they are listed.

@@ -1,6 +1,7 @@
 #include "tokenizer/pre_tokenizer.h"
 
 #include "base/error.h"
+#include "tokenizer/new_characters.h"
 #include "tokenizer/unicode.h"
 
 namespace quern::tokenizer {
@@ -74,7 +75,11 @@ void PreTokenizer::split(Pattern pattern, Matches matches, bool invert) {
 
 void PreTokenizer::split_digits(bool individually) { split(Pattern::regex(individually ? R"(\p{N})" : R"(\p{N}+)")); }
 
-void PreTokenizer::split_punctuation(Matches matches) { split(Pattern::regex(R"([\p{P}$+<=>^`|~])"), matches); }
+void PreTokenizer::split_punctuation(Matches matches) {
+    // With ASCII's symbols, and two characters that were punctuation when the reference's table was made.
+    constexpr std::string_view kPunctuation = R"(\p{P}$+<=>^`|~\u166D\x{111C9})";
+    split(Pattern::regex(fmt::format("[{}&&[^{}]]", kPunctuation, kNewPunctuation)), matches);
+}
 
 void PreTokenizer::split_like_gpt2() {
     split(Pattern::regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"));

@@ -11,7 +11,10 @@ namespace tokenizer {
 
 std::string decode(const Pipeline& pipeline, Token token) {
     const Decoding& decoding = pipeline.decoding;
-    const std::string_view spelling = pipeline.vocabulary.spelling(token);
+    const auto normalized = decoding.normalized_spellings.find(token);
+    const std::string_view spelling = normalized != decoding.normalized_spellings.end()
+                                          ? std::string_view(normalized->second)
+                                          : pipeline.vocabulary.spelling(token);
     const TokenKind kind = pipeline.vocabulary.kind(token);
     if (kind == TokenKind::Unused) return {};
     if (kind == TokenKind::Control) return std::string(spelling);
