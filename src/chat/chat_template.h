@@ -32,7 +32,11 @@ public:
     static ChatTemplate from_file(const std::filesystem::path& jinja_file);
 
     /// `variables` is a JSON object (messages, tools, add_generation_prompt, anything else), whose entries override the
-    /// named tokens. `tools` and `documents` default to none, and `add_generation_prompt` to false.
+    /// named tokens. `tools` and `documents` default to none, and `add_generation_prompt` to false. Messages lose their
+    /// null fields, and their reasoning is offered under both of its usual names.
+    ///
+    /// All strings in `variables` are marked as input, except ordinary role names. If the template itself objects to
+    /// the conversation, the error is a `jinja::Refusal`.
     MarkedText render(const Json& variables) const;
 
     /// The prompt for the assistant's next turn.

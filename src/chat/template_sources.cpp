@@ -1,0 +1,154 @@
+#include "chat/template_sources.h"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/mapping.h"
+#include "chat/builtin_templates.h"
+#include "checkpoint/metadata.h"
+
+namespace quern {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Also true of a pipe, so that `--chat-template <(...)` works. False of a name too long to be a path.
+bool is_readable_file(const fs::path& path) {
+    std::error_code ignored;
+    return fs::exists(path, ignored) && !fs::is_directory(path, ignored);
+}
+
+TemplateSource builtin_source(const BuiltinTemplate& builtin) {
+    return {fmt::format("the built-in chat template {}", builtin.name), builtin.source()};
+}
+
+std::string origin_of(const std::string& name, const std::string& file) {
+    return fmt::format("the chat template {}in {}", name == "default" ? "" : quote(name) + " ", file);
+}
+
+/// Version 7 of Mistral's format gave system messages control tokens of their own. Later ones differ only over tools.
+TemplateSources tekken_templates(bool has_system_tokens) {
+    return {{"default",
+             builtin_source(*find_builtin_template(has_system_tokens ? "mistral-v7-tekken" : "mistral-v3-tekken"))}};
+}
+
+TemplateSources templates_for_gguf_vocabulary(const Metadata& gguf) {
+    if (gguf.find<std::string>("tokenizer.ggml.pre") != "tekken" || !gguf.has("tokenizer.ggml.tokens")) return {};
+    const std::vector<std::string>& tokens = gguf.strings("tokenizer.ggml.tokens");
+    const auto has = [&](std::string_view token) { return std::ranges::find(tokens, token) != tokens.end(); };
+    return has("[INST]") && has("[/INST]") ? tekken_templates(has("[SYSTEM_PROMPT]")) : TemplateSources();
+}
+
+/// Reads `config.version`, such as "v7". The file is some 15 MB of vocabulary, too much to parse for one number, and
+/// holds no other key of this name whose value starts with "v".
+int tekken_version(const fs::path& path) {
+    const Mapping file = Mapping::of_file(path);
+    const std::string_view json(reinterpret_cast<const char*>(file.data()), file.bytes().size());
+    constexpr std::string_view kKey = "\"version\"";
+    for (size_t key = json.find(kKey); key != json.npos; key = json.find(kKey, key + 1)) {
+        const size_t value = std::min(json.find_first_not_of(": \t\r\n", key + kKey.size()), json.size());
+        if (!json.substr(value).starts_with("\"v")) continue;
+        int version = 0;
+        std::from_chars(json.data() + value + 2, json.data() + json.size(), version);
+        if (version > 0) return version;
+    }
+    fail("{} names no version; fetch it again", path.string());
+}
+
+TemplateSources templates_in_jinja_files(const fs::path& folder) {
+    TemplateSources sources;
+    if (is_readable_file(folder / "chat_template.jinja")) {
+        sources["default"] = read_template_file(folder / "chat_template.jinja");
+    }
+    std::error_code absent;
+    for (const fs::path& path : fs::directory_iterator(folder / "additional_chat_templates", absent)) {
+        if (path.extension() == ".jinja") sources[path.stem()] = read_template_file(path);
+    }
+    return sources;
+}
+
+TemplateSources templates_in_json(const fs::path& path) {
+    if (!is_readable_file(path)) return {};
+    const Json entry = read_json_object(path).value("chat_template", Json());
+    TemplateSources sources;
+    const auto add = [&](const Json& name, const Json& text) {
+        if (!name.is_string() || !text.is_string()) {
+            fail("{}: chat_template should be text or a list of named templates; correct the file or fetch it again",
+                 path.string());
+        }
+        sources[name] = {origin_of(name, path.string()), text};
+    };
+    if (entry.is_array()) {
+        const auto field = [](const Json& item, const char* key) { return item.contains(key) ? item[key] : Json(); };
+        for (const Json& item : entry) add(field(item, "name"), field(item, "template"));
+    } else if (entry.is_object()) {
+        for (const auto& [name, text] : entry.get_ref<const Json::object_t&>()) add(name, text);
+    } else if (!entry.is_null() && entry != "") {
+        add("default", entry);
+    }
+    return sources;
+}
+
+}  // namespace
+
+bool has_jinja_tags(std::string_view text) { return text.find("{{") != text.npos || text.find("{%") != text.npos; }
+
+TemplateSources templates_in_gguf(const Metadata& gguf) {
+    const std::string main_key = "tokenizer.chat_template";
+    TemplateSources sources;
+    for (const auto& [key, value] : gguf.entries()) {
+        if (key != main_key && !key.starts_with(main_key + ".")) continue;
+        const std::string name = key == main_key ? "default" : key.substr(main_key.size() + 1);
+        const std::string text = gguf.get<std::string>(key);
+        if (const BuiltinTemplate* builtin = find_builtin_template(text)) {
+            sources[name] = builtin_source(*builtin);
+        } else if (!text.empty()) {
+            sources[name] = {origin_of(name, gguf.origin()), text};
+        }
+    }
+    return sources.empty() ? templates_for_gguf_vocabulary(gguf) : sources;
+}
+
+TemplateSources templates_in_folder(const fs::path& folder) {
+    // As in transformers, the first place that has any template hides the others. Only its processors read
+    // chat_template.json, which they prefer to the tokenizer's.
+    TemplateSources sources = templates_in_jinja_files(folder);
+    if (sources.empty()) sources = templates_in_json(folder / "chat_template.json");
+    if (sources.empty()) sources = templates_in_json(folder / "tokenizer_config.json");
+    if (sources.empty() && is_readable_file(folder / "tekken.json")) {
+        sources = tekken_templates(tekken_version(folder / "tekken.json") >= 7);
+    }
+    return sources;
+}
+
+TemplateSource read_template_file(const fs::path& path) {
+    std::string text = read_file(path);
+    // Without a byte order mark, UTF-16 shows itself by the zero half of its first character.
+    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") || text.find('\0') < 2) {
+        fail("{} is UTF-16; save it as UTF-8", path.string());
+    }
+    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    return {origin_of("default", path.string()), std::move(text)};
+}
+
+TemplateSource choose_template(const std::string& choice, const TemplateSources& own) {
+    if (const auto named = own.find(choice); named != own.end()) return named->second;
+    if (const BuiltinTemplate* builtin = find_builtin_template(choice)) return builtin_source(*builtin);
+    if (is_readable_file(choice)) return read_template_file(choice);
+    if (has_jinja_tags(choice)) return {"the text of --chat-template", choice};
+    fail("--chat-template {} is not a template's name, a file or Jinja text; the names are {}", quote(choice),
+         list_template_names(own));
+}
+
+std::string list_template_names(const TemplateSources& own) {
+    std::string names;
+    for (const auto& [name, source] : own) names += quote(name) + ", ";
+    for (const BuiltinTemplate& builtin : builtin_templates()) names += quote(builtin.name) + ", ";
+    return names.substr(0, names.size() - 2);
+}
+
+}  // namespace quern
