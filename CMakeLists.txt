@@ -32,4 +32,22 @@ quern_module(layers quern_graph)
 quern_module(models quern_layers)
 quern_module(hub quern_checkpoint CURL::libcurl OpenSSL::Crypto)
 quern_module(chat quern_jinja quern_tokenizer)
-quern_module(engine quern_models quern_backend quern_tokenizer)
+quern_module(engine quern_models quern_backend quern_chat)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(quern ${cli_sources})
+target_link_libraries(quern PRIVATE quern_engine quern_hub CLI11::CLI11 PkgConfig::edit)
+target_compile_definitions(quern PRIVATE QUERN_VERSION="${PROJECT_VERSION}")
+quern_warnings(quern)
+# CLI11 takes most of a minute to optimise, and runs once.
+set_source_files_properties(src/cli/arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+# -O3 vectorises the plain loops in these.
+if(NOT QUERN_SANITIZE)
+    set_property(SOURCE src/backend/cpu/kernels/avx2.cpp src/backend/cpu/kernels/portable.cpp
+                        src/backend/cpu/attend_routine.cpp APPEND PROPERTY COMPILE_OPTIONS -O3)
+endif()
+# Only this file may use more than the baseline instruction set. It is chosen at run time.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set_property(SOURCE src/backend/cpu/kernels/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+endif()

@@ -102,6 +102,10 @@ Metadata Metadata::from_json(const Json& object, std::string origin) {
     return metadata;
 }
 
+Metadata Metadata::from_json_file(const std::filesystem::path& path) {
+    return from_json(read_json_object(path), path.string());
+}
+
 bool Metadata::has(std::string_view key) const {
     const auto entry = entries_.find(key);
     return entry != entries_.end() && !std::holds_alternative<std::monostate>(entry->second);

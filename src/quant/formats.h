@@ -27,6 +27,7 @@ struct Layout {
 
     constexpr int halves() const { return head_halves + tail_halves; }
     constexpr int bytes() const { return 2 * halves() + 4 * words; }
+    constexpr int half_offset(int i) const { return 2 * i + (i < head_halves ? 0 : 4 * words); }
 };
 
 /// A quantized weight is  step * scale[g] * (code - zero) - min_step * min[g],  where g is its group in the block.

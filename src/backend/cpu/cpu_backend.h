@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backend/backend.h"
+
+namespace quern {
+
+struct CpuOptions {
+    int threads = 1;
+    std::string instruction_set;  ///< Empty for the fastest that the processor has.
+};
+
+std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const Capacity& capacity, const CpuOptions& options);
+
+}  // namespace quern

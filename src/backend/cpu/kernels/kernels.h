@@ -1,0 +1,96 @@
+// The inner loops, as a table with one instance per instruction set.
+//
+// Exactness rests on one layout. A matrix is cut into strips of 16 rows, and each field of a block is stored for all 16
+// rows together, so a vector lane is one output. An output is then summed along its row, in an order that depends on
+// neither the other tokens nor the thread.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "base/view.h"
+#include "graph/ops.h"
+#include "state/page_pool.h"
+
+namespace quern::cpu {
+
+constexpr int kStripRows = 16;
+/// A strip is multiplied in panels of this many columns, each small enough to stay in L1 while tokens pass over it.
+constexpr int kPanelColumns = 256;
+
+/// sums[token][row] = strip[row] . activations[token]
+struct StripProduct {
+    const std::byte* strip;
+    int columns;
+    const std::byte* activations;  ///< The first token's first panel. The next token's follows it.
+    size_t panel_stride;
+    int tokens;
+    float* sums;
+};
+
+struct ProductKernel {
+    /// Converts one token's activations to the form that `multiply` reads, in panels `panel_stride` bytes apart.
+    /// Weight types that have the same function here can share its result.
+    void (*prepare)(const float* x, int columns, std::byte* activations, size_t panel_stride) = nullptr;
+    size_t panel_bytes = 0;
+    void (*multiply)(const StripProduct& product) = nullptr;
+};
+
+/// Softmax is taken over spans of positions that start at fixed multiples of this, and the spans are merged in order.
+constexpr int kSpanPositions = 256;
+constexpr int kSpanPages = kSpanPositions / kPagePositions;
+
+/// Attention of some queries over one cached head's span.
+///
+/// In a page, a head's keys are strips whose rows are positions, and its values are strips whose rows are features.
+struct SpanAttention {
+    struct Visible {
+        int begin;  ///< From the start of the span. A query that sees none of it has begin >= end, and gets no result.
+        int end;
+    };
+    /// A result is: the largest score m, the sum of exp(score - m), then the values summed with those weights.
+    static constexpr int kLargest = 0;
+    static constexpr int kTotal = 1;
+    static constexpr int kValues = kStripRows;
+
+    int head_size;
+    int count;
+    View queries;  ///< Already scaled.
+    const Visible* visible;
+    std::array<const std::byte*, kSpanPages> keys;
+    std::array<const std::byte*, kSpanPages> values;
+    View results;  ///< With room for the head size rounded up to whole strips.
+};
+
+struct NormParameters {
+    bool centre;
+    float epsilon;
+    int size;
+    const float* gain;
+    const float* bias;  ///< May be null.
+};
+
+struct Kernels {
+    const char* name;
+    ProductKernel (*product)(TensorType weights);
+    void (*attend)(TensorType cache, const SpanAttention& span);
+    void (*normalize)(const NormParameters& norm, const float* x, float* y);
+    /// In place. `operand` is read only by the functions that take one.
+    void (*apply)(Function function, View values, ConstView operand, int rows, int columns);
+    /// Turns one head's first `2 * pairs` features. `angles` is the cosines, then the sines.
+    void (*rotate)(op::Rotate::Pairing pairing, int pairs, const float* angles, const float* x, float* y);
+    /// Values past F16's range become its largest.
+    void (*to_halves)(const float* x, int count, uint16_t* halves);
+};
+
+Kernels portable_kernels();
+Kernels avx2_kernels();
+
+/// The kernels called `name`, or for an empty name the fastest that this processor runs.
+Kernels select_kernels(const std::string& name);
+
+/// The names that this processor runs, fastest first.
+std::vector<std::string> available_kernels();
+
+}  // namespace quern::cpu

@@ -1,0 +1,106 @@
+// Rounds activations to int8, in blocks as wide as the weight blocks that they will meet.
+#pragma once
+
+#include "backend/cpu/kernels/vectors.h"
+
+namespace quern::cpu {
+
+/// How the codes of a format are multiplied.
+///
+/// Products add up in int16 pairs over a run of words, and only then are widened and scaled, which is what makes the
+/// kernel fast. A run must not overflow, so 8-bit codes are split into two planes of 4 bits. A code's zero point costs
+/// nothing per weight: a run's pairs start from a seed, -zero times the activations that each will meet.
+template <format::Coding kCoding>
+struct Arithmetic {
+    static constexpr int kPlanes = kCoding.bits > 6 ? 2 : 1;
+    /// The zero point, which lies wholly in the top plane.
+    static constexpr int kZero = kPlanes == 2 ? kCoding.zero / 16 : kCoding.zero;
+    static constexpr int kLargestWeight = kPlanes == 2 ? 15 : kZero > 0 ? kZero : (1 << kCoding.bits) - 1;
+    static constexpr int kGroups = kCoding.groups();
+    static constexpr int kGroupWords = kCoding.group / 4;
+    static constexpr int kRunWords =
+        kGroupWords * 2 * 127 * kLargestWeight <= INT16_MAX ? kGroupWords : kGroupWords / 2;
+    static_assert(kRunWords * 2 * 127 * kLargestWeight <= INT16_MAX);
+    static_assert(kZero == 0 || (kRunWords == kGroupWords && !kCoding.has_mins));
+    static_assert(kPlanes == 1 || !kCoding.has_scales());
+};
+
+/// One token's activations for one panel.
+template <int kBlock, int kGroup, int kZero>
+struct QuantizedPanel {
+    static constexpr int kGroups = kPanelColumns / kGroup;
+
+    uint32_t codes[kPanelColumns / 4];  ///< Signed bytes.
+    float steps[kPanelColumns / kBlock];
+    /// With a zero point, each group's seed as a pair. Without one, each group's sum, which the mins multiply.
+    int16_t sums[kZero > 0 ? 2 * kGroups : kGroups];
+
+    uint32_t pair(int i) const { return load<uint32_t>(&sums[2 * i]); }
+};
+
+template <format::Coding kCoding>
+using PanelFor = QuantizedPanel<kCoding.weights, kCoding.group, Arithmetic<kCoding>::kZero>;
+
+/// Returns the step: x is about step * code.
+template <class V, int kBlock>
+float quantize_block(const float* x, uint32_t* codes) {
+    using Floats = typename V::Floats;
+    using Words = typename V::Words;
+    Floats largest{};
+    Floats poison{};  // NaN if any input is not finite, so that a fault shows in the logits
+    QUERN_UNROLL
+    for (int i = 0; i < kBlock; i += V::kLanes) {
+        largest = V::max(largest, bits_as<Floats>(load<Words>(x + i) & 0x7FFFFFFFU));
+        poison += load<Floats>(x + i);
+    }
+    const float range = largest_lane<V>(V::fma(poison, Floats{}, largest));
+    // Dividing 127 by a smaller range would overflow, and such values round to nothing anyway.
+    const float inverse = range > 0x1p-120F ? 127 / range : 0;
+    const auto rounded = [&](int i) {
+        // Floats near 1.5 * 2^23 are 1 apart, so the sum rounds to an integer, and holds it in its low bits.
+        const auto shift = splat<Floats>(0x1.8p23F);
+        return bits_as<typename V::Ints>(bits_as<Words>(load<Floats>(x + i * V::kLanes) * inverse + shift) -
+                                         bits_as<Words>(shift));
+    };
+    QUERN_UNROLL
+    for (int i = 0; i < kBlock / V::kLanes; i += 4) {
+        store(codes + i * V::kLanes / 4, V::narrow(rounded(i), rounded(i + 1), rounded(i + 2), rounded(i + 3)));
+    }
+    return range / 127;
+}
+
+template <class V, int kBlock, int kGroup, int kZero>
+[[gnu::flatten]] void quantize_activations(const float* x, int columns, std::byte* activations, size_t panel_stride) {
+    using Words = typename V::Words;
+    for (int start = 0; start < columns; start += kBlock) {
+        auto& panel = *reinterpret_cast<QuantizedPanel<kBlock, kGroup, kZero>*>(activations +
+                                                                                start / kPanelColumns * panel_stride);
+        const int column = start % kPanelColumns;
+        panel.steps[column / kBlock] = quantize_block<V, kBlock>(x + start, &panel.codes[column / 4]);
+
+        int16_t pairs[kBlock / 4][2];
+        QUERN_UNROLL
+        for (int word = 0; word < kBlock / 4; word += V::kLanes) {
+            store(pairs[word],
+                  V::dot_pairs(splat<Words>(format::each_byte(1)), load<Words>(&panel.codes[column / 4 + word])));
+        }
+        for (int group = 0; group < kBlock / kGroup; ++group) {
+            int first = 0;
+            int second = 0;
+            QUERN_UNROLL
+            for (int word = group * kGroup / 4; word < (group + 1) * kGroup / 4; ++word) {
+                first += pairs[word][0];
+                second += pairs[word][1];
+            }
+            const int index = column / kGroup + group;
+            if constexpr (kZero > 0) {
+                panel.sums[2 * index] = static_cast<int16_t>(-kZero * first);
+                panel.sums[2 * index + 1] = static_cast<int16_t>(-kZero * second);
+            } else {
+                panel.sums[index] = static_cast<int16_t>(first + second);
+            }
+        }
+    }
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,204 @@
+// Products with quantized strips, written once for every format.
+//
+// One token reads the packed blocks directly. Several share blocks that were unpacked into L1. Both go through
+// `multiply_block`, and so give the same bits.
+#pragma once
+
+#include "backend/cpu/kernels/quantize_activations.h"
+
+namespace quern::cpu {
+
+/// Tokens in a tile: 8 accumulators leave registers for the codes, the activations and a product.
+template <class V>
+constexpr int kQuantizedTile = 8 / kStripVectors<V>;
+
+/// A strip's block, unpacked on demand. `v` selects a vector of rows.
+template <class V, class Format>
+struct PackedBlock {
+    using Rows = StripBlock<V, Format::kLayout>;
+    static constexpr bool kUnroll = true;  // a format's `codes` is only cheap for a constant index
+
+    const std::byte* bytes;
+
+    auto step(int v) const { return Format::step(Rows{bytes, v}); }
+    auto min_step(int v) const { return -Format::min_step(Rows{bytes, v}); }
+    auto codes(int plane, int word, int v) const {
+        const auto whole = Format::codes(Rows{bytes, v}, word);
+        if constexpr (Arithmetic<Format::kCoding>::kPlanes == 1) return whole;
+        return (plane == 0 ? whole >> 4 : whole) & format::each_byte(0x0F);
+    }
+    /// The group's scale, twice.
+    auto scale(int group, int v) const {
+        return V::pair_of_bytes(Format::scales(Rows{bytes, v}, group / 4), group % 4, group % 4);
+    }
+    /// The mins of groups 2i and 2i+1.
+    auto mins(int i, int v) const {
+        return V::pair_of_bytes(Format::mins(Rows{bytes, v}, i / 2), i % 2 * 2, i % 2 * 2 + 1);
+    }
+
+    /// Spreads the block's prefetches over its groups: a burst of them would stall.
+    void begin_group(int group) const {
+        constexpr size_t kShare = Rows::kBytes / Arithmetic<Format::kCoding>::kGroups;
+        prefetch_ahead(bytes + group * kShare, kShare);
+    }
+};
+
+/// The same, unpacked once for many tokens. Formats with the same coding share it, and so share its kernel.
+template <class V, format::Coding kCoding>
+class UnpackedBlock {
+public:
+    static constexpr bool kUnroll = false;
+
+    template <class Packed>
+    void unpack(const Packed& packed) {
+        QUERN_UNROLL
+        for (int group = 0; group < Arithmetic<kCoding>::kGroups; ++group) {
+            packed.begin_group(group);
+            QUERN_UNROLL
+            for (int v = 0; v < kVectors; ++v) {
+                QUERN_UNROLL
+                for (int word = group * kCoding.group / 4; word < (group + 1) * kCoding.group / 4; ++word) {
+                    QUERN_UNROLL
+                    for (int plane = 0; plane < kPlanes; ++plane) codes_[plane][word][v] = packed.codes(plane, word, v);
+                }
+                if constexpr (kCoding.has_scales()) scales_[group][v] = packed.scale(group, v);
+                if constexpr (kCoding.has_mins) mins_[group / 2][v] = packed.mins(group / 2, v);
+            }
+        }
+        QUERN_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+            steps_[v] = packed.step(v);
+            if constexpr (kCoding.has_mins) min_steps_[v] = packed.min_step(v);
+        }
+    }
+
+    auto step(int v) const { return steps_[v]; }
+    auto min_step(int v) const { return min_steps_[v]; }
+    auto codes(int plane, int word, int v) const { return codes_[plane][word][v]; }
+    auto scale(int group, int v) const { return scales_[group][v]; }
+    auto mins(int i, int v) const { return mins_[i][v]; }
+    void begin_group(int /*group*/) const {}
+
+private:
+    static constexpr int kVectors = kStripVectors<V>;
+    static constexpr int kPlanes = Arithmetic<kCoding>::kPlanes;
+
+    typename V::Words codes_[kPlanes][kCoding.weights / 4][kVectors];
+    typename V::Words scales_[kCoding.groups()][kVectors];
+    typename V::Words mins_[(kCoding.groups() + 1) / 2][kVectors];
+    typename V::Floats steps_[kVectors];
+    typename V::Floats min_steps_[kVectors];
+};
+
+/// Calls `visit(token, v)` for each accumulator of a tile.
+template <class V, int kTokens, class Visit>
+void for_each_accumulator(Visit visit) {
+    QUERN_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+        QUERN_UNROLL
+        for (int v = 0; v < kStripVectors<V>; ++v) visit(token, v);
+    }
+}
+
+/// Adds one group's scaled integer products to `totals`. `block` is the block's index in the panel.
+template <class V, format::Coding kCoding, int kTokens, class Block>
+void multiply_group(const Block& weights, const PanelFor<kCoding>* x, int block, int group,
+                    typename V::Ints (&totals)[kTokens][kStripVectors<V>]) {
+    using Words = typename V::Words;
+    using Math = Arithmetic<kCoding>;
+    weights.begin_group(group);
+    QUERN_UNROLL
+    for (int run = 0; run < Math::kPlanes * Math::kGroupWords / Math::kRunWords; ++run) {
+        const int plane = run % Math::kPlanes;
+        const int first_word = group * Math::kGroupWords + run / Math::kPlanes * Math::kRunWords;
+        const bool seeded = Math::kZero > 0 && plane == 0;
+
+        Words pairs[kTokens][kStripVectors<V>] = {};
+        for_each_accumulator<V, kTokens>([&](int token, int v) {
+            if (seeded) pairs[token][v] = splat<Words>(x[token].pair(block * kCoding.groups() + group));
+        });
+        QUERN_UNROLL
+        for (int i = 0; i < Math::kRunWords; ++i) {
+            Words codes[kStripVectors<V>];
+            QUERN_UNROLL
+            for (int v = 0; v < kStripVectors<V>; ++v) codes[v] = weights.codes(plane, first_word + i, v);
+            for_each_accumulator<V, kTokens>([&](int token, int v) {
+                const auto inputs = splat<Words>(x[token].codes[block * kCoding.weights / 4 + first_word + i]);
+                pairs[token][v] = V::add_pairs(pairs[token][v], V::dot_pairs(codes[v], inputs));
+                V::hold(pairs[token][v]);
+            });
+        }
+        for_each_accumulator<V, kTokens>([&](int token, int v) {
+            auto scale = splat<Words>(plane + 1 < Math::kPlanes ? 0x00100010U : 0x00010001U);
+            if constexpr (kCoding.has_scales()) scale = weights.scale(group, v);
+            totals[token][v] += V::reduce_pairs(pairs[token][v], scale);
+        });
+    }
+}
+
+/// Adds one block's products to sums[token][row]. All is exact in integers until the block's steps are applied.
+template <class V, format::Coding kCoding, int kTokens, class Block>
+void multiply_block(const Block& weights, const PanelFor<kCoding>* x, int block, float* sums) {
+    using Floats = typename V::Floats;
+    typename V::Ints totals[kTokens][kStripVectors<V>] = {};
+    if constexpr (Block::kUnroll) {
+        QUERN_UNROLL
+        for (int group = 0; group < Arithmetic<kCoding>::kGroups; ++group)
+            multiply_group<V, kCoding>(weights, x, block, group, totals);
+    } else {
+#pragma GCC unroll 1
+        for (int group = 0; group < Arithmetic<kCoding>::kGroups; ++group)
+            multiply_group<V, kCoding>(weights, x, block, group, totals);
+    }
+    for_each_accumulator<V, kTokens>([&](int token, int v) {
+        float* sum = sums + token * kStripRows + v * V::kLanes;
+        Floats product = __builtin_convertvector(totals[token][v], Floats) * weights.step(v);
+        if constexpr (kCoding.has_mins) {
+            typename V::Ints mins{};
+            QUERN_UNROLL
+            for (int i = 0; i < Arithmetic<kCoding>::kGroups / 2; ++i) {
+                mins += V::reduce_pairs(weights.mins(i, v),
+                                        splat<typename V::Words>(x[token].pair(block * kCoding.groups() / 2 + i)));
+            }
+            product = V::fma(__builtin_convertvector(mins, Floats), weights.min_step(v), product);
+        }
+        store(sum, V::fma(product, splat<Floats>(x[token].steps[block]), load<Floats>(sum)));
+    });
+}
+
+template <class V, format::Coding kCoding>
+[[gnu::flatten, gnu::noinline]] void multiply_unpacked(const UnpackedBlock<V, kCoding>* panel, int blocks,
+                                                       const PanelFor<kCoding>* x, int tokens, float* sums) {
+    for_each_tile<kQuantizedTile<V>>(tokens, [&](int token, auto tile) {
+        for (int block = 0; block < blocks; ++block) {
+            multiply_block<V, kCoding, tile>(panel[block], x + token, block, sums + token * kStripRows);
+        }
+    });
+}
+
+template <class V, class Format>
+[[gnu::flatten]] void multiply_quantized(const StripProduct& product) {
+    constexpr format::Coding kCoding = Format::kCoding;
+    constexpr int kPanelBlocks = kPanelColumns / kCoding.weights;
+    PackedBlock<V, Format> packed{product.strip};
+    constexpr size_t kBlockBytes = PackedBlock<V, Format>::Rows::kBytes;
+
+    const std::byte* activations = product.activations;
+    std::memset(product.sums, 0, sizeof(float) * product.tokens * kStripRows);
+    for (int left = product.columns / kCoding.weights; left > 0;
+         left -= kPanelBlocks, activations += product.panel_stride) {
+        const int blocks = left < kPanelBlocks ? left : kPanelBlocks;
+        const auto* x = reinterpret_cast<const PanelFor<kCoding>*>(activations);
+        if (product.tokens == 1) {
+            for (int block = 0; block < blocks; ++block, packed.bytes += kBlockBytes) {
+                multiply_block<V, kCoding, 1>(packed, x, block, product.sums);
+            }
+        } else {
+            UnpackedBlock<V, kCoding> panel[kPanelBlocks];
+            for (int block = 0; block < blocks; ++block, packed.bytes += kBlockBytes) panel[block].unpack(packed);
+            multiply_unpacked<V, kCoding>(panel, blocks, x, product.tokens, product.sums);
+        }
+    }
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,39 @@
+// Instantiates every kernel for one vector layer.
+//
+// The file that does so is compiled with that instruction set's flags. Its layer is in an unnamed namespace and the
+// kernels are flattened, so that no function compiled with those flags can stand in for a shared one at link time.
+#pragma once
+
+#include "backend/cpu/kernels/quantized_product.h"
+#include "backend/cpu/kernels/rowwise.h"
+#include "backend/cpu/kernels/span_attention.h"
+
+namespace quern::cpu {
+
+template <class V>
+[[gnu::flatten]] ProductKernel product_kernel(TensorType weights) {
+    ProductKernel kernel;
+    format::with(weights, [&]<class Format>(Format) {
+        if constexpr (format::Quantized<Format>) {
+            constexpr format::Coding kCoding = Format::kCoding;
+            kernel = {quantize_activations<V, kCoding.weights, kCoding.group, Arithmetic<kCoding>::kZero>,
+                      sizeof(PanelFor<kCoding>), multiply_quantized<V, Format>};
+        } else {
+            kernel = {copy_activations<V>, sizeof(float) * kPanelColumns, multiply_floats<V, Format>};
+        }
+    });
+    return kernel;
+}
+
+template <class V>
+Kernels make_kernels(const char* name) {
+    return {.name = name,
+            .product = product_kernel<V>,
+            .attend = attend_span<V>,
+            .normalize = normalize_row<V>,
+            .apply = apply_function<V>,
+            .rotate = rotate_head<V>,
+            .to_halves = row_to_halves<V>};
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,128 @@
+// Helpers over a vector layer. Every kernel is a template over such a layer, `V`, which provides
+//
+//     kLanes, Floats, Ints, Words       GCC vectors of float, int32_t and uint32_t, with the usual operators
+//     fma(a, b, c)                      a * b + c
+//     max(a, b)                         b where either is NaN
+//     load_halves(p), load_bfloats(p)   kLanes 16-bit floats
+//     low_halves(words)                 the F16 in the low half of each lane
+//     store_halves(p, floats)
+//     narrow(a, b, c, d)                the low bytes of four Ints, in order; each value fits a signed byte
+//     hold(vector)                      pins a value in a register, and stops reordering across it
+//
+// and, treating each lane as a pair of int16,
+//
+//     dot_pairs(u, s)                   (u0*s0 + u1*s1, u2*s2 + u3*s3) from unsigned bytes u and signed bytes s
+//     add_pairs(a, b)                   wrapping
+//     reduce_pairs(a, b)                a0*b0 + a1*b1, as one int32
+//     pair_of_bytes(words, i, j)        signed bytes i and j
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "backend/cpu/kernels/kernels.h"
+#include "quant/formats.h"
+
+/// Loops over registers must unroll, or their arrays would live in memory.
+#define QUERN_UNROLL _Pragma("GCC unroll 64")
+
+namespace quern::cpu {
+
+/// The vectors that hold one field of a strip.
+template <class V>
+constexpr int kStripVectors = kStripRows / V::kLanes;
+
+/// With a `count`, reads only that many lanes and zeroes the rest.
+template <class Vector>
+Vector load(const void* from, int count = sizeof(Vector) / 4) {
+    Vector vector{};
+    std::memcpy(&vector, from, count * sizeof(float));
+    return vector;
+}
+
+template <class Vector>
+void store(void* to, Vector vector, int count = sizeof(Vector) / 4) {
+    std::memcpy(to, &vector, count * sizeof(float));
+}
+
+template <class Vector, class Scalar>
+Vector splat(Scalar value) {
+    return value - Vector{};  // x - 0 is x even for -0, so the compiler drops the subtraction
+}
+
+template <class To, class From>
+To bits_as(From from) {
+    return __builtin_bit_cast(To, from);
+}
+
+template <class V>
+typename V::Ints lane_indices() {
+    typename V::Ints indices{};
+    QUERN_UNROLL
+    for (int lane = 0; lane < V::kLanes; ++lane) indices[lane] = lane;
+    return indices;
+}
+
+template <class V>
+float sum_of_lanes(typename V::Floats vector) {
+    float sum = 0;
+    QUERN_UNROLL
+    for (int lane = 0; lane < V::kLanes; ++lane) sum += vector[lane];
+    return sum;
+}
+
+template <class V>
+float largest_lane(typename V::Floats vector) {
+    float largest = vector[0];
+    QUERN_UNROLL
+    for (int lane = 1; lane < V::kLanes; ++lane) largest = largest > vector[lane] ? largest : vector[lane];
+    return largest;
+}
+
+/// Calls `visit(start, lanes)` over `count` values. A short last vector takes the same arithmetic as the others.
+template <class V, class Visit>
+void sweep(int count, Visit visit) {
+    int start = 0;
+    for (; start + V::kLanes <= count; start += V::kLanes) visit(start, V::kLanes);
+    if (start < count) visit(start, count - start);
+}
+
+/// Calls `visit(start, size)` over `count` items in tiles of at most `kTile`, with `size` a compile-time constant.
+template <int kTile, class Visit>
+void for_each_tile(int count, Visit visit, int start = 0) {
+    for (; start + kTile <= count; start += kTile) visit(start, std::integral_constant<int, kTile>{});
+    if constexpr (kTile > 1) {
+        if (start < count) for_each_tile<kTile - 1>(count, visit, start);
+    }
+}
+
+/// The `Block` of quant/formats.h for one vector of a strip's rows.
+template <class V, format::Layout kLayout>
+struct StripBlock {
+    static constexpr size_t kBytes = size_t{kStripRows} * kLayout.bytes();
+
+    const std::byte* bytes;
+    int vector;
+
+    auto word(int i) const { return load<typename V::Words>(field(2 * kLayout.halves() + 4 * i, 4)); }
+    auto half(int i) const { return V::load_halves(field(2 * i, 2)); }
+    auto bfloat(int i) const { return V::load_bfloats(field(2 * i, 2)); }
+    static auto as_float(typename V::Words words) { return bits_as<typename V::Floats>(words); }
+    static auto low_half(typename V::Words words) { return V::low_halves(words); }
+    static auto high_half(typename V::Words words) { return V::low_halves(words >> 16); }
+
+    const std::byte* field(int offset, int size) const {
+        return bytes + offset * kStripRows + vector * V::kLanes * size;
+    }
+};
+
+/// Asks early for the weights that follow [from, from + size). Strips are adjacent, so this runs on into the next one.
+inline void prefetch_ahead(const std::byte* from, size_t size) {
+    constexpr size_t kDistance = 2048;
+    constexpr size_t kLine = 64;
+    QUERN_UNROLL
+    for (size_t offset = 0; offset < size; offset += kLine) __builtin_prefetch(from + kDistance + offset);
+}
+
+}  // namespace quern::cpu

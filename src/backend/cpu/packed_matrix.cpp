@@ -1,0 +1,119 @@
+#include "backend/cpu/packed_matrix.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/checked.h"
+#include "quant/decode.h"
+#include "quant/formats.h"
+
+namespace quern::cpu {
+
+namespace {
+
+/// Calls `copy(offset in the file's row, offset in the strip, size)` for each field of some of a row's blocks.
+template <format::Layout kLayout, class Copy>
+void for_each_field(int row, size_t first_block, size_t end_block, Copy copy) {
+    for (size_t block = first_block; block < end_block; ++block) {
+        const size_t stored = block * kLayout.bytes();
+        const size_t packed = stored * kStripRows;
+        for (int i = 0; i < kLayout.halves(); ++i) {
+            copy(stored + kLayout.half_offset(i), packed + 2 * (i * kStripRows + row),
+                 std::integral_constant<size_t, 2>{});
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < kLayout.words; ++i) {
+            copy(stored + 2 * kLayout.head_halves + 4 * i,
+                 packed + (2 * kLayout.halves() + 4 * i) * kStripRows + 4 * row, std::integral_constant<size_t, 4>{});
+        }
+    }
+}
+
+template <format::Layout kLayout>
+void pack_strip(const std::byte* stored, int rows, size_t blocks, std::byte* strip) {
+    // A panel at a time, so that the scattered writes stay in L1.
+    constexpr size_t kPanelBlocks = kPanelColumns / kLayout.weights;
+    for (size_t first = 0; first < blocks; first += kPanelBlocks) {
+        for (int row = 0; row < rows; ++row) {
+            const std::byte* source = stored + row * blocks * kLayout.bytes();
+            for_each_field<kLayout>(
+                row, first, std::min(first + kPanelBlocks, blocks),
+                [=](size_t from, size_t to, auto size) { std::memcpy(strip + to, source + from, size); });
+        }
+    }
+}
+
+void pack(const Tensor& tensor, const PackedMatrix& packed, Worker& worker) {
+    constexpr size_t kTaskBytes = size_t{1} << 20;
+    const int task_strips = static_cast<int>(divide_up(kTaskBytes, packed.strip_bytes));
+    worker.for_each(divide_up(packed.strips(), task_strips), [&](int task) {
+        const int first = task * task_strips;
+        const int end = std::min(first + task_strips, packed.strips());
+        format::with(packed.type, [&]<class Format>(Format) {
+            for (int strip = first; strip < end; ++strip) {
+                pack_strip<Format::kLayout>(&tensor.bytes[strip * packed.strip_bytes],
+                                            std::min(kStripRows, packed.rows - strip * kStripRows),
+                                            packed.columns / Format::kLayout.weights, packed.strip(strip));
+            }
+        });
+        tensor.evict(tensor.bytes.first(std::min(end * packed.strip_bytes, tensor.bytes.size()))
+                         .subspan(first * packed.strip_bytes));
+    });
+}
+
+std::vector<const Tensor*> multiplied_tensors(const Graph& graph) {
+    std::vector<const Tensor*> tensors;
+    const auto add = [&](const op::Projection& projection) {
+        if (std::ranges::count(tensors, projection.weight.get()) == 0) tensors.push_back(projection.weight.get());
+    };
+    for (const Node& node : graph.nodes) {
+        if (const auto* linear = std::get_if<op::Linear>(&node.op)) {
+            std::ranges::for_each(linear->parts, add);
+            if (linear->partner) add(*linear->partner);
+        }
+    }
+    return tensors;
+}
+
+}  // namespace
+
+void PackedMatrix::read_row(int row, float* values) const {
+    format::with(type, [&]<class Format>(Format) {
+        constexpr format::Layout kLayout = Format::kLayout;
+        constexpr int kPanelBlocks = kPanelColumns / kLayout.weights;
+        const std::byte* panel = strip(row / kStripRows);
+        std::array<std::byte, kPanelBlocks * kLayout.bytes()> stored{};
+        for (int column = 0; column < columns; column += kPanelColumns, panel += stored.size() * kStripRows) {
+            const auto count = static_cast<size_t>(std::min(kPanelColumns, columns - column));
+            for_each_field<kLayout>(
+                row % kStripRows, 0, count / kLayout.weights,
+                [&](size_t to, size_t from, auto size) { std::memcpy(&stored[to], panel + from, size); });
+            decode(type, stored.data(), {values + column, count});
+        }
+    });
+}
+
+PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team) {
+    constexpr size_t kAlignment = 64;
+    const std::vector<const Tensor*> tensors = multiplied_tensors(graph);
+    std::vector<size_t> offsets{0};
+    for (const Tensor* tensor : tensors) {
+        PackedMatrix& packed = matrices_[tensor];
+        packed = {tensor->type, static_cast<int>(tensor->shape[0]), static_cast<int>(tensor->shape[1])};
+        packed.strip_bytes = kStripRows * row_bytes(packed.type, packed.columns);
+        offsets.push_back(checked_add(offsets.back(), round_up(packed.strips() * packed.strip_bytes, kAlignment),
+                                      "the size of the weights"));
+    }
+    memory_ = Mapping::of_zeros(offsets.back());
+    for (size_t i = 0; i < tensors.size(); ++i) matrices_[tensors[i]].data = memory_.data() + offsets[i];
+    team.run([&](Worker& worker) {
+        for (const Tensor* tensor : tensors) pack(*tensor, matrices_.at(tensor), worker);
+    });
+}
+
+const PackedMatrix* PackedWeights::find(const Matrix& matrix) const {
+    const auto found = matrices_.find(matrix.get());
+    return found != matrices_.end() ? &found->second : nullptr;
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,69 @@
+#include "base/machine.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+#include <string>
+#include <thread>
+
+namespace quern {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+/// No limit is spelled "max" in version 2, which does not parse, and -1 in version 1.
+std::optional<double> quota_in(const fs::path& group) {
+    double quota = 0;
+    double period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+        std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+        std::ifstream(group / "cpu.cfs_period_us") >> period;
+    }
+    if (quota > 0 && period > 0) return quota / period;
+    return std::nullopt;
+}
+
+/// Sibling hyperthreads share one core's vector units, and count once.
+int allowed_cores() {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return static_cast<int>(std::thread::hardware_concurrency());
+    std::set<std::string> cores;
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+        if (!CPU_ISSET(cpu, &allowed)) continue;
+        std::string siblings = std::to_string(cpu);
+        std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >> siblings;
+        cores.insert(siblings);
+    }
+    return static_cast<int>(cores.size());
+}
+
+}  // namespace
+
+std::optional<double> cgroup_cpu_quota(const fs::path& root) {
+    std::optional<double> tightest;
+    std::ifstream memberships(root / "proc/self/cgroup");
+    // Each line is ID:CONTROLLERS:PATH. Version 1 mounts a tree under each list of controllers; version 2 has none.
+    for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
+                                            std::getline(memberships, controllers, ':') &&
+                                            std::getline(memberships, path);) {
+        const fs::path mount = root / "sys/fs/cgroup" / controllers;
+        for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
+            if (const auto quota = quota_in(mount / group)) tightest = std::min(*quota, tightest.value_or(*quota));
+            if (group.empty()) break;
+        }
+    }
+    return tightest;
+}
+
+int default_thread_count() {
+    // Rounding a quota down keeps the team from being throttled in the middle of a step.
+    const double cores = allowed_cores();
+    return std::max(1, static_cast<int>(std::min(cores, cgroup_cpu_quota().value_or(cores))));
+}
+
+}  // namespace quern

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+namespace quern {
+
+/// The tightest CPU quota of this process's cgroup and those above it, in cores. Tests pass another `root` for "/".
+std::optional<double> cgroup_cpu_quota(const std::filesystem::path& root = "/");
+
+/// Threads worth running: one per physical core that the process may use, and no more than its quota.
+int default_thread_count();
+
+}  // namespace quern

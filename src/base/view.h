@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+
+namespace quern {
+
+/// Rows of values, `stride` apart, that something else owns and knows the size of. A stride of 0 repeats one row.
+template <class T>
+struct RowsView {
+    T* data = nullptr;
+    size_t stride = 0;
+
+    T* row(int index) const { return data + index * stride; }
+    RowsView from(int row_index, int column) const { return {row(row_index) + column, stride}; }
+    operator RowsView<const T>() const { return {data, stride}; }
+};
+
+using View = RowsView<float>;
+using ConstView = RowsView<const float>;
+
+}  // namespace quern

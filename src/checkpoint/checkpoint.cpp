@@ -1,0 +1,47 @@
+#include "checkpoint/checkpoint.h"
+
+#include "base/error.h"
+#include "checkpoint/gguf.h"
+#include "checkpoint/safetensors.h"
+
+namespace quern {
+
+namespace fs = std::filesystem;
+
+Checkpoint Checkpoint::open_settings(const fs::path& path) {
+    Checkpoint checkpoint;
+    checkpoint.path = path;
+    if (!fs::is_directory(path)) {
+        checkpoint.settings = read_gguf_metadata(path);
+        return checkpoint;
+    }
+    checkpoint.format = Format::Safetensors;
+    if (!fs::exists(path / "config.json")) {
+        fail("{} has no config.json; name a safetensors model's folder or a .gguf file", path.string());
+    }
+    checkpoint.settings = Metadata::from_json_file(path / "config.json");
+    if (const fs::path generation = path / "generation_config.json"; fs::exists(generation)) {
+        checkpoint.generation = Metadata::from_json_file(generation);
+    }
+    return checkpoint;
+}
+
+Checkpoint Checkpoint::open(const fs::path& path) {
+    if (fs::is_directory(path)) {
+        Checkpoint checkpoint = open_settings(path);
+        checkpoint.tensors = read_safetensors(path);
+        return checkpoint;
+    }
+    GgufFile gguf = read_gguf(path);
+    Checkpoint checkpoint;
+    checkpoint.path = path;
+    checkpoint.settings = std::move(gguf.metadata);
+    checkpoint.tensors = std::move(gguf.tensors);
+    return checkpoint;
+}
+
+std::string Checkpoint::family() const {
+    return settings.get<std::string>(format == Format::Gguf ? "general.architecture" : "model_type");
+}
+
+}  // namespace quern

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "checkpoint/metadata.h"
+#include "checkpoint/tensor.h"
+
+namespace quern {
+
+/// A model's settings and tensors, from a GGUF file or a safetensors folder.
+struct Checkpoint {
+    enum class Format { Gguf, Safetensors };
+
+    /// Reads the settings alone, which is enough for the family, tokenizer and chat template.
+    static Checkpoint open_settings(const std::filesystem::path& path);
+    /// Also maps the tensors.
+    static Checkpoint open(const std::filesystem::path& path);
+
+    /// GGUF's architecture, or config.json's model_type.
+    std::string family() const;
+
+    Format format = Format::Gguf;
+    std::filesystem::path path;
+    Metadata settings;    ///< The GGUF header, or config.json.
+    Metadata generation;  ///< generation_config.json, if there is one.
+    TensorMap tensors;
+    /// If set, stands in for `tensors`, so that settings alone can run: it makes each tensor that a family requires.
+    std::function<Tensor(const std::string& name, const Shape& shape)> make_tensor;
+};
+
+}  // namespace quern

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/name.h"
+
+namespace quern {
+
+/// A family's view of its settings, the same for both formats. GGUF keys are written without their "ARCHITECTURE."
+/// prefix, and an empty name means that the format has no such key. T is any type that `Metadata` serves.
+class Config {
+public:
+    /// No single size of a model comes near this. It keeps small multiples of a size inside an int.
+    static constexpr int kLargestSize = 1 << 24;
+
+    explicit Config(const Checkpoint& checkpoint) : checkpoint_(&checkpoint) {}
+
+    template <class T>
+    std::optional<T> find(Name name) const {
+        return checkpoint_->settings.find<T>(key(name));
+    }
+    template <class T>
+    T get(Name name) const {
+        return checkpoint_->settings.get<T>(key(name));
+    }
+    template <class T>
+    T get(Name name, T fallback) const {
+        return find<T>(name).value_or(std::move(fallback));
+    }
+    bool has(Name name) const { return checkpoint_->settings.has(key(name)); }
+    /// Written as null, which some configs mean differently from leaving the key out.
+    bool is_null(Name name) const { return checkpoint_->settings.entries().contains(key(name)) && !has(name); }
+    const std::vector<std::string>& strings(Name name) const { return checkpoint_->settings.strings(key(name)); }
+
+    /// An integer from 1 to kLargestSize.
+    int size(Name name, std::optional<int> fallback = {}) const;
+    /// A finite number above zero.
+    double positive(Name name, std::optional<double> fallback = {}) const;
+    /// The product of two sizes, of which `name` is one, checked to be a size too.
+    int product(Name name, int a, int b) const;
+
+    /// Declares a convention in which the formats differ.
+    template <class T>
+    T by_format(T gguf, T hf) const {
+        return checkpoint_->format == Checkpoint::Format::Gguf ? gguf : hf;
+    }
+
+    /// Refuses the model. `problem` continues a sentence that starts with the key.
+    [[noreturn]] void refuse(Name name, const std::string& problem) const;
+
+private:
+    /// The spelling that the file uses, or else the preferred one.
+    std::string key(Name name) const;
+
+    const Checkpoint* checkpoint_;
+};
+
+}  // namespace quern

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+
+namespace quern {
+
+/// What the two formats call one setting, tensor or group of tensors. "new|old" lists spellings, the preferred first.
+struct Name {
+    std::string_view gguf;
+    std::string_view hf;
+
+    /// In the order to try them. There is always at least one, which may be empty.
+    std::vector<std::string> spellings(Checkpoint::Format format) const {
+        std::vector<std::string> found(1);
+        for (const char c : format == Checkpoint::Format::Gguf ? gguf : hf) {
+            if (c == '|') {
+                found.emplace_back();
+            } else {
+                found.back() += c;
+            }
+        }
+        return found;
+    }
+};
+
+}  // namespace quern

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include "checkpoint/tensor.h"
+
+namespace quern {
+
+/// Maps a folder's weights: model.safetensors, or the shards that model.safetensors.index.json lists.
+TensorMap read_safetensors(const std::filesystem::path& folder);
+
+}  // namespace quern

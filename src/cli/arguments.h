@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/engine.h"
+#include "engine/sampler.h"
+
+namespace quern::cli {
+
+/// Sampling flags. Those not given leave the model's own settings in force.
+struct SamplingFlags {
+    std::optional<float> temperature;
+    std::optional<int> top_k;
+    std::optional<float> top_p;
+    std::optional<float> min_p;
+    std::optional<float> repeat_penalty;
+    std::optional<float> frequency_penalty;
+    std::optional<float> presence_penalty;
+    std::optional<int> penalty_window;
+    std::optional<uint64_t> seed;
+    std::vector<std::pair<Token, float>> logit_bias;
+};
+
+/// The command line. Each command reads the fields that it has flags for.
+struct Arguments {
+    void (*command)(const Arguments&) = nullptr;
+    std::string model;
+    EngineOptions engine;
+    std::string chat_template;
+    std::string stats_path;
+    bool json = false;
+
+    struct Run {
+        std::optional<std::string> prompt;
+        std::optional<std::string> system;
+        std::optional<int> max_tokens;
+        bool raw = false;
+        std::vector<std::string> stops;
+        SamplingFlags sampling;
+    } run;
+
+    struct Bench {
+        int prompt_tokens = 512;
+        int generated_tokens = 128;
+        int depth = 0;
+        int runs = 5;
+    } bench;
+
+    struct Logits {
+        std::vector<Token> ids;
+        std::string output_path;
+    } logits;
+
+    bool add_bos = false;
+};
+
+/// The arguments, or the exit status if there is nothing to run: 0 after help, 2 for wrong usage.
+std::variant<Arguments, int> parse_arguments(int argc, char** argv);
+
+}  // namespace quern::cli

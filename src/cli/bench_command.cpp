@@ -1,0 +1,120 @@
+// Times prefill and decode through Generation, the path that `run` takes, sampling included.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/open_model.h"
+#include "cli/stats.h"
+#include "cli/terminal.h"
+#include "engine/model_defaults.h"
+
+namespace quern::cli {
+
+namespace {
+
+class Bench {
+public:
+    Bench(Engine& engine, SamplingOptions sampling, int sequences, int depth, Stats& stats)
+        : engine_(engine), sampling_(std::move(sampling)), depth_(depth), stats_(stats) {
+        for (int i = 0; i < sequences; ++i) {
+            sequences_.push_back(engine.new_sequence());
+            std::vector<Token> tokens;
+            append_random(tokens, depth);
+            engine.run({{&sequences_.back(), tokens, Engine::Logits::None}}, {});
+        }
+    }
+
+    /// Tokens per second over all sequences, each reading `prompt` new tokens and sampling `generated`, from the depth.
+    double measure(int prompt, int generated) {
+        std::vector<Generation> generations;
+        for (Sequence& sequence : sequences_) {
+            sequence.truncate(depth_);
+            Request request{{sequence.tokens().begin(), sequence.tokens().end()}, generated, sampling_, {}};
+            append_random(request.prompt, prompt);
+            generations.emplace_back(engine_, sequence, std::move(request));
+        }
+        const auto running = [](const Generation& generation) {
+            return generation.status() == Generation::Status::Running;
+        };
+        const auto start = std::chrono::steady_clock::now();
+        while (std::ranges::any_of(generations, running)) Generation::step(engine_, generations);
+        const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+        double computed = 0;
+        for (const Sequence& sequence : sequences_) computed += sequence.length() - depth_;
+        for (const Generation& generation : generations) stats_.add(generation);
+        return computed / elapsed.count();
+    }
+
+private:
+    void append_random(std::vector<Token>& tokens, int count) {
+        for (int i = 0; i < count; ++i) tokens.push_back(static_cast<Token>(random_() % engine_.vocabulary()));
+    }
+
+    Engine& engine_;
+    SamplingOptions sampling_;
+    int depth_;
+    Stats& stats_;
+    std::vector<Sequence> sequences_;
+    std::minstd_rand random_;
+};
+
+double median(std::vector<double> values) {
+    std::ranges::sort(values);
+    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+void report(const Arguments& arguments, const Engine& engine, const std::vector<double>& prefill,
+            const std::vector<double>& decode) {
+    const Arguments::Bench& bench = arguments.bench;
+    if (!arguments.json) {
+        if (!prefill.empty())
+            print(fmt::format("prefill {:9.2f} tokens/s over {} tokens\n", median(prefill), bench.prompt_tokens));
+        if (!decode.empty())
+            print(fmt::format("decode  {:9.2f} tokens/s over {} tokens\n", median(decode), bench.generated_tokens));
+        return;
+    }
+    const auto figure = [](const std::vector<double>& runs) {
+        return runs.empty() ? "null" : fmt::format("{:.3f}", median(runs));
+    };
+    print(fmt::format(
+        R"({{"prefill_tps": {}, "decode_tps": {}, "prompt_tokens": {}, "generated_tokens": {}, "depth": {}, )"
+        R"("parallel": {}, "threads": {}, "prefill_runs": [{:.3f}], "decode_runs": [{:.3f}]}})"
+        "\n",
+        figure(prefill), figure(decode), bench.prompt_tokens, bench.generated_tokens, bench.depth,
+        arguments.engine.sequences, engine.threads(), fmt::join(prefill, ", "), fmt::join(decode, ", ")));
+}
+
+}  // namespace
+
+void bench_command(const Arguments& arguments) {
+    const auto [prompt_tokens, generated_tokens, depth, runs] = arguments.bench;
+    Stats stats(arguments.stats_path);
+    const Checkpoint checkpoint = open_model(arguments.model);
+    const int longest = depth + std::max({prompt_tokens, generated_tokens, 1});
+    EngineOptions options = arguments.engine;
+    if (options.context == 0) options.context = longest;
+    if (options.context < longest)
+        fail("the benchmark needs a context of {}, not {}; raise -c", longest, options.context);
+    Engine engine(Model::trace(checkpoint), options);
+
+    Bench bench(engine, default_sampling(checkpoint), options.sequences, depth, stats);
+    const auto phase = [&, runs = runs](int prompt, int generated) {
+        std::vector<double> speeds;
+        if (prompt == 0 || generated == 0) return speeds;
+        constexpr int kWarmUpTokens = 8;
+        bench.measure(prompt, std::min(generated, kWarmUpTokens));
+        for (int run = 0; run < runs; ++run) speeds.push_back(bench.measure(prompt, generated));
+        return speeds;
+    };
+    const std::vector<double> prefill = phase(prompt_tokens, 1);
+    const std::vector<double> decode = phase(1, generated_tokens);
+    report(arguments, engine, prefill, decode);
+    stats.write(engine);
+}
+
+}  // namespace quern::cli

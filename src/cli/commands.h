@@ -1,0 +1,18 @@
+// The commands. Results go to standard output and all else to standard error. A failure is an Error.
+#pragma once
+
+#include "cli/arguments.h"
+
+namespace quern::cli {
+
+void run_command(const Arguments& arguments);
+void bench_command(const Arguments& arguments);
+void logits_command(const Arguments& arguments);
+void tokenize_command(const Arguments& arguments);
+void template_command(const Arguments& arguments);
+void pull_command(const Arguments& arguments);
+void list_command(const Arguments& arguments);
+void show_command(const Arguments& arguments);
+void remove_command(const Arguments& arguments);
+
+}  // namespace quern::cli

@@ -1,0 +1,94 @@
+#include "cli/conversation.h"
+
+#include <fmt/core.h>
+
+#include <random>
+
+#include "cli/interrupt.h"
+#include "cli/terminal.h"
+#include "engine/reply_reader.h"
+
+namespace quern::cli {
+
+namespace {
+
+SamplingOptions with_flags(SamplingOptions options, const SamplingFlags& flags) {
+    options.temperature = flags.temperature.value_or(options.temperature);
+    options.top_k = flags.top_k.value_or(options.top_k);
+    options.top_p = flags.top_p.value_or(options.top_p);
+    options.min_p = flags.min_p.value_or(options.min_p);
+    options.repeat_penalty = flags.repeat_penalty.value_or(options.repeat_penalty);
+    options.frequency_penalty = flags.frequency_penalty.value_or(options.frequency_penalty);
+    options.presence_penalty = flags.presence_penalty.value_or(options.presence_penalty);
+    options.penalty_window = flags.penalty_window.value_or(options.penalty_window);
+    options.logit_bias = flags.logit_bias;
+    return options;
+}
+
+std::unique_ptr<Engine> start_engine(const Model& model, const EngineOptions& options) {
+    const DeferredInterrupt for_its_threads;
+    return std::make_unique<Engine>(model, options);
+}
+
+}  // namespace
+
+Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpoint, const Model& model)
+    : options_(arguments.run),
+      stats_(arguments.stats_path),
+      tokenizer_(load_tokenizer(checkpoint)),
+      template_(options_.raw ? std::nullopt
+                             : std::optional(load_chat_template(checkpoint, tokenizer_, arguments.chat_template))),
+      sampling_(with_flags(default_sampling(checkpoint), options_.sampling)),
+      end_tokens_(end_tokens(checkpoint, tokenizer_)),
+      engine_(start_engine(model, arguments.engine)),
+      sequence_(engine_->new_sequence()) {
+    clear();
+}
+
+void Conversation::clear() {
+    messages_.clear();
+    if (options_.system) messages_.push_back({"system", *options_.system});
+}
+
+std::vector<Token> Conversation::prompt_for(const std::vector<Message>& messages) const {
+    if (template_) return tokenizer_.encode(template_->render_prompt(messages));
+    std::string text;
+    for (const Message& message : messages) text += message.content;
+    return tokenizer_.with_specials(tokenizer_.encode(text));
+}
+
+Conversation::Outcome Conversation::answer(const std::string& message) {
+    std::vector<Message> messages = messages_;
+    messages.push_back({"user", message});
+    sampling_.seed = options_.sampling.seed ? *options_.sampling.seed : std::random_device()();
+    Generation generation(*engine_, sequence_, {prompt_for(messages), options_.max_tokens, sampling_, end_tokens_});
+    ReplyReader reader(TextStream(tokenizer_, template_ ? TextStream::Start::Text : TextStream::Start::Continuation),
+                       options_.stops);
+
+    Outcome outcome;
+    const auto show = [&](const std::string& text) {
+        print(text);
+        outcome.text += text;
+    };
+    const DeferredInterrupt interrupt;
+    while (generation.status() == Generation::Status::Running && !reader.stopped() && !outcome.interrupted) {
+        Generation::step(*engine_, {&generation, 1});
+        show(reader.read(generation));
+        outcome.interrupted = interrupt.take();
+    }
+    show(reader.finish());
+    if (!outcome.text.ends_with('\n')) print("\n");
+    if (generation.status() == Generation::Status::ContextFull) {
+        note(fmt::format("quern: the reply was cut short: the context of {} tokens is full", engine_->context()));
+    }
+
+    stats_.add(generation);
+    // A message that was interrupted before any reply is taken back.
+    if (!generation.output().empty()) {
+        messages.push_back({"assistant", outcome.text});
+        messages_ = std::move(messages);
+    }
+    return outcome;
+}
+
+}  // namespace quern::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/arguments.h"
+#include "cli/stats.h"
+#include "engine/model_defaults.h"
+
+namespace quern::cli {
+
+/// The model and history behind `quern run`. One sequence lasts throughout, so a turn computes only its new tokens.
+class Conversation {
+public:
+    struct Outcome {
+        std::string text;
+        bool interrupted = false;
+    };
+
+    /// The checkpoint and model are needed only during this call.
+    Conversation(const Arguments& arguments, const Checkpoint& checkpoint, const Model& model);
+
+    /// Streams the reply to standard output until it ends or Ctrl-C is pressed. After an error, the history is as it
+    /// was.
+    Outcome answer(const std::string& message);
+    void clear();
+
+    const Engine& engine() const { return *engine_; }
+    void write_stats() const { stats_.write(*engine_); }
+
+private:
+    std::vector<Token> prompt_for(const std::vector<Message>& messages) const;
+
+    Arguments::Run options_;
+    Stats stats_;
+    Tokenizer tokenizer_;
+    std::optional<ChatTemplate> template_;  // empty with --raw
+    SamplingOptions sampling_;
+    std::vector<Token> end_tokens_;
+    std::unique_ptr<Engine> engine_;
+    Sequence sequence_;
+    std::vector<Message> messages_;
+};
+
+}  // namespace quern::cli

@@ -1,0 +1,67 @@
+// Commands that expose one stage of the pipeline, for checking it against another implementation.
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+#include "base/rounding.h"
+#include "cli/commands.h"
+#include "cli/open_model.h"
+#include "cli/stats.h"
+#include "cli/terminal.h"
+#include "engine/model_defaults.h"
+
+namespace quern::cli {
+
+namespace {
+
+/// NumPy's format 1.0: a magic string, a 16-bit length, and a Python literal padded to align the data.
+std::string npy_header(size_t rows, size_t columns) {
+    constexpr std::string_view kMagic("\x93NUMPY\x01\x00", 8);
+    constexpr size_t kPrefix = kMagic.size() + 2;
+    const std::string layout =
+        fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, columns);
+    const size_t length = round_up(kPrefix + layout.size() + 1, 64) - kPrefix;
+    return fmt::format("{}{}{}{:<{}}\n", kMagic, static_cast<char>(length), static_cast<char>(length >> 8), layout,
+                       length - 1);
+}
+
+ChatTemplate find_template(const Arguments& arguments) {
+    const std::filesystem::path path = arguments.model;
+    if (arguments.chat_template.empty() && (path.extension() == ".jinja" || path.extension() == ".j2"))
+        return ChatTemplate::from_file(path);
+    const Checkpoint checkpoint = open_model_settings(arguments.model);
+    return load_chat_template(checkpoint, load_tokenizer(checkpoint), arguments.chat_template);
+}
+
+}  // namespace
+
+void logits_command(const Arguments& arguments) {
+    const std::vector<Token>& ids = arguments.logits.ids;
+    Stats stats(arguments.stats_path);
+    Engine engine(Model::trace(open_model(arguments.model)), arguments.engine);
+    AtomicFile output(arguments.logits.output_path);
+    output.write(npy_header(ids.size(), engine.vocabulary()));
+    Sequence sequence = engine.new_sequence();
+    engine.run({{&sequence, ids, Engine::Logits::All}},
+               [&](size_t /*input*/, int /*position*/, std::span<const float> logits) {
+                   output.write({reinterpret_cast<const char*>(logits.data()), logits.size_bytes()});
+               });
+    output.publish();
+    stats.add_prompt(ids.size());
+    stats.write(engine);
+}
+
+void tokenize_command(const Arguments& arguments) {
+    const Tokenizer tokenizer = load_tokenizer(open_model_settings(arguments.model));
+    std::vector<Token> ids = tokenizer.encode(read_input());
+    if (arguments.add_bos) ids = tokenizer.with_specials(std::move(ids));
+    print(fmt::format("[{}]\n", fmt::join(ids, ", ")));
+}
+
+void template_command(const Arguments& arguments) {
+    const ChatTemplate chat_template = find_template(arguments);
+    print(chat_template.render(parse_json(read_input(), "the input")).text);
+}
+
+}  // namespace quern::cli

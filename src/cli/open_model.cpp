@@ -1,0 +1,35 @@
+#include "cli/open_model.h"
+
+#include "cli/terminal.h"
+#include "models/model.h"
+
+namespace quern::cli {
+
+namespace {
+
+template <class Fetch>
+std::filesystem::path with_progress(const std::string& model, Fetch fetch) {
+    ProgressBar bar(model);
+    hub::Options options;
+    options.check_family = check_family;
+    options.on_progress = [&](const hub::Progress& progress) { bar.update(progress); };
+    return fetch(options);
+}
+
+std::filesystem::path locate(const std::string& model, hub::Need need) {
+    return with_progress(model, [&](const hub::Options& options) { return hub::locate(model, need, options); });
+}
+
+}  // namespace
+
+Checkpoint open_model(const std::string& model) { return Checkpoint::open(locate(model, hub::Need::Everything)); }
+
+Checkpoint open_model_settings(const std::string& model) {
+    return Checkpoint::open_settings(locate(model, hub::Need::NoWeights));
+}
+
+std::filesystem::path update_model(const std::string& model) {
+    return with_progress(model, [&](const hub::Options& options) { return hub::pull(model, options); });
+}
+
+}  // namespace quern::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+
+namespace quern::cli {
+
+/// Opens the MODEL of a command line, downloading it first if need be.
+Checkpoint open_model(const std::string& model);
+/// The same without the weights, which are not downloaded if they are separate files.
+Checkpoint open_model_settings(const std::string& model);
+/// Fetches the newest revision, and returns where it is.
+std::filesystem::path update_model(const std::string& model);
+
+}  // namespace quern::cli

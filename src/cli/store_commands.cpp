@@ -1,0 +1,98 @@
+// Commands that manage and describe the models on this machine.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/open_model.h"
+#include "cli/terminal.h"
+#include "engine/model_defaults.h"
+
+namespace quern::cli {
+
+namespace {
+
+void print_row(std::string_view label, std::string_view value) { print(fmt::format("{:<12}{}\n", label, value)); }
+
+/// A part that cannot be used is described by the reason, so that the rest still shows.
+template <class Describe>
+void print_part(std::string_view label, Describe describe) {
+    try {
+        print_row(label, describe());
+    } catch (const Error& error) {
+        print_row(label, error.what());
+    }
+}
+
+void describe_tensors(const TensorMap& tensors) {
+    double parameters = 0;
+    uint64_t bytes = 0;
+    std::map<std::string, int> counts;
+    for (const auto& [name, tensor] : tensors) {
+        parameters += static_cast<double>(tensor.elements());
+        bytes += tensor.bytes.size();
+        ++counts[tensor.is_runnable() ? tensor.type_name : quote(tensor.type_name)];
+    }
+    std::vector<std::string> types;
+    types.reserve(counts.size());
+    for (const auto& [type, count] : counts) types.push_back(fmt::format("{} {}", count, type));
+    print_row("parameters", parameters >= 1e9 ? fmt::format("{:.2f} B", parameters / 1e9)
+                                              : fmt::format("{:.1f} M", parameters / 1e6));
+    print_row("tensors", fmt::format("{}", fmt::join(types, ", ")));
+    if (std::ranges::all_of(tensors, [](const auto& entry) { return entry.second.is_runnable(); }))
+        print_row("size", format_bytes(bytes));
+}
+
+std::string describe_model(const Checkpoint& checkpoint) {
+    const Model model = Model::trace(checkpoint);
+    uint64_t bytes_per_token = 0;
+    for (const CacheSpec& cache : model.graph.caches)
+        bytes_per_token += 2 * row_bytes(TensorType::F16, cache.heads * cache.head_size);
+    return fmt::format("{}, context {}, vocabulary {}, {} of KV cache per token", checkpoint.family(), model.context,
+                       model.vocabulary(), format_bytes(bytes_per_token));
+}
+
+}  // namespace
+
+void pull_command(const Arguments& arguments) { print(update_model(arguments.model).string() + "\n"); }
+
+void list_command(const Arguments& /*arguments*/) {
+    const std::vector<hub::StoredModel> models = hub::list({});
+    if (models.empty()) note("No models yet; 'quern pull owner/repo' downloads one.");
+    size_t width = 0;
+    for (const hub::StoredModel& model : models) width = std::max(width, model.name.size());
+    for (const hub::StoredModel& model : models) {
+        print(fmt::format("{:<{}}  {:>8}  {}\n", model.name, width, format_bytes(model.bytes), model.store));
+    }
+}
+
+void show_command(const Arguments& arguments) {
+    const Checkpoint checkpoint = open_model(arguments.model);
+    print_row("path", checkpoint.path.string());
+    print_row("format", checkpoint.format == Checkpoint::Format::Gguf ? "GGUF" : "safetensors");
+    print_part("model", [&] { return describe_model(checkpoint); });
+    if (!checkpoint.tensors.empty()) describe_tensors(checkpoint.tensors);
+    std::optional<Tokenizer> tokenizer;
+    print_part("tokenizer",
+               [&] { return fmt::format("{} tokens", tokenizer.emplace(load_tokenizer(checkpoint)).size()); });
+    if (tokenizer) {
+        print_part("template", [&] {
+            load_chat_template(checkpoint, *tokenizer, "");
+            return "yes";
+        });
+    }
+    print_part("sampling", [&] {
+        const SamplingOptions o = default_sampling(checkpoint);
+        return fmt::format("temperature {}, top-k {}, top-p {}, min-p {}, repeat penalty {}", o.temperature, o.top_k,
+                           o.top_p, o.min_p, o.repeat_penalty);
+    });
+}
+
+void remove_command(const Arguments& arguments) {
+    const uint64_t freed = hub::remove(arguments.model, {});
+    note(fmt::format("Removed {} ({})", arguments.model, format_bytes(freed)));
+}
+
+}  // namespace quern::cli

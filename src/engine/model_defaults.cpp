@@ -1,0 +1,70 @@
+#include "engine/model_defaults.h"
+
+#include "base/checked.h"
+
+namespace quern {
+
+namespace {
+
+bool is_gguf(const Checkpoint& checkpoint) { return checkpoint.format == Checkpoint::Format::Gguf; }
+
+template <class T>
+void read_into(T& option, const Metadata& settings, std::string_view key) {
+    option = settings.find<T>(key).value_or(option);
+}
+
+}  // namespace
+
+Tokenizer load_tokenizer(const Checkpoint& checkpoint) {
+    return is_gguf(checkpoint) ? Tokenizer::from_gguf(checkpoint.settings) : Tokenizer::from_folder(checkpoint.path);
+}
+
+ChatTemplate load_chat_template(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& choice) {
+    return is_gguf(checkpoint) ? ChatTemplate::from_gguf(checkpoint.settings, choice, tokenizer.named_tokens())
+                               : ChatTemplate::from_folder(checkpoint.path, choice, tokenizer.named_tokens());
+}
+
+SamplingOptions default_sampling(const Checkpoint& checkpoint) {
+    // Keys that a file leaves out take the defaults of the program that it was written for.
+    SamplingOptions options;
+    const Metadata& generation = checkpoint.generation;
+    const std::optional<bool> samples = generation.find<bool>("do_sample");
+    if (samples.value_or(false)) {
+        options.top_k = 50;
+    } else {
+        options.temperature = 0.8F;
+        options.top_k = 40;
+        options.top_p = 0.95F;
+        options.min_p = 0.05F;
+    }
+
+    if (is_gguf(checkpoint)) {
+        read_into(options.temperature, checkpoint.settings, "general.sampling.temp");
+        read_into(options.top_k, checkpoint.settings, "general.sampling.top_k");
+        read_into(options.top_p, checkpoint.settings, "general.sampling.top_p");
+        read_into(options.min_p, checkpoint.settings, "general.sampling.min_p");
+        read_into(options.repeat_penalty, checkpoint.settings, "general.sampling.penalty_repeat");
+        read_into(options.penalty_window, checkpoint.settings, "general.sampling.penalty_last_n");
+    } else {
+        read_into(options.temperature, generation, "temperature");
+        read_into(options.top_k, generation, "top_k");
+        read_into(options.top_p, generation, "top_p");
+        read_into(options.min_p, generation, "min_p");
+        read_into(options.repeat_penalty, generation, "repetition_penalty");
+        if (generation.has("repetition_penalty")) options.penalty_window = SamplingOptions::kWholeContext;
+        if (!samples.value_or(true)) options.temperature = 0;
+    }
+    options.top_k = std::max(options.top_k, 0);  // some files write -1 for no limit
+    return options;
+}
+
+std::vector<Token> end_tokens(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
+    std::vector<Token> tokens = tokenizer.end_tokens();
+    const Metadata& settings = checkpoint.generation.has("eos_token_id") ? checkpoint.generation : checkpoint.settings;
+    for (const int64_t id : settings.find<std::vector<int64_t>>("eos_token_id").value_or(std::vector<int64_t>{})) {
+        tokens.push_back(checked_cast<Token>(id, "eos_token_id"));
+    }
+    return tokens;
+}
+
+}  // namespace quern

@@ -1,0 +1,24 @@
+// How a checkpoint asks to be used.
+#pragma once
+
+#include <vector>
+
+#include "chat/chat_template.h"
+#include "checkpoint/checkpoint.h"
+#include "engine/sampler.h"
+#include "tokenizer/tokenizer.h"
+
+namespace quern {
+
+Tokenizer load_tokenizer(const Checkpoint& checkpoint);
+
+/// `choice` is the --chat-template value, or empty for the model's own.
+ChatTemplate load_chat_template(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& choice);
+
+/// From generation_config.json or GGUF's general.sampling keys. A model that states nothing gets a mild default.
+SamplingOptions default_sampling(const Checkpoint& checkpoint);
+
+/// The tokens that end a reply: the tokenizer's, and those of the generation and model settings.
+std::vector<Token> end_tokens(const Checkpoint& checkpoint, const Tokenizer& tokenizer);
+
+}  // namespace quern

@@ -1,0 +1,14 @@
+// Rewrites that speed up every family at once. None changes a bit of any result.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace quern {
+
+/// Makes each node that no Store depends on compute only the wanted rows, and drops nodes that nothing uses.
+Graph prune_rows(const Graph& graph);
+
+/// Joins elementwise chains, and folds into each Linear its input's norm, the chain after it, and its siblings.
+Graph fuse(Graph graph);
+
+}  // namespace quern

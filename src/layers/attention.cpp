@@ -1,0 +1,75 @@
+#include "layers/attention.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "layers/keys.h"
+
+namespace quern {
+
+AttentionShape AttentionShape::read(const Config& config, std::optional<int> default_head_size) {
+    AttentionShape shape;
+    shape.width = config.size(keys::kWidth);
+    shape.heads = config.size(keys::kHeads);
+    shape.kv_heads = config.size(keys::kKvHeads, shape.heads);
+    shape.head_size = config.size(keys::kHeadSize, default_head_size.value_or(shape.width / shape.heads));
+    config.product(keys::kHeads, shape.heads, shape.head_size);
+    if (shape.heads % shape.kv_heads != 0) {
+        config.refuse(keys::kKvHeads,
+                      fmt::format("is {}, which does not divide the {} heads; correct the file or fetch "
+                                  "it again",
+                                  shape.kv_heads, shape.heads));
+    }
+    return shape;
+}
+
+float AttentionShape::scale() const { return static_cast<float>(1 / std::sqrt(head_size)); }
+
+SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape shape, int window,
+                             const Options& options)
+    : query_(block.at({"attn_q", "self_attn.q_proj"}), shape.width, shape.heads * shape.head_size, options.qkv_bias),
+      key_(block.at({"attn_k", "self_attn.k_proj"}), shape.width, shape.kv_heads * shape.head_size, options.qkv_bias),
+      value_(block.at({"attn_v", "self_attn.v_proj"}), shape.width, shape.kv_heads * shape.head_size, options.qkv_bias),
+      output_(block.at({"attn_output", "self_attn.o_proj"}), shape.heads * shape.head_size, shape.width,
+              options.output_bias),
+      cache_(declare_cache(graph, shape.cache(window))),
+      scale_(shape.scale()) {
+    if (const std::optional<float> epsilon = options.head_norm_epsilon) {
+        query_norm_ = Norm::rms(block.at({"attn_q_norm", "self_attn.q_norm"}), shape.head_size, *epsilon);
+        key_norm_ = Norm::rms(block.at({"attn_k_norm", "self_attn.k_norm"}), shape.head_size, *epsilon);
+    }
+    block.at({"", "self_attn.rotary_emb"}).ignore("inv_freq");  // old folders saved the frequencies
+}
+
+Value SelfAttention::operator()(Value x, const Rope& rope) const {
+    Value q = query_(x);
+    Value k = key_(x);
+    if (query_norm_) q = (*query_norm_)(q);
+    if (key_norm_) k = (*key_norm_)(k);
+    store(cache_, rope(k), value_(x));
+    return output_(attend(rope(q), cache_, scale_));
+}
+
+std::vector<int> read_layer_windows(const Config& config, int window, int first_sliding) {
+    constexpr Name kLayerTypes{"", "layer_types"};
+    std::vector<int> windows(config.size(keys::kLayers));
+    if (config.has(kLayerTypes) && config.strings(kLayerTypes).size() != windows.size()) {
+        config.refuse(kLayerTypes,
+                      fmt::format("should list {} layers; correct the file or fetch it again", windows.size()));
+    }
+    for (int layer = 0; layer < std::ssize(windows); ++layer) {
+        bool slides = layer >= first_sliding;
+        if (config.has(kLayerTypes)) {
+            const std::string& type = config.strings(kLayerTypes)[layer];
+            slides = type == "sliding_attention";
+            if (!slides && type != "full_attention") {
+                config.refuse(kLayerTypes,
+                              fmt::format("has {}, which is not supported; use another model", quote(type)));
+            }
+        }
+        windows[layer] = slides ? window : 0;
+    }
+    return windows;
+}
+
+}  // namespace quern

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+
+#include "layers/linear.h"
+#include "layers/norm.h"
+#include "layers/rope.h"
+
+namespace quern {
+
+struct AttentionShape {
+    /// The head size is the width divided among the heads, unless the settings or `default_head_size` give one.
+    static AttentionShape read(const Config& config, std::optional<int> default_head_size = {});
+
+    int width = 0;
+    int heads = 0;
+    int kv_heads = 0;
+    int head_size = 0;
+
+    CacheSpec cache(int window = 0) const { return {kv_heads, head_size, window}; }
+    /// The usual 1 / sqrt(head_size).
+    float scale() const;
+};
+
+/// Grouped-query causal attention with rotary positions.
+class SelfAttention {
+public:
+    struct Options {
+        Linear::Bias qkv_bias = Linear::Bias::IfPresent;
+        Linear::Bias output_bias = Linear::Bias::IfPresent;
+        /// If set, each head of Q and K is RMS-normalised with this epsilon before it is rotated.
+        std::optional<float> head_norm_epsilon;
+    };
+
+    SelfAttention(Graph& graph, const Weights& block, AttentionShape shape, int window, const Options& options);
+
+    Value operator()(Value x, const Rope& rope) const;
+
+private:
+    Linear query_;
+    Linear key_;
+    Linear value_;
+    Linear output_;
+    std::optional<Norm> query_norm_;
+    std::optional<Norm> key_norm_;
+    Cache cache_;
+    float scale_;
+};
+
+/// Each layer's window (0 for none), from `layer_types`; without that list, layers from `first_sliding` on slide.
+std::vector<int> read_layer_windows(const Config& config, int window, int first_sliding);
+
+}  // namespace quern

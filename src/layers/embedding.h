@@ -1,0 +1,34 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "layers/linear.h"
+
+namespace quern {
+
+/// The two ends of a language model: token ids to vectors, and vectors to logits.
+class Vocabulary {
+public:
+    /// Without a `head` tensor the two ends share the `embedding` matrix, unless the settings deny it.
+    Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width);
+
+    Value embed(Graph& graph) const { return lookup(graph, {table_, op::Lookup::By::TokenId}); }
+    Value logits(Value x) const { return head_(x); }
+
+private:
+    Matrix table_;
+    Linear head_;
+};
+
+/// A learned vector for each position.
+class PositionEmbedding {
+public:
+    PositionEmbedding(const Weights& weights, int positions, int width)
+        : table_(std::make_shared<const Tensor>(weights.matrix("weight", positions, width))) {}
+
+    Value embed(Graph& graph) const { return lookup(graph, {table_, op::Lookup::By::Position}); }
+
+private:
+    Matrix table_;
+};
+
+}  // namespace quern

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "layers/linear.h"
+
+namespace quern {
+
+/// The activation that the setting `name` gives in transformers' spelling.
+Function read_activation(const Config& config, Name name, Function fallback);
+
+/// y = down(activation(gate(x)) * up(x)), which is SwiGLU when the activation is SiLU.
+class GatedFeedForward {
+public:
+    GatedFeedForward(const Weights& block, int width, int hidden, Function activation, Linear::Bias bias)
+        : gate_(block.at({"ffn_gate", "mlp.gate_proj"}), width, hidden, bias),
+          up_(block.at({"ffn_up", "mlp.up_proj"}), width, hidden, bias),
+          down_(block.at({"ffn_down", "mlp.down_proj"}), hidden, width, bias),
+          activation_(activation) {}
+
+    Value operator()(Value x) const { return down_(activate(activation_, gate_(x)) * up_(x)); }
+
+private:
+    Linear gate_;
+    Linear up_;
+    Linear down_;
+    Function activation_;
+};
+
+}  // namespace quern

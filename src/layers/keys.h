@@ -1,0 +1,18 @@
+// Settings that most families spell alike.
+#pragma once
+
+#include "checkpoint/name.h"
+
+namespace quern::keys {
+
+constexpr Name kLayers{"block_count", "num_hidden_layers|n_layer"};
+constexpr Name kWidth{"embedding_length", "hidden_size|n_embd"};
+constexpr Name kHidden{"feed_forward_length", "intermediate_size|n_inner"};
+constexpr Name kContext{"context_length", "max_position_embeddings|n_positions"};
+constexpr Name kHeads{"attention.head_count", "num_attention_heads|n_head"};
+constexpr Name kKvHeads{"attention.head_count_kv", "num_key_value_heads"};
+constexpr Name kHeadSize{"attention.key_length", "head_dim"};
+constexpr Name kWindow{"attention.sliding_window", "sliding_window"};
+constexpr Name kRmsEpsilon{"attention.layer_norm_rms_epsilon", "rms_norm_eps"};
+
+}  // namespace quern::keys

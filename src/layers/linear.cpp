@@ -1,0 +1,11 @@
+#include "layers/linear.h"
+
+namespace quern {
+
+Linear::Linear(const Weights& weights, int inputs, int outputs, Bias bias, Weights::InFolder stored)
+    : Linear(std::make_shared<const Tensor>(weights.matrix("weight", outputs, inputs, stored))) {
+    if (bias == Bias::Required || weights.has("bias"))
+        projection_.bias = make_constant(weights.vector("bias", outputs));
+}
+
+}  // namespace quern

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "checkpoint/weights.h"
+#include "graph/trace.h"
+
+namespace quern {
+
+/// y = W x + b
+class Linear {
+public:
+    /// A bias that the checkpoint holds is always used. One that the settings promise must be there.
+    enum class Bias { IfPresent, Required };
+
+    Linear(const Weights& weights, int inputs, int outputs, Bias bias = Bias::IfPresent,
+           Weights::InFolder stored = Weights::InFolder::AsIs);
+    explicit Linear(Matrix weight) : projection_{std::move(weight), nullptr} {}
+
+    Value operator()(Value x) const { return project(x, projection_); }
+
+private:
+    op::Projection projection_;
+};
+
+inline Linear::Bias bias_if(bool required) { return required ? Linear::Bias::Required : Linear::Bias::IfPresent; }
+
+}  // namespace quern

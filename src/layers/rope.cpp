@@ -1,0 +1,145 @@
+#include "layers/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/error.h"
+#include "layers/keys.h"
+
+namespace quern {
+
+namespace {
+
+// transformers 5 moved rope_theta and the contents of rope_scaling into rope_parameters.
+constexpr Name kBase{"rope.freq_base", "rope_parameters.rope_theta|rope_scaling.rope_theta|rope_theta"};
+constexpr Name kDimensions{"rope.dimension_count", ""};
+constexpr Name kFraction{"", "rope_parameters.partial_rotary_factor|partial_rotary_factor"};
+constexpr Name kScaling{"rope.scaling.type",
+                        "rope_scaling.rope_type|rope_scaling.type|rope_parameters.rope_type|rope_parameters.type"};
+
+/// A scaling parameter's spellings in both formats.
+class ScalingKey {
+public:
+    ScalingKey(std::string_view gguf, std::string_view hf)
+        : gguf_(gguf), hf_(fmt::format("rope_scaling.{0}|rope_parameters.{0}", hf)) {}
+    operator Name() const { return {gguf_, hf_}; }
+
+private:
+    std::string_view gguf_;
+    std::string hf_;
+};
+
+/// Radians per position for each pair of features, and the length of the rotated unit vector.
+struct Spectrum {
+    double base = 0;
+    std::vector<double> frequencies;
+    double magnitude = 1;
+};
+
+int rotated_dimensions(const Config& config, int head_size) {
+    const double fraction = std::min(config.positive(kFraction, 1.0), 1.0);
+    const int dimensions = config.get(kDimensions, static_cast<int>(head_size * fraction));
+    if (dimensions < 2 || dimensions > head_size || dimensions % 2 != 0) {
+        config.refuse(config.has(kDimensions) ? kDimensions : keys::kHeadSize,
+                      fmt::format("rotates {} of a head's {} features, not a positive even number of them; correct the "
+                                  "file or fetch it again",
+                                  dimensions, head_size));
+    }
+    return dimensions;
+}
+
+/// GGUF writes 0 for no scaling.
+double scaling_factor(const Config& config) {
+    const ScalingKey key("rope.scaling.factor|rope.scale_linear", "factor");
+    if (config.by_format(true, false) && config.get(key, 0.0) == 0) return 1;
+    return config.positive(key);
+}
+
+double original_context(const Config& config) {
+    return config.size(ScalingKey("rope.scaling.original_context_length", "original_max_position_embeddings"),
+                       config.size(keys::kContext));
+}
+
+/// Slows a frequency by `factor` when `amount` is 1 or more, not at all when it is 0 or less, and blends in between.
+double slow_down(double frequency, double factor, double amount) {
+    return std::lerp(frequency, frequency / factor, std::clamp(amount, 0.0, 1.0));
+}
+
+/// Slows the pairs that turn only a few times within the original context.
+void scale_as_llama3(const Config& config, Spectrum& spectrum) {
+    const double factor = scaling_factor(config);
+    const double few_turns = config.positive(ScalingKey("", "low_freq_factor"));
+    const double many_turns = config.positive(ScalingKey("", "high_freq_factor"));
+    for (double& frequency : spectrum.frequencies) {
+        const double turns = original_context(config) * frequency / (2 * std::numbers::pi);
+        frequency = slow_down(frequency, factor, (many_turns - turns) / (many_turns - few_turns));
+    }
+}
+
+/// YaRN has the same aim, but blends by pair index, and lengthens the vectors to sharpen attention.
+void scale_as_yarn(const Config& config, Spectrum& spectrum) {
+    const double factor = scaling_factor(config);
+    const auto pairs = static_cast<double>(spectrum.frequencies.size());
+    const auto pair_that_turns = [&](double turns) {
+        return pairs * std::log(original_context(config) / (2 * std::numbers::pi * turns)) / std::log(spectrum.base);
+    };
+    double first = pair_that_turns(config.positive(ScalingKey("rope.scaling.yarn_beta_fast", "beta_fast"), 32));
+    double last = pair_that_turns(config.positive(ScalingKey("rope.scaling.yarn_beta_slow", "beta_slow"), 1));
+    if (config.get(ScalingKey("", "truncate"), true)) {
+        first = std::floor(first);
+        last = std::ceil(last);
+    }
+    first = std::max(first, 0.0);
+    last = std::min(last, 2 * pairs - 1);
+    const double ramp = last == first ? 0.001 : last - first;
+    for (size_t pair = 0; double& frequency : spectrum.frequencies) {
+        frequency = slow_down(frequency, factor, (static_cast<double>(pair++) - first) / ramp);
+    }
+
+    const auto magnitude = [factor](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
+    const double own = config.get(ScalingKey("", "mscale"), 0.0);
+    const double all = config.get(ScalingKey("", "mscale_all_dim"), 0.0);
+    spectrum.magnitude = config.positive(ScalingKey("rope.scaling.yarn_attn_factor", "attention_factor"),
+                                         own != 0 && all != 0 ? magnitude(own) / magnitude(all) : magnitude(1));
+}
+
+op::Angles read_angles(const Config& config, const Weights& root, int head_size) {
+    const int pairs = rotated_dimensions(config, head_size) / 2;
+    Spectrum spectrum;
+    spectrum.base = config.positive(kBase, 10000);
+    for (int pair = 0; pair < pairs; ++pair) {
+        spectrum.frequencies.push_back(std::pow(spectrum.base, -static_cast<double>(pair) / pairs));
+    }
+
+    const auto scaling = config.get<std::string>(kScaling, config.by_format("linear", "default"));
+    if (scaling == "linear") {
+        for (double& frequency : spectrum.frequencies) frequency /= scaling_factor(config);
+    } else if (scaling == "llama3") {
+        scale_as_llama3(config, spectrum);
+    } else if (scaling == "yarn") {
+        scale_as_yarn(config, spectrum);
+    } else if (scaling != "default" && scaling != "none") {
+        config.refuse(kScaling, fmt::format("is {}, which is not supported; use a model with no RoPE scaling, or "
+                                            "linear, llama3 or yarn",
+                                            quote(scaling)));
+    }
+
+    // GGUF has no keys for Llama 3 scaling, and stores the divisors instead.
+    const Weights stored = root.at({"rope_freqs", "rope_freqs"});
+    const std::vector<float> divisors =
+        stored.has("weight") ? stored.vector("weight", pairs) : std::vector(pairs, 1.0F);
+    std::vector<float> frequencies(pairs);
+    for (int pair = 0; pair < pairs; ++pair)
+        frequencies[pair] = static_cast<float>(spectrum.frequencies[pair] / divisors[pair]);
+    const double magnitude = spectrum.magnitude * config.positive({"rope.scaling.attn_factor", ""}, 1);
+    return {make_constant(std::move(frequencies)), static_cast<float>(magnitude)};
+}
+
+}  // namespace
+
+Rope::Rope(Graph& graph, const Config& config, const Weights& root, int head_size, RopePairing pairing)
+    : angles_(angles(graph, read_angles(config, root, head_size))),
+      rotation_{head_size, angles_.width() / 2, pairing} {}
+
+}  // namespace quern

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "checkpoint/weights.h"
+#include "graph/trace.h"
+
+namespace quern {
+
+using RopePairing = op::Rotate::Pairing;
+
+/// Rotary position embedding, plain or stretched by linear, Llama 3 or YaRN scaling. Layers share one.
+class Rope {
+public:
+    Rope(Graph& graph, const Config& config, const Weights& root, int head_size, RopePairing pairing);
+
+    /// Turns each head of `x` by its token's position.
+    Value operator()(Value x) const { return rotate(x, angles_, rotation_); }
+
+private:
+    Value angles_;
+    op::Rotate rotation_;
+};
+
+}  // namespace quern

@@ -1,0 +1,67 @@
+#include "models/model.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "layers/keys.h"
+#include "models/families.h"
+
+namespace quern {
+
+namespace {
+
+[[noreturn]] void fail_unknown_family(const std::string& name) {
+    std::string known;
+    for (const models::Family& family : models::kFamilies) {
+        known += fmt::format("{}{}", known.empty() ? "" : ", ", family.name.hf);
+    }
+    fail("the model family {} is not supported; use a model of one of these: {}", quote(name), known);
+}
+
+const models::Family& find_family(const Checkpoint& checkpoint) {
+    const std::string name = checkpoint.family();
+    for (const models::Family& family : models::kFamilies) {
+        if (!name.empty() && std::ranges::count(family.name.spellings(checkpoint.format), name) > 0) return family;
+    }
+    fail_unknown_family(name);
+}
+
+/// The size of the smallest table that `index` selects from.
+int smallest_table(const Graph& graph, op::Lookup::By index) {
+    int rows = Config::kLargestSize;
+    for (const Node& node : graph.nodes) {
+        const auto* lookup = std::get_if<op::Lookup>(&node.op);
+        if (lookup != nullptr && lookup->by == index) rows = std::min(rows, rows_of(lookup->table));
+    }
+    return rows;
+}
+
+}  // namespace
+
+void check_family(const std::string& name) {
+    const auto answers = [&](const models::Family& family) {
+        return family.name.gguf == name || family.name.hf == name;
+    };
+    if (name.empty() || std::ranges::none_of(models::kFamilies, answers)) fail_unknown_family(name);
+}
+
+Model Model::trace(const Checkpoint& checkpoint) {
+    const models::Family& family = find_family(checkpoint);
+    const Config config(checkpoint);
+    constexpr Name kQuantizer{"", "quantization_config.quant_method"};
+    if (const auto method = config.find<std::string>(kQuantizer)) {
+        config.refuse(
+            kQuantizer,
+            fmt::format("is {}, which is not supported; use the unquantized model or a GGUF of it", quote(*method)));
+    }
+    const Weights weights(checkpoint);
+    Model model;
+    model.graph.output = family.trace(model.graph, config, weights).node;
+    weights.check_all_used();
+    model.context = config.size(keys::kContext);
+    model.position_limit = smallest_table(model.graph, op::Lookup::By::Position);
+    model.input_tokens = smallest_table(model.graph, op::Lookup::By::TokenId);
+    return model;
+}
+
+}  // namespace quern

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+#include "graph/graph.h"
+
+namespace quern {
+
+/// A checkpoint as its family reads it: the forward pass exactly as traced, over weights that are still in the file.
+struct Model {
+    static Model trace(const Checkpoint& checkpoint);
+
+    Graph graph;
+    int context = 0;         ///< The positions it was trained for.
+    int position_limit = 0;  ///< The positions it can run at all. Only learned positions set a real limit.
+    int input_tokens = 0;    ///< Token ids below this can be fed in.
+
+    int vocabulary() const { return graph.nodes[graph.output].width; }
+};
+
+/// Refuses a GGUF architecture or model_type that no family answers to.
+void check_family(const std::string& name);
+
+}  // namespace quern

@@ -1,0 +1,70 @@
+#include "quant/decode.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "base/half.h"
+#include "quant/formats.h"
+
+namespace quern {
+
+namespace {
+
+/// One row's block as it lies in a file, at any alignment.
+template <format::Layout kLayout>
+struct StoredBlock {
+    const std::byte* bytes;
+
+    uint32_t word(int i) const { return read<uint32_t>(2 * kLayout.head_halves + 4 * i); }
+    float half(int i) const { return half_to_float(read<uint16_t>(kLayout.half_offset(i))); }
+    float bfloat(int i) const { return bfloat_to_float(read<uint16_t>(kLayout.half_offset(i))); }
+    static float as_float(uint32_t word) { return std::bit_cast<float>(word); }
+    static float low_half(uint32_t word) { return half_to_float(static_cast<uint16_t>(word)); }
+    static float high_half(uint32_t word) { return low_half(word >> 16); }
+
+    template <class T>
+    T read(int offset) const {
+        T value;
+        std::memcpy(&value, bytes + offset, sizeof(T));
+        return value;
+    }
+};
+
+uint8_t byte_of(uint32_t word, int index) { return static_cast<uint8_t>(word >> (index % 4 * 8)); }
+
+template <class Format>
+void decode_block(StoredBlock<Format::kLayout> block, float* values) {
+    if constexpr (format::Quantized<Format>) {
+        constexpr format::Coding kCoding = Format::kCoding;
+        for (int group = 0; group < kCoding.groups(); ++group) {
+            float scale = Format::step(block);
+            float min = 0;
+            if constexpr (kCoding.has_scales()) {
+                scale *= static_cast<int8_t>(byte_of(Format::scales(block, group / 4), group));
+            }
+            if constexpr (kCoding.has_mins) {
+                min = Format::min_step(block) * byte_of(Format::mins(block, group / 4), group);
+            }
+            for (int i = group * kCoding.group; i < (group + 1) * kCoding.group; ++i) {
+                values[i] = scale * static_cast<float>(byte_of(Format::codes(block, i / 4), i) - kCoding.zero) - min;
+            }
+        }
+    } else {
+        *values = Format::value(block);
+    }
+}
+
+}  // namespace
+
+void decode(TensorType type, const std::byte* bytes, std::span<float> values) {
+    QUERN_ASSERT(block_size(type).has_value());
+    format::with(type, [&]<class Format>(Format) {
+        constexpr format::Layout kLayout = Format::kLayout;
+        QUERN_ASSERT(values.size() % kLayout.weights == 0);
+        for (size_t block = 0; block < values.size() / kLayout.weights; ++block) {
+            decode_block<Format>({bytes + block * kLayout.bytes()}, &values[block * kLayout.weights]);
+        }
+    });
+}
+
+}  // namespace quern
