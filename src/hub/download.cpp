@@ -123,12 +123,15 @@ private:
         for (const auto& [file, counted] : missing) {
             progress.file = file.path;
             const uint64_t of_others = progress.done - counted;
-            const auto report = [&](uint64_t bytes) {
+            uint64_t reported = UINT64_MAX;
+            const auto report = [&, size = file.size](uint64_t bytes) {
+                // The end is told once, also while another process is still verifying the file.
+                if (std::exchange(reported, bytes) == size && bytes == size) return;
                 progress.done = of_others + bytes;
                 if (options_.on_progress) options_.on_progress(progress);
             };
             download_blob(http_, url_of(file), file, cache_, report);
-            if (progress.done != of_others + file.size) report(file.size);
+            report(file.size);
         }
     }
 

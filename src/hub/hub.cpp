@@ -46,21 +46,36 @@ std::optional<Snapshot> current_snapshot(const RepoCache& cache) {
     return Snapshot{*commit, cache.files_in(*commit), false};
 }
 
+std::string spelling(const HubName& name) { return name.quant.empty() ? name.repo : name.repo + ":" + name.quant; }
+
+std::string shown(const std::string& model) { return is_printable(model) && !model.empty() ? model : quote(model); }
+
+/// Empty if the snapshot knows of no such model. The hub may have more, and otherwise gives the error.
+std::optional<Selection> select_in(const RepoCache& cache, const Snapshot& snapshot, const HubName& name, Need need) {
+    try {
+        const auto read = [&](const RepoFile& file) { return read_file(cache.snapshot(snapshot.commit) / file.path); };
+        return select_files(snapshot.listing, name, need, read);
+    } catch (const Error&) {
+        return std::nullopt;
+    }
+}
+
+std::optional<std::string> first_missing(const RepoCache& cache, const Snapshot& snapshot, const Selection& selection) {
+    for (const RepoFile& file : selection.files) {
+        if (!cache.has_file(snapshot.commit, file)) return file.path;
+    }
+    const bool may_have_tokenizer = selection.gguf.empty() && !snapshot.lists_whole_repo;
+    if (may_have_tokenizer && !snapshot.listing.contains(kTokenizerFile)) return std::string(kTokenizerFile);
+    return std::nullopt;
+}
+
 std::optional<StoredModel> find_complete(const RepoCache& cache, const Snapshot& snapshot, const HubName& name,
                                          Need need) {
+    const auto selection = select_in(cache, snapshot, name, need);
+    if (!selection || first_missing(cache, snapshot, *selection)) return std::nullopt;
     const fs::path folder = cache.snapshot(snapshot.commit);
-    Selection selection;
-    try {
-        selection = select_files(snapshot.listing, name, need,
-                                 [&](const RepoFile& file) { return read_file(folder / file.path); });
-    } catch (const Error&) {
-        return std::nullopt;  // The hub may have more than this snapshot knows of, and otherwise gives the error.
-    }
-    const auto is_here = [&](const RepoFile& file) { return cache.has_file(snapshot.commit, file); };
-    if (!std::ranges::all_of(selection.files, is_here)) return std::nullopt;
-    if (selection.gguf.empty() && !snapshot.lists_whole_repo && !has_vocabulary(snapshot.listing)) return std::nullopt;
-    return StoredModel{name.quant.empty() ? name.repo : name.repo + ":" + name.quant, "hub",
-                       total_bytes(selection.files), selection.gguf.empty() ? folder : folder / selection.gguf};
+    return StoredModel{spelling(name), "hub", total_bytes(selection->files),
+                       selection->gguf.empty() ? folder : folder / selection->gguf};
 }
 
 std::vector<StoredModel> models_in(const RepoCache& cache, const std::string& repo) {
@@ -96,19 +111,19 @@ bool reads_as_path(const HubName& name) {
 }
 
 [[noreturn]] void fail_unknown(const std::string& model) {
-    const std::string shown = is_printable(model) && !model.empty() ? model : quote(model);
+    const std::string text = shown(model);
     std::error_code cause;
     if (!fs::status_known(fs::status(model, cause))) {
-        fail("cannot open {}: {}; check the path and its permissions", shown, cause.message());
+        fail("cannot open {}: {}; check the path and its permissions", text, cause.message());
     }
     if (parse_hub_name(model)) {
-        fail("{}: no such file or folder; check the path, or write hf.co/{} for a repository on the hub", shown, shown);
+        fail("{}: no such file or folder; check the path, or write hf.co/{} for a repository on the hub", text, text);
     }
     if (model.find('/') != std::string::npos || model.ends_with(".gguf")) {
-        fail("{}: no such file or folder; check the path", shown);
+        fail("{}: no such file or folder; check the path", text);
     }
     fail("{}: no such file, folder or Ollama model; check the spelling, or write owner/repo for a model on the hub",
-         shown);
+         text);
 }
 
 enum class Source { Disk, Hub, Ollama };
@@ -132,15 +147,20 @@ enum class Revision { Cached, Newest };
 
 fs::path obtain_from_hub(const HubName& name, Need need, Revision revision, const Options& options) {
     const RepoCache cache = cache_of(name, options);
-    if (const auto snapshot = current_snapshot(cache); snapshot && revision == Revision::Cached) {
+    const auto snapshot = current_snapshot(cache);
+    if (snapshot && revision == Revision::Cached) {
         if (const auto model = find_complete(cache, *snapshot, name, need)) return model->path;
     }
     const auto offline = offline_variable(options.environment);
     if (!offline) return download_model(name, need, cache, options);
     if (revision == Revision::Newest) fail("cannot pull {} while {} is set; unset it", name.repo, *offline);
-    fail("{} is set, and {} has no complete copy of {}{}{}{}; unset it to download the model", *offline,
-         cache.folder().parent_path().string(), name.repo, name.quant.empty() ? "" : ":",
-         is_printable(name.quant) ? name.quant : quote(name.quant), alternatives(cache, name.repo));
+    const auto selection = snapshot ? select_in(cache, *snapshot, name, need) : std::nullopt;
+    if (selection && selection->gguf.empty()) {
+        fail("{} is set, and the cached {} lacks {}; unset it to download the rest", *offline, name.repo,
+             first_missing(cache, *snapshot, *selection).value_or("a file"));
+    }
+    fail("{} is set, and {} has no complete copy of {}{}; unset it to download the model", *offline,
+         cache.folder().parent_path().string(), shown(spelling(name)), alternatives(cache, name.repo));
 }
 
 fs::path obtain(const std::string& model, Need need, Revision revision, const Options& options) {
@@ -159,7 +179,7 @@ uint64_t remove_from_cache(const std::string& model, const Options& options) {
         if (name.quant.empty()) return cache.remove_all();
         if (const auto bytes = cache.remove_variant(name.quant)) return *bytes;
     }
-    fail("{} is not in the cache{}; `quern list` shows what is", quote(model), alternatives(cache, name.repo));
+    fail("{} is not in the cache{}; `quern list` shows what is", shown(model), alternatives(cache, name.repo));
 }
 
 }  // namespace
@@ -188,7 +208,7 @@ uint64_t remove(const std::string& model, const Options& options) {
     return in_cache([&] {
         const Source source = source_of(model, options);
         if (source == Source::Disk)
-            fail("{} is a path, and quern deletes only its downloads; use `rm` on it", quote(model));
+            fail("{} is a path, and quern deletes only its downloads; use `rm` on it", shown(model));
         if (source == Source::Ollama) fail("{} belongs to Ollama; run `ollama rm {}`", model, model);
         return remove_from_cache(model, options);
     });

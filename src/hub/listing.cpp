@@ -123,4 +123,10 @@ std::string parse_model_type(std::string_view json, std::string_view repo) {
     return type;
 }
 
+bool holds_chat_template(std::string_view json) {
+    const Document config = parse(json);
+    const auto found = config.find("chat_template");
+    return found != config.end() && !found->empty();
+}
+
 }  // namespace quern::hub

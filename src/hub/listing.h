@@ -41,4 +41,7 @@ std::set<std::string> parse_shard_names(std::string_view json, std::string_view 
 /// From config.json.
 std::string parse_model_type(std::string_view json, std::string_view repo);
 
+/// Of tokenizer_config.json.
+bool holds_chat_template(std::string_view json);
+
 }  // namespace quern::hub

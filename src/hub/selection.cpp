@@ -12,24 +12,27 @@ namespace {
 
 constexpr std::string_view kWeightsFile = "model.safetensors";
 constexpr std::string_view kIndexFile = "model.safetensors.index.json";
-constexpr std::string_view kTokenizerFile = "tokenizer.json";
+constexpr std::string_view kTokenizerConfigFile = "tokenizer_config.json";
 constexpr std::string_view kTemplateFolder = "additional_chat_templates/";
 
-constexpr std::array<std::string_view, 7> kSettingsFiles = {
-    kConfigFile,           "generation_config.json", kTokenizerFile, "tokenizer_config.json", "special_tokens_map.json",
-    "chat_template.jinja", "chat_template.json"};
+constexpr std::array<std::string_view, 2> kTemplateFiles = {"chat_template.jinja", "chat_template.json"};
+constexpr std::array<std::string_view, 5> kSettingsFiles = {kConfigFile, "generation_config.json", kTokenizerFile,
+                                                            kTokenizerConfigFile, "special_tokens_map.json"};
 
-/// These only repeat tokenizer.json, where there is one.
-constexpr std::array<std::string_view, 5> kOtherVocabularyFiles = {"tokenizer.model", "vocab.json", "merges.txt",
-                                                                   "added_tokens.json", "tekken.json"};
+bool has_chat_template(const Listing& listing, const FileReader& read) {
+    if (std::ranges::any_of(kTemplateFiles, [&](std::string_view path) { return listing.contains(path); })) return true;
+    const auto config = listing.find(kTokenizerConfigFile);
+    return config != listing.end() && holds_chat_template(read(config->second));
+}
 
-std::vector<RepoFile> settings_files(const Listing& listing) {
-    const bool has_tokenizer_file = listing.contains(kTokenizerFile);
+std::vector<RepoFile> settings_files(const Listing& listing, const FileReader& read) {
     std::vector<RepoFile> files;
     for (const auto& [path, file] : listing) {
-        if (std::ranges::count(kSettingsFiles, path) > 0 ||
-            (!has_tokenizer_file && std::ranges::count(kOtherVocabularyFiles, path) > 0) ||
-            (path.starts_with(kTemplateFolder) && path.ends_with(".jinja") && is_printable(path))) {
+        const bool is_named_template =
+            path.starts_with(kTemplateFolder) && path.ends_with(".jinja") && is_printable(path);
+        // Mistral's own tokenizer file is large, and serves only to choose a built-in template.
+        if (std::ranges::count(kSettingsFiles, path) > 0 || std::ranges::count(kTemplateFiles, path) > 0 ||
+            is_named_template || (path == "tekken.json" && !has_chat_template(listing, read))) {
             files.push_back(file);
         }
     }
@@ -75,16 +78,11 @@ Selection select_files(const Listing& listing, const HubName& name, Need need, c
         const GgufVariant variant = choose_variant(variants, name);
         return {variant.parts[0].path, variant.parts};
     }
-    std::vector<RepoFile> files = settings_files(listing);
+    std::vector<RepoFile> files = settings_files(listing, read);
     if (need == Need::NoWeights && !files.empty()) return {"", files};
     if (!has_safetensors_model(listing)) fail_no_model(listing, name.repo);
     for (RepoFile& file : weight_files(listing, name.repo, read)) files.push_back(std::move(file));
     return {"", files};
-}
-
-bool has_vocabulary(const Listing& listing) {
-    return listing.contains(kTokenizerFile) ||
-           std::ranges::any_of(kOtherVocabularyFiles, [&](std::string_view path) { return listing.contains(path); });
 }
 
 uint64_t total_bytes(const std::vector<RepoFile>& files) {

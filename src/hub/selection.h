@@ -12,20 +12,18 @@
 namespace quern::hub {
 
 constexpr std::string_view kConfigFile = "config.json";
+constexpr std::string_view kTokenizerFile = "tokenizer.json";
 
 struct Selection {
     std::string gguf;             ///< The path of the file to open. Empty if the model is the whole folder.
     std::vector<RepoFile> files;  ///< The weights come last.
 };
 
-/// Gives the content of a small file, which is the index of a sharded model.
+/// Gives the content of a small file that the choice depends on, such as the index of a sharded model.
 using FileReader = std::function<std::string(const RepoFile&)>;
 
 /// With no QUANT, safetensors go before GGUF. Throws if the repository does not hold such a model.
 Selection select_files(const Listing& listing, const HubName& name, Need need, const FileReader& read);
-
-/// Whether there is a tokenizer among the separate files.
-bool has_vocabulary(const Listing& listing);
 
 uint64_t total_bytes(const std::vector<RepoFile>& files);
 

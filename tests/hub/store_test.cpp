@@ -53,6 +53,15 @@ TEST_F(Cache, TakesOnlyWhatTheModelNeedsFromAllPages) {
                                               "model.safetensors.index.json", "tokenizer.json"));
 }
 
+TEST_F(Cache, TakesTheTekkenFileOnlyForWantOfATemplate) {
+    files["tekken.json"] = "large";
+    files["tokenizer_config.json"] = R"({"chat_template": "text"})";
+    EXPECT_FALSE(fs::exists(locate() / "tekken.json"));
+    commit = std::string(40, 'b');
+    files["tokenizer_config.json"] = R"({"chat_template": null})";
+    EXPECT_TRUE(fs::exists(hub::pull("acme/tiny", options) / "tekken.json"));
+}
+
 TEST_F(Cache, RefusesAnIndexThatNamesOtherFiles) {
     for (const char* name : {"../b.safetensors", "/b.safetensors", "config.json", "b\\n.safetensors"}) {
         commit[0] = static_cast<char>(commit[0] + 1);
@@ -148,6 +157,8 @@ TEST_F(Cache, ServesOnlyWhatItHasWhenOffline) {
     variables["HF_HUB_OFFLINE"] = "1";
     EXPECT_EQ(locate(), snapshot());
     EXPECT_ERROR(hub::pull("acme/tiny", options), "while HF_HUB_OFFLINE is set");
+    fs::remove(snapshot() / "tokenizer.json");
+    EXPECT_ERROR(locate(), "the cached acme/tiny lacks tokenizer.json; unset it");
 }
 
 TEST_F(Cache, ListsAndRemovesARepository) {

@@ -37,6 +37,7 @@ TEST_F(Transfer, ReportsProgressOverTheWholeModel) {
     EXPECT_TRUE(std::ranges::is_sorted(reports, {}, &hub::Progress::done));
     EXPECT_EQ(reports.front().total, 300'029);
     EXPECT_EQ(reports.back().done, 300'029);
+    EXPECT_EQ(std::ranges::count(reports, 300'029U, &hub::Progress::done), 1);
     EXPECT_EQ(reports.back().file, "model.safetensors");
 }
 
