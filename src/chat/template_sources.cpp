@@ -147,7 +147,9 @@ TemplateSource choose_template(const std::string& choice, const TemplateSources&
 std::string list_template_names(const TemplateSources& own) {
     std::string names;
     for (const auto& [name, source] : own) names += quote(name) + ", ";
-    for (const BuiltinTemplate& builtin : builtin_templates()) names += quote(builtin.name) + ", ";
+    for (const BuiltinTemplate& builtin : builtin_templates()) {
+        if (!own.contains(std::string(builtin.name))) names += quote(builtin.name) + ", ";
+    }
     return names.substr(0, names.size() - 2);
 }
 

@@ -18,7 +18,9 @@ void Budget::step(uint64_t count) {
 }
 
 void* Budget::allocate(size_t bytes) {
-    step();
+    // The allocator takes large blocks fresh from the kernel each time, which costs more than filling them.
+    constexpr size_t kLargeBlock = size_t{128} << 10;
+    step(bytes < kLargeBlock ? 1 : bytes / 64);
     if (bytes > limits_.memory_bytes - memory_)
         fail("values pass the limit of {} bytes of memory", limits_.memory_bytes);
     void* block = ::operator new(bytes);

@@ -88,15 +88,19 @@ bool are_like_lists(const Value& left, const Value& right) {
     return is_list_or_tuple(left) && is_list_or_tuple(right) && left.list().type() == right.list().type();
 }
 
+Text concatenate(const Text& left, const Text& right) {
+    Text joined(left.budget());
+    joined.reserve(left.size() + right.size());
+    joined.append(left);
+    joined.append(right);
+    return joined;
+}
+
 Value add(Budget& budget, const Value& left, const Value& right) {
     if (left.is(Kind::Text) && right.is(Kind::Text)) {
-        if (left.text().is_markup() || right.text().is_markup()) {
-            Text sum = escape_html(left.text());
-            sum.append(escape_html(right.text()));
-            return sum;
-        }
-        Text sum = left.text().copy();
-        sum.append(right.text());
+        if (!left.text().is_markup() && !right.text().is_markup()) return concatenate(left.text(), right.text());
+        Text sum = concatenate(escape_html(left.text()), escape_html(right.text()));
+        sum.set_markup(true);
         return sum;
     }
     if (!are_like_lists(left, right)) fail_operands("+", left, right);
@@ -142,12 +146,7 @@ bool contains(Budget& budget, const Value& container, const Value& item) {
 }  // namespace
 
 Value calculate(Budget& budget, std::string_view symbol, const Value& left, const Value& right) {
-    if (symbol == "~") {
-        Text joined(budget);
-        append_printed(joined, left);
-        append_printed(joined, right);
-        return joined;
-    }
+    if (symbol == "~") return concatenate(printed(budget, left).text(), printed(budget, right).text());
     if (left.is_number() && right.is_number()) return calculate_numbers(symbol, left, right);
     if (symbol == "+") return add(budget, left, right);
     if (symbol == "*" && right.is_integral()) return repeat_sequence(budget, left, right);

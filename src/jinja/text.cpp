@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/error.h"
+
 namespace quern::jinja {
 
 namespace {
@@ -72,6 +74,12 @@ Text Text::slice(size_t begin, size_t end) const {
     return part;
 }
 
+void Text::reserve(size_t bytes) {
+    budget().check_text_bytes(bytes);
+    bytes_.reserve(bytes);
+    sources_.reserve(bytes);
+}
+
 void Text::append_bytes(std::string_view bytes) {
     budget().check_text_bytes(size() + bytes.size());
     budget().scan(bytes.size());
@@ -96,8 +104,10 @@ MarkedText Text::marked() const {
         const size_t begin = sources_.find(static_cast<char>(Source::Input), end);
         if (begin == kNowhere) break;
         end = std::min(sources_.find(static_cast<char>(Source::Template), begin), size());
+        if (result.from_input.size() == budget().limits().items) {
+            fail("the output passes the limit of {} separate pieces of input", budget().limits().items);
+        }
         result.from_input.push_back({begin, end});
-        budget().check_items(result.from_input.size());
     }
     return result;
 }

@@ -63,6 +63,7 @@ public:
     /// Empty, and markup if this is.
     Text blank() const { return slice(0, 0); }
 
+    void reserve(size_t bytes);
     void append(std::string_view bytes, Source source = Source::Template);
     void append(const Text& other) { append(other, 0, other.size()); }
     void append(const Text& other, size_t begin, size_t end);
