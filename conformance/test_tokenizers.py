@@ -14,13 +14,16 @@ from tokenizers import Tokenizer
 QUERN = os.environ.get("QUERN", "build/quern")
 MEGABYTE = 1 << 20
 PUBLISHED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
-TRAINED = {name: Style(pre_tokenizer=steps) for name, steps in PRESETS.items() if name != "llama-bpe"} | STYLES
+# The presets that no other case covers, except tekken-num3: its published pattern is itself quadratic in digits.
+SPLITS = ["falcon", "qwen35", "seed-coder", "gpt-4o", "tekken", "kimi-k2", "deepseek-coder", "deepseek-v3"]
+TRAINED = STYLES | {name: Style(pre_tokenizer=PRESETS[name]) for name in SPLITS}
 SEPARATOR = "\n__ggml_vocab_test__\n"
 VECTORS = sorted(Path(os.environ["QUERN_VOCAB_DIR"]).glob("*.gguf.inp")) if "QUERN_VOCAB_DIR" in os.environ else []
 
 
 def run_tokenize(model, text, *flags):
-    return subprocess.run([QUERN, "tokenize", model, *flags], input=text.encode(), stdout=subprocess.PIPE, check=True)
+    command = [QUERN, "tokenize", model, *flags]
+    return subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, check=True, timeout=30)
 
 
 def tokenize(model, text, *flags):

@@ -20,8 +20,8 @@ bool is_whole_word(std::string_view text, ByteRange range) {
 AddedTokens::AddedTokens(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
     std::erase_if(tokens_, [](const AddedToken& token) { return token.text.empty(); });
     std::ranges::stable_sort(tokens_, {}, &AddedToken::text);
-    const auto repeats = std::ranges::unique(tokens_, {}, &AddedToken::text);
-    tokens_.erase(repeats.begin(), repeats.end());
+    const auto same_text = [](const AddedToken& a, const AddedToken& b) { return a.text == b.text; };
+    tokens_.erase(std::unique(tokens_.begin(), tokens_.end(), same_text), tokens_.end());
     for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<unsigned char>(token.text.front()));
 }
 
