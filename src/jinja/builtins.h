@@ -2,7 +2,7 @@
 #pragma once
 
 #include <chrono>
-#include <deque>
+#include <forward_list>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -39,7 +39,7 @@ const Builtin& test_named(std::string_view name);
 std::optional<Value> find_method(Budget& budget, const Value& subject, std::string_view name);
 
 /// Owns every namespace of a rendering, so that namespaces which hold each other are still freed.
-using NamespaceStore = std::deque<Dict, Metered<Dict>>;
+using NamespaceStore = std::forward_list<Dict, Metered<Dict>>;
 
 /// transformers refuses attributes that start with an underscore.
 void check_namespace_attribute(std::string_view name);

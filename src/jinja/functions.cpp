@@ -122,7 +122,7 @@ void check_namespace_attribute(std::string_view name) {
 
 Dict global_functions(Budget& budget, NamespaceStore& namespaces, std::chrono::system_clock::time_point now) {
     const auto make_namespace = [&namespaces](Arguments& arguments) {
-        Dict& attributes = namespaces.emplace_back(make_dict(arguments));
+        Dict& attributes = namespaces.emplace_front(make_dict(arguments));
         for (const Dict::Entry& entry : attributes) {
             if (entry.key.is(Kind::Text)) check_namespace_attribute(entry.key.text().view());
         }
