@@ -100,8 +100,11 @@ void scale_as_yarn(const Config& config, Spectrum& spectrum) {
     const auto magnitude = [factor](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
     const double own = config.get(ScalingKey("", "mscale"), 0.0);
     const double all = config.get(ScalingKey("", "mscale_all_dim"), 0.0);
-    spectrum.magnitude = config.positive(ScalingKey("rope.scaling.yarn_attn_factor", "attention_factor"),
-                                         own != 0 && all != 0 ? magnitude(own) / magnitude(all) : magnitude(1));
+    spectrum.magnitude = own != 0 && all != 0 ? magnitude(own) / magnitude(all) : magnitude(1);
+    const double stated =
+        config.positive(ScalingKey("rope.scaling.yarn_attn_factor", "attention_factor"), spectrum.magnitude);
+    // The GGUF key is also filled from `attn_factor`, a correction below 1 that transformers and llama.cpp both ignore.
+    if (config.by_format(stated >= 1, true)) spectrum.magnitude = stated;
 }
 
 op::Angles read_angles(const Config& config, const Weights& root, int head_size) {

@@ -46,14 +46,14 @@ template <class V, int kBlock>
 float quantize_block(const float* x, uint32_t* codes) {
     using Floats = typename V::Floats;
     using Words = typename V::Words;
-    Floats largest{};
-    Floats poison{};  // NaN if any input is not finite, so that a fault shows in the logits
+    // Magnitudes compare as their bits do. That way NaN is the largest, and a fault shows in the logits.
+    typename V::Ints largest{};
     QUERN_UNROLL
     for (int i = 0; i < kBlock; i += V::kLanes) {
-        largest = V::max(largest, bits_as<Floats>(load<Words>(x + i) & 0x7FFFFFFFU));
-        poison += load<Floats>(x + i);
+        const auto magnitude = load<typename V::Ints>(x + i) & INT32_MAX;
+        largest = largest > magnitude ? largest : magnitude;
     }
-    const float range = largest_lane<V>(V::fma(poison, Floats{}, largest));
+    const auto range = bits_as<float>(largest_lane<V>(largest));
     // Dividing 127 by a smaller range would overflow, and such values round to nothing anyway.
     const float inverse = range > 0x1p-120F ? 127 / range : 0;
     const auto rounded = [&](int i) {

@@ -73,8 +73,8 @@ float sum_of_lanes(typename V::Floats vector) {
 }
 
 template <class V>
-float largest_lane(typename V::Floats vector) {
-    float largest = vector[0];
+auto largest_lane(auto vector) {
+    auto largest = vector[0];
     QUERN_UNROLL
     for (int lane = 1; lane < V::kLanes; ++lane) largest = largest > vector[lane] ? largest : vector[lane];
     return largest;

@@ -1,0 +1,96 @@
+"""Rewrites the expected values in tests/data/{models,numeric}, so that the ordinary tests need no torch."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import gguf
+import numpy as np
+import real_models
+import tiny_models
+import torch
+import transformers
+
+DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
+
+# Where each type's F16 steps lie in a block. Every other byte may be anything.
+STEP_OFFSETS = {"Q4_0": [0], "Q8_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208], "F16": [0], "BF16": [0]}
+
+
+def write_tiny_models(root: Path) -> None:
+    for name in tiny_models.CASES:
+        ids, logits = tiny_models.write_case(root / name, name)
+        writer = gguf.GGUFWriter(root / name / "expected.gguf", "expected")
+        writer.add_array("ids", ids)
+        writer.add_tensor("logits", logits)
+        tiny_models.finish(writer)
+
+
+def write_blocks(path: Path) -> None:
+    """Random blocks of each type, and what the gguf package decodes them to."""
+    random = np.random.default_rng(0)
+    writer = gguf.GGUFWriter(path, "blocks")
+    for name, offsets in STEP_OFFSETS.items():
+        kind = gguf.GGMLQuantizationType[name]
+        weights, size = gguf.GGML_QUANT_SIZES[kind]
+        blocks = random.integers(256, size=(1024 // weights, size), dtype=np.uint8)
+        for offset in offsets:
+            steps = random.standard_normal((len(blocks), 1)) * 10.0 ** random.integers(-7, 2, (len(blocks), 1))
+            blocks[:, offset : offset + 2] = steps.astype(np.float16).view(np.uint8)
+        rows = blocks.reshape(2, -1)
+        writer.add_tensor(name, rows, raw_dtype=kind)
+        writer.add_tensor(f"{name}.decoded", gguf.quants.dequantize(rows, kind))
+    # For rounding to F16: random values of every size, and the midpoints between neighbouring halves.
+    halves = random.integers(0x7BFF, size=500, dtype=np.uint16)
+    midpoints = (halves.view(np.float16).astype(np.float32) + (halves + 1).view(np.float16)) / 2
+    values = np.concatenate([midpoints, random.standard_normal(500) * 10.0 ** random.integers(-9, 7, 500)])
+    with np.errstate(over="ignore"):
+        writer.add_tensor("unrounded", values.astype(np.float32))
+        writer.add_tensor("rounded", values.astype(np.float32).astype(np.float16))
+    tiny_models.finish(writer)
+
+
+def write_sampling(path: Path) -> None:
+    """Probabilities after transformers' logits processors."""
+    random = np.random.default_rng(0)
+    logits = (2 * random.standard_normal(40)).astype(np.float32)
+    history = random.integers(40, size=12).tolist()
+    cases = []
+    for temperature, top_k, top_p, min_p, penalty in [
+        (1.0, 40, 1.0, 0.0, 1.0),
+        (0.6, 5, 1.0, 0.0, 1.0),
+        (1.7, 40, 0.8, 0.0, 1.0),
+        (1.3, 40, 1.0, 0.1, 1.0),
+        (1.0, 40, 1.0, 0.0, 1.8),
+        (1.5, 15, 0.9, 0.15, 1.3),
+    ]:
+        processors = transformers.LogitsProcessorList(
+            [
+                transformers.RepetitionPenaltyLogitsProcessor(penalty),
+                transformers.TemperatureLogitsWarper(temperature),
+                transformers.TopKLogitsWarper(top_k),
+                transformers.TopPLogitsWarper(top_p),
+                transformers.MinPLogitsWarper(min_p),
+            ]
+        )
+        scores = processors(torch.tensor([history]), torch.tensor(logits)[None])
+        settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "penalty": penalty}
+        cases.append(settings | {"probabilities": scores.softmax(-1)[0].tolist()})
+    path.write_text(json.dumps({"logits": logits.tolist(), "history": history, "cases": cases}) + "\n")
+
+
+def main() -> None:
+    for folder in (DATA / "models", DATA / "numeric"):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+    write_tiny_models(DATA / "models")
+    write_blocks(DATA / "numeric" / "blocks.gguf")
+    write_sampling(DATA / "numeric" / "sampling.json")
+    outcome = real_models.generate(real_models.CHAT)
+    expected = asdict(real_models.CHAT) | {"prompt_tokens": len(outcome.prompt), "text": outcome.text}
+    (DATA / "numeric" / "greedy_chat.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,223 @@
+// Each op, on every instruction set that this processor has, against the reference back end.
+#include <algorithm>
+#include <numeric>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/reference/reference_backend.h"
+#include "graph/passes.h"
+#include "graph/trace.h"
+#include "support/random_tensors.h"
+#include "support/run_graph.h"
+
+namespace quern {
+namespace {
+
+using test::Table;
+
+/// A few F32 roundings, each within 6e-8, accumulated over at most a few thousand terms.
+constexpr double kRounding = 3e-6;
+
+class Ops : public testing::TestWithParam<std::string> {
+protected:
+    /// A value whose row for token t is row t of `values`.
+    Value input(int width, const std::vector<float>& values) {
+        tokens.resize(values.size() / width);
+        std::iota(tokens.begin(), tokens.end(), 0);
+        return lookup(graph, {std::make_shared<Tensor>(test::tensor_of({std::ssize(tokens), width}, values))});
+    }
+    Value random_input(int rows, int width, float spread = 1) {
+        return input(width, test::random_values(rows * width, random, spread));
+    }
+
+    /// Values that rounding to int8 leaves unchanged, since every 32 of them are whole steps and reach 127.
+    Value int8_input(int rows, int width) {
+        std::vector<float> values(rows * width);
+        for (size_t i = 0; i < values.size(); ++i)
+            values[i] = (i % 32 == 0 ? 127.0F : static_cast<float>(random() % 255) - 127) / 64;
+        return input(width, values);
+    }
+
+    Constant random_constant(int size) { return make_constant(test::random_values(size, random)); }
+    Matrix random_matrix(TensorType type, int rows, int columns) {
+        return std::make_shared<Tensor>(test::random_matrix(type, rows, columns, random));
+    }
+
+    Table on_cpu(size_t chunk, int threads) const {
+        const int rows = static_cast<int>(tokens.size());
+        const auto backend = make_cpu_backend(
+            fuse(prune_rows(graph)), {{rows, rows}, rows / kPagePositions + 1, kv_type}, {threads, GetParam()});
+        return test::run_graph(*backend, graph, tokens, chunk);
+    }
+    Table on_reference() const {
+        return test::run_graph(*make_reference_backend(graph, kv_type), graph, tokens, tokens.size());
+    }
+
+    /// Checks the result, and that it has the same bits however it is computed. Leaves the graph empty.
+    void check(Value output) {
+        graph.output = output.node;
+        const Table whole = on_cpu(tokens.size(), 1);
+        EXPECT_LT(test::worst_relative_error(whole, on_reference()), kRounding);
+        EXPECT_TRUE(test::same_bits(whole, on_cpu(1, 2)));
+        EXPECT_TRUE(test::same_bits(whole, on_cpu(5, 3)));
+        graph = {};
+    }
+
+    Graph graph;
+    std::vector<Token> tokens;
+    TensorType kv_type = TensorType::F32;
+    std::minstd_rand random;
+};
+
+TEST_P(Ops, LinearForEveryTypeAndShape) {
+    for (const TensorType type : test::every_type()) {
+        const int block = block_size(type)->weights;
+        // Rows around a strip and a task; columns around a panel; tokens around every tile and a block.
+        for (const auto [rows, blocks, count] :
+             {std::array{3, 1, 2}, {16, 3, 3}, {17, 9, 16}, {70, 2, 7}, {5, 1, 137}}) {
+            const int columns = block == 1 ? 61 * blocks : block * blocks;
+            SCOPED_TRACE(testing::Message()
+                         << type_name(type) << ' ' << rows << 'x' << columns << ", " << count << " tokens");
+            check(project(int8_input(count, columns), {random_matrix(type, rows, columns), random_constant(rows)}));
+        }
+    }
+}
+
+TEST_P(Ops, LinearSurvivesTheLargestCodesAndActivations) {
+    for (const TensorType type : test::every_type()) {
+        for (const std::byte fill : {std::byte{0x00}, std::byte{0x7F}, std::byte{0x80}, std::byte{0xFF}}) {
+            format::with(type, [&]<class Format>(Format) {
+                if constexpr (format::Quantized<Format>) {
+                    SCOPED_TRACE(testing::Message() << type_name(type) << " of bytes " << static_cast<int>(fill));
+                    std::vector<std::byte> bytes(row_bytes(type, 256), fill);
+                    for (size_t at = 0; at < bytes.size(); at += Format::kLayout.bytes())
+                        test::write_steps<Format>(&bytes[at], 1);
+                    std::vector<float> values(256, 127);
+                    values.resize(512, -127);
+                    check(project(input(256, values),
+                                  {std::make_shared<Tensor>(test::tensor_of(type, {1, 256}, bytes)), nullptr}));
+                }
+            });
+        }
+    }
+}
+
+TEST_P(Ops, ActivationsRoundToTheNearestStep) {
+    // With Q8_0's identity matrix, the output is the rounded input.
+    std::vector<std::byte> identity(32 * 34);
+    for (int row = 0; row < 32; ++row) {
+        identity[34 * row + 1] = std::byte{0x3C};
+        identity[34 * row + 2 + row] = std::byte{1};
+    }
+    const Value x = random_input(20, 32, 5);
+    graph.output =
+        project(x, {std::make_shared<Tensor>(test::tensor_of(TensorType::Q8_0, {32, 32}, identity)), nullptr}).node;
+    const Table exact = on_reference();
+    const Table found = on_cpu(tokens.size(), 1);
+    for (size_t row = 0; row < exact.size(); ++row) {
+        const float step = std::max(std::ranges::max(exact[row]), -std::ranges::min(exact[row])) / 127;
+        for (size_t i = 0; i < 32; ++i)
+            EXPECT_NEAR(found[row][i], std::round(exact[row][i] / step) * step, step * 1e-4);
+    }
+}
+
+TEST_P(Ops, QuantizingKeepsZerosAndShowsNaN) {
+    std::vector<float> values(512);
+    values[300] = std::nanf("");
+    graph.output = project(input(256, values), {random_matrix(TensorType::Q4_K, 1, 256), nullptr}).node;
+    const Table found = on_cpu(2, 1);
+    EXPECT_EQ(found[0][0], 0);
+    EXPECT_TRUE(std::isnan(found[1][0]));
+}
+
+TEST_P(Ops, FusedLinearsMayMixTypes) {
+    const Value x = int8_input(9, 256);
+    const auto part = [&](TensorType type, int rows) {
+        return project(x, {random_matrix(type, rows, 256), random_constant(rows)});
+    };
+    const Value gated = activate(Function::Silu, part(TensorType::Q4_K, 70)) * part(TensorType::Q6_K, 70);
+    const Value first = slice(part(TensorType::Q8_0, 75), 3, 70);
+    const Value second = slice(part(TensorType::F16, 71), 1, 70);
+    check(gated + first * second);
+}
+
+TEST_P(Ops, LookupReadsATiedTableFromItsPackedCopy) {
+    for (const TensorType type : test::every_type()) {
+        const int columns = block_size(type)->weights == 256 ? 512 : 288;
+        const Matrix table = random_matrix(type, 35, columns);
+        const Value head = project(int8_input(35, columns), {table, nullptr});
+        check(slice(lookup(graph, {table, op::Lookup::By::Position}), columns - 35, 35) + head);
+    }
+}
+
+TEST_P(Ops, NormsOverRowsAndHeads) {
+    for (const auto kind : {op::Norm::Kind::Rms, op::Norm::Kind::Layer}) {
+        for (const int size : {5, 16, 43, 1032}) {
+            const Constant bias = kind == op::Norm::Kind::Layer ? random_constant(size) : nullptr;
+            check(normalize(input(3 * size, test::random_values(18 * size, random, 1, 0.7F)),
+                            {kind, 0.01F, random_constant(size), bias}));
+        }
+    }
+}
+
+TEST_P(Ops, ActivationsOfEverySize) {
+    for (const Function function : {Function::Relu, Function::Silu, Function::GeluTanh, Function::GeluErf}) {
+        for (const float spread : {0.01F, 4.0F, 200.0F, 1e9F}) check(activate(function, random_input(6, 43, spread)));
+    }
+}
+
+TEST_P(Ops, RotationInBothPairingsWholeAndPartial) {
+    for (const auto pairing : {op::Rotate::Pairing::Adjacent, op::Rotate::Pairing::Halves}) {
+        for (const int pairs : {3, 19})
+            check(rotate(random_input(30, 76), angles(graph, {random_constant(pairs), 1.25F}), {38, pairs, pairing}));
+    }
+}
+
+TEST_P(Ops, AttentionAcrossPagesSpansAndWindows) {
+    struct Case {
+        CacheSpec cache;
+        int group;
+        int length;
+    };
+    for (const TensorType type : {TensorType::F32, TensorType::F16}) {
+        kv_type = type;
+        for (const Case& c :
+             {Case{{2, 16}, 1, 70}, Case{{1, 7}, 2, 530}, Case{{1, 20, 5}, 7, 270}, Case{{1, 4, 300}, 1, 600}}) {
+            SCOPED_TRACE(testing::Message() << type_name(type) << ", head " << c.cache.head_size);
+            const Cache cache = declare_cache(graph, c.cache);
+            const int width = c.cache.heads * c.cache.head_size;
+            const Value keys = random_input(c.length, width, 2);
+            store(cache, keys, input(width, test::random_values(c.length * width, random, 1, 0.5F)));
+            check(attend(random_input(c.length, width * c.group, 2), cache, 0.4F));
+        }
+    }
+}
+
+TEST_P(Ops, AnF16CacheSaturatesInsteadOfOverflowing) {
+    kv_type = TensorType::F16;
+    const Cache cache = declare_cache(graph, {1, 3});
+    const Value keys = random_input(9, 3);
+    store(cache, keys, input(3, test::random_values(27, random, 1e5F, 1e5F)));
+    check(attend(keys, cache, 1));
+}
+
+TEST_P(Ops, AttentionIgnoresWhatAPageHeldBefore) {
+    constexpr int kWidth = 8;
+    std::vector<float> values = test::random_values(21 * kWidth, random);
+    values.back() = std::nanf("");
+    const Value x = input(kWidth, values);
+    const Cache cache = declare_cache(graph, {1, kWidth});
+    store(cache, x, x);
+    graph.output = attend(x, cache, 1).node;
+    tokens.pop_back();
+
+    const auto backend = make_cpu_backend(prune_rows(graph), {{64, 64}, 1, kv_type}, {1, GetParam()});
+    ASSERT_TRUE(std::isnan(test::run_graph(*backend, graph, std::vector<Token>(64, 20), 64).back().back()));
+    EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, 7), on_cpu(20, 1)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Ops, testing::ValuesIn(cpu::available_kernels()),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace quern

@@ -1,0 +1,90 @@
+#include <sched.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/checked.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/machine.h"
+#include "base/mapping.h"
+#include "support/errors.h"
+#include "support/scratch_folder.h"
+
+namespace quern {
+namespace {
+
+TEST(Checked, RefusesResultsThatDoNotFit) {
+    EXPECT_EQ(checked_mul(1ULL << 32, (1ULL << 32) - 1, "x"), ~0ULL << 32);
+    EXPECT_ERROR(checked_mul(1ULL << 32, 1ULL << 32, "the size"), "the size is out of range");
+    EXPECT_ERROR(checked_add(~0ULL, 1, "the end"), "the end is out of range");
+    EXPECT_ERROR(checked_cast<unsigned>(-1, "the count"), "the count is out of range");
+}
+
+TEST(Quote, KeepsAMessageOnOneShortLine) {
+    EXPECT_EQ(quote("a\nb\x1b"), "'a\\x0ab\\x1b'");
+    EXPECT_LT(quote(std::string(10'000, 'x')).size(), 130);
+}
+
+TEST(AtomicFile, LeavesTheOldFileUntilPublished) {
+    const test::ScratchFolder folder;
+    const auto path = folder.write("out", "old");
+    AtomicFile(path).write("abandoned");
+    EXPECT_EQ(read_file(path), "old");
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+
+    AtomicFile file(path);
+    file.write("new");
+    file.publish();
+    EXPECT_EQ(read_file(path), "new");
+}
+
+TEST(Mapping, EvictedBytesStayReadable) {
+    const test::ScratchFolder folder;
+    const Mapping file = Mapping::of_file(folder.write("data", std::string(300'001, 'q')));
+    file.evict(file.bytes().subspan(70'000));
+    EXPECT_EQ(file.bytes().back(), std::byte{'q'});
+    EXPECT_ERROR(Mapping::of_file(folder.path()), "not a regular file");
+}
+
+TEST(Json, BoundsDepthButNotBracketsInStrings) {
+    const auto nested = [](size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+    EXPECT_TRUE(parse_json(nested(kMaxJsonDepth), "x").is_array());
+    EXPECT_ERROR(parse_json(nested(kMaxJsonDepth + 1), "x"), "nests deeper");
+    EXPECT_TRUE(parse_json(R"("\")" + nested(500) + '"', "x").is_string());
+    EXPECT_ERROR(parse_json("{\"a\":\n oops}", "config"), "config is not valid JSON (parse error at line 2");
+    EXPECT_EQ(parse_json("\xEF\xBB\xBF{\"a\": 1}\r\n", "x")["a"], 1);
+}
+
+TEST(Machine, TakesTheTightestQuotaOfAVersion2Hierarchy) {
+    const test::ScratchFolder root;
+    root.write("proc/self/cgroup", "0::/pods/one/worker\n");
+    root.write("sys/fs/cgroup/pods/one/worker/cpu.max", "max 100000\n");
+    EXPECT_EQ(cgroup_cpu_quota(root.path()), std::nullopt);
+    root.write("sys/fs/cgroup/pods/one/cpu.max", "250000 100000\n");
+    root.write("sys/fs/cgroup/cpu.max", "800000 100000\n");
+    EXPECT_EQ(cgroup_cpu_quota(root.path()), 2.5);
+}
+
+TEST(Machine, ReadsAVersion1QuotaFromInsideAContainer) {
+    const test::ScratchFolder root;
+    root.write("proc/self/cgroup", "5:memory:/docker/abc\n4:cpu,cpuacct:/docker/abc\n");
+    root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "50000\n");
+    root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+    EXPECT_EQ(cgroup_cpu_quota(root.path()), std::nullopt);
+    root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "150000\n");
+    EXPECT_EQ(cgroup_cpu_quota(root.path()), 3.0);
+}
+
+TEST(Machine, ThreadsFollowAffinity) {
+    cpu_set_t before;
+    cpu_set_t one;
+    ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(default_thread_count(), 1);
+    sched_setaffinity(0, sizeof before, &before);
+}
+
+}  // namespace
+}  // namespace quern

@@ -1,0 +1,117 @@
+"""End-to-end tests of build/quern. They reach no network and none of the user's files, unless they say so."""
+
+import json
+import os
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+CONTROL_TOKENS = ["<s>", "<|user|>", "<|bot|>", "<|end|>"]
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{{ '<|bot|>' if m.role == 'assistant' else '<|user|>' }}"
+    "{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|bot|>{% endif %}"
+)
+
+
+class Quern:
+    program = os.environ.get("QUERN", str(ROOT / "build" / "quern"))
+
+    def __init__(self, home):
+        self.environment = {"HOME": str(home), "HF_HUB_OFFLINE": "1", "OLLAMA_MODELS": str(home / "ollama")}
+
+    def start(self, *arguments, **options):
+        return subprocess.Popen([self.program, *map(str, arguments)], env=self.environment, **options)
+
+    def run(self, *arguments, stdin=b""):
+        command = [self.program, *map(str, arguments)]
+        return subprocess.run(command, input=stdin, capture_output=True, env=self.environment, check=False)
+
+    def __call__(self, *arguments, stdin=b""):
+        """The output of a command that succeeds, and says nothing else."""
+        result = self.run(*arguments, stdin=stdin)
+        assert (result.returncode, result.stderr) == (0, b"")
+        return result.stdout.decode()
+
+    def error(self, *arguments, stdin=b"", status=1):
+        """The one line of a command that fails: a cause, then a remedy."""
+        result = self.run(*arguments, stdin=stdin)
+        assert (result.returncode, result.stdout) == (status, b"")
+        [line] = result.stderr.decode().splitlines()
+        assert line.startswith("quern: ") and "; " in line
+        return line
+
+
+@pytest.fixture
+def quern(tmp_path):
+    return Quern(tmp_path)
+
+
+@pytest.fixture
+def tiny():
+    return ROOT / "tests" / "data" / "models"
+
+
+def write_safetensors(path, tensors):
+    header, data = {}, b""
+    for name, values in tensors.items():
+        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": [len(data), len(data) + values.nbytes]}
+        data += values.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def byte_tokenizer():
+    """Token n is the byte n, and the control tokens follow."""
+    shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    hidden = [byte for byte in range(256) if byte not in shown]
+    vocabulary = {chr(byte if byte in shown else 256 + hidden.index(byte)): byte for byte in range(256)}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False) | {"special": True}
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
+    bos_first = [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    return {
+        "added_tokens": [{"id": 256 + i, "content": text} | flags for i, text in enumerate(CONTROL_TOKENS)],
+        "pre_tokenizer": byte_level,
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": bos_first,
+            "pair": bos_first,
+            "special_tokens": {"<s>": {"id": "<s>", "ids": [256], "tokens": ["<s>"]}},
+        },
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
+
+
+@pytest.fixture
+def chat_model(tmp_path):
+    """A random one-layer model whose tokens are bytes, in a folder with an awkward name."""
+    folder = tmp_path / "modèle de test"
+    folder.mkdir()
+    width, vocabulary = 32, 256 + len(CONTROL_TOKENS)
+    shapes = {"embed_tokens": (vocabulary, width), "norm": (width,)}
+    shapes |= {f"layers.0.{name}_layernorm": (width,) for name in ("input", "post_attention")}
+    shapes |= {f"layers.0.self_attn.{name}_proj": (width, width) for name in "qkvo"}
+    shapes |= {f"layers.0.mlp.{name}_proj": (width, width) for name in ("gate", "up", "down")}
+    random = np.random.default_rng(0)
+    tensors = {f"model.{name}.weight": random.uniform(-1, 1, shape).astype("f4") for name, shape in shapes.items()}
+    write_safetensors(folder / "model.safetensors", tensors)
+
+    sizes = {"hidden_size": width, "intermediate_size": width, "num_attention_heads": 2, "num_hidden_layers": 1}
+    files = {
+        "config": sizes | {"model_type": "llama", "vocab_size": vocabulary, "max_position_embeddings": 1_000_000},
+        "tokenizer": byte_tokenizer(),
+        "tokenizer_config": {"bos_token": "<s>", "eos_token": "<|end|>", "chat_template": TEMPLATE},
+    }
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder
+
+
+@pytest.fixture
+def only():
+    """Flags that make the model choose among some characters, evenly enough to look random."""
+    return lambda characters: [flag for c in characters for flag in ("-l", f"{ord(c)}+9000")] + ["--temp", "50"]

@@ -1,0 +1,118 @@
+#include "engine/generation.h"
+
+#include "support/errors.h"
+
+namespace quern {
+namespace {
+
+using Tokens = std::vector<Token>;
+using Status = Generation::Status;
+
+Model tiny(const std::string& name) { return Model::trace(Checkpoint::open("tests/data/models/" + name)); }
+
+class Generating : public testing::Test {
+protected:
+    static EngineOptions options() {
+        EngineOptions result;
+        result.context = 40;
+        result.sequences = 3;
+        result.batch = 8;
+        return result;
+    }
+
+    static Request request(Tokens prompt, std::optional<int> max_tokens, Tokens end_tokens = {}) {
+        return {std::move(prompt), max_tokens, {}, std::move(end_tokens)};
+    }
+    static Tokens output(const Generation& generation) {
+        return {generation.output().begin(), generation.output().end()};
+    }
+
+    Generation generate(Sequence& on, Request what) {
+        Generation generation(engine, on, std::move(what));
+        while (generation.status() == Status::Running) Generation::step(engine, {&generation, 1});
+        return generation;
+    }
+    Tokens alone(Request what) {
+        Sequence fresh = engine.new_sequence();
+        return output(generate(fresh, std::move(what)));
+    }
+
+    Engine engine{tiny("llama"), options()};
+    Sequence sequence = engine.new_sequence();
+};
+
+TEST_F(Generating, StopsAtTheLimitAnEndTokenOrAFullContext) {
+    const Generation limited = generate(sequence, request({1, 2}, 5));
+    EXPECT_EQ(limited.status(), Status::ReachedLimit);
+    ASSERT_EQ(limited.output().size(), 5);
+
+    const Generation ended = generate(sequence, request({1, 2}, 5, {limited.output()[0]}));
+    EXPECT_EQ(ended.status(), Status::Ended);
+    EXPECT_EQ(ended.output().size(), 1);
+
+    EXPECT_EQ(generate(sequence, request({1, 2}, std::nullopt)).status(), Status::ContextFull);
+    EXPECT_EQ(sequence.length(), 40);
+    EXPECT_TRUE(generate(sequence, request({1, 2}, 0)).output().empty());
+}
+
+TEST_F(Generating, ALaterTurnComputesOnlyWhatIsNew) {
+    Tokens prompt{1, 2, 3};
+    std::ranges::copy(output(generate(sequence, request(prompt, 6))), std::back_inserter(prompt));
+    prompt.insert(prompt.end(), {7, 8});
+    const Generation second = generate(sequence, request(prompt, 6));
+    EXPECT_EQ(second.cached_tokens(), 8);  // the last sampled token had not been fed in
+    EXPECT_EQ(output(second), alone(request(prompt, 6)));
+
+    prompt[2] = 9;
+    const Generation edited = generate(sequence, request(prompt, 6));
+    EXPECT_EQ(edited.cached_tokens(), 2);
+    EXPECT_EQ(output(edited), alone(request(prompt, 6)));
+}
+
+TEST_F(Generating, SampledOutputIsTheSameInABatch) {
+    Sequence other = engine.new_sequence();
+    std::vector<Generation> both{{engine, sequence, request(Tokens(19, 4), 12)}, {engine, other, request({5}, 3)}};
+    while (both[0].status() == Status::Running) Generation::step(engine, both);
+    EXPECT_EQ(output(both[0]), alone(request(Tokens(19, 4), 12)));
+    EXPECT_EQ(output(both[1]), alone(request({5}, 3)));
+}
+
+TEST_F(Generating, ABadRequestLosesNothing) {
+    generate(sequence, request({1, 2, 3}, 1));
+    EXPECT_ERROR(generate(sequence, request(Tokens(41), 1)),
+                 "41 tokens, but the context holds 40; shorten it or raise -c");
+    EXPECT_ERROR(generate(sequence, request({37}, 1)), "token 37 is outside");
+    EXPECT_ERROR(generate(sequence, request({-1}, 1)), "token -1 is outside");
+    EXPECT_ERROR(generate(sequence, request({}, 1)), "empty");
+    EXPECT_EQ(sequence.length(), 3);
+}
+
+TEST(Engine, LearnedPositionsLimitTheContext) {
+    EngineOptions options;
+    options.context = 1000;
+    EXPECT_EQ(Engine(tiny("llama"), options).context(), 1000);
+    EXPECT_ERROR(Engine(tiny("gpt2"), options), "more than this model's 300 positions");
+}
+
+TEST(Model, SettingsThatItCannotHonourAreRefusedByName) {
+    const auto with = [](const std::string& name, const std::string& key, const Metadata::Value& value) {
+        Checkpoint checkpoint = Checkpoint::open("tests/data/models/" + name);
+        checkpoint.settings.set(key, value);
+        Model::trace(checkpoint);
+    };
+    EXPECT_ERROR(with("qwen2", "model_type", "falcon"),
+                 "family 'falcon' is not supported; use a model of one of these: gpt2");
+    EXPECT_ERROR(with("qwen2", "rope_scaling.type", "dynamic"), "rope_scaling.type is 'dynamic'");
+    EXPECT_ERROR(with("qwen2", "hidden_act", "xielu"), "hidden_act is 'xielu'");
+    EXPECT_ERROR(with("qwen2", "quantization_config.quant_method", "awq"), "is 'awq'");
+    EXPECT_ERROR(with("qwen2", "num_key_value_heads", int64_t{3}), "does not divide the 4 heads");
+    EXPECT_ERROR(with("qwen2", "num_hidden_layers", int64_t{1}), "'model.layers.1.input_layernorm.weight'");
+    EXPECT_ERROR(with("qwen2", "num_hidden_layers", int64_t{3}), "lacks the tensor model.layers.2.");
+    EXPECT_ERROR(with("qwen3", "tie_word_embeddings", false), "lacks the tensor lm_head.weight");
+    EXPECT_ERROR(with("qwen3", "attention_bias", true), "q_proj.bias");
+    EXPECT_ERROR(with("llama/model.gguf", "llama.expert_count", int64_t{8}), "Mixtral");
+    EXPECT_ERROR(with("llama/model.gguf", "llama.rope.dimension_count", int64_t{13}), "rotates 13");
+}
+
+}  // namespace
+}  // namespace quern
