@@ -80,14 +80,14 @@ TemplateSources templates_in_json(const fs::path& path) {
             fail("{}: chat_template should be text or a list of named templates; correct the file or fetch it again",
                  path.string());
         }
-        sources[name] = {origin_of(name, path.string()), text};
+        if (!text.get_ref<const std::string&>().empty()) sources[name] = {origin_of(name, path.string()), text};
     };
     if (entry.is_array()) {
         const auto field = [](const Json& item, const char* key) { return item.contains(key) ? item[key] : Json(); };
         for (const Json& item : entry) add(field(item, "name"), field(item, "template"));
     } else if (entry.is_object()) {
         for (const auto& [name, text] : entry.get_ref<const Json::object_t&>()) add(name, text);
-    } else if (!entry.is_null() && entry != "") {
+    } else if (!entry.is_null()) {
         add("default", entry);
     }
     return sources;
