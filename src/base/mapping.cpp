@@ -53,11 +53,10 @@ Mapping::~Mapping() {
 }
 
 void Mapping::evict(std::span<const std::byte> part) const {
-    // A fault also maps its neighbours, so widen the range or their pages would pile up.
-    constexpr size_t kFaultAround = size_t{64} << 10;
+    // A fault may map up to a huge page of its neighbours, so widen the range or those would pile up.
     const auto offset = static_cast<size_t>(part.data() - whole_.data());
-    const size_t begin = offset / kFaultAround * kFaultAround;
-    const size_t end = std::min(round_up(offset + part.size(), kFaultAround), whole_.size());
+    const size_t begin = offset / kHugePage * kHugePage;
+    const size_t end = std::min(round_up(offset + part.size(), kHugePage), whole_.size());
     ::madvise(whole_.data() + begin, end - begin, MADV_DONTNEED);
 }
 

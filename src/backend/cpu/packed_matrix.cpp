@@ -44,7 +44,7 @@ void pack_strip(const std::byte* stored, int rows, size_t blocks, std::byte* str
 }
 
 void pack(const Tensor& tensor, const PackedMatrix& packed, Worker& worker) {
-    constexpr size_t kTaskBytes = size_t{1} << 20;
+    constexpr size_t kTaskBytes = size_t{4} << 20;
     const int task_strips = static_cast<int>(divide_up(kTaskBytes, packed.strip_bytes));
     worker.for_each(divide_up(packed.strips(), task_strips), [&](int task) {
         const int first = task * task_strips;

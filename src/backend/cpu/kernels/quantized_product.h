@@ -37,7 +37,8 @@ struct PackedBlock {
     }
 
     /// Spreads the block's prefetches over its groups: a burst of them would stall.
-    void begin_group(int group) const {
+    void begin_group(int group) {
+        forget(bytes);
         constexpr size_t kShare = Rows::kBytes / Arithmetic<Format::kCoding>::kGroups;
         prefetch_ahead(bytes + group * kShare, kShare);
     }
@@ -50,7 +51,7 @@ public:
     static constexpr bool kUnroll = false;
 
     template <class Packed>
-    void unpack(const Packed& packed) {
+    void unpack(Packed packed) {
         QUERN_UNROLL
         for (int group = 0; group < Arithmetic<kCoding>::kGroups; ++group) {
             packed.begin_group(group);
@@ -102,7 +103,7 @@ void for_each_accumulator(Visit visit) {
 
 /// Adds one group's scaled integer products to `totals`. `block` is the block's index in the panel.
 template <class V, format::Coding kCoding, int kTokens, class Block>
-void multiply_group(const Block& weights, const PanelFor<kCoding>* x, int block, int group,
+void multiply_group(Block& weights, const PanelFor<kCoding>* x, int block, int group,
                     typename V::Ints (&totals)[kTokens][kStripVectors<V>]) {
     using Words = typename V::Words;
     using Math = Arithmetic<kCoding>;
@@ -112,6 +113,7 @@ void multiply_group(const Block& weights, const PanelFor<kCoding>* x, int block,
         const int plane = run % Math::kPlanes;
         const int first_word = group * Math::kGroupWords + run / Math::kPlanes * Math::kRunWords;
         const bool seeded = Math::kZero > 0 && plane == 0;
+        if (plane > 0) forget(x);
 
         Words pairs[kTokens][kStripVectors<V>] = {};
         for_each_accumulator<V, kTokens>([&](int token, int v) {
@@ -138,7 +140,7 @@ void multiply_group(const Block& weights, const PanelFor<kCoding>* x, int block,
 
 /// Adds one block's products to sums[token][row]. All is exact in integers until the block's steps are applied.
 template <class V, format::Coding kCoding, int kTokens, class Block>
-void multiply_block(const Block& weights, const PanelFor<kCoding>* x, int block, float* sums) {
+void multiply_block(Block& weights, const PanelFor<kCoding>* x, int block, float* sums) {
     using Floats = typename V::Floats;
     typename V::Ints totals[kTokens][kStripVectors<V>] = {};
     if constexpr (Block::kUnroll) {

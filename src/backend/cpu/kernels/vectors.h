@@ -117,9 +117,15 @@ struct StripBlock {
     }
 };
 
+/// Makes the compiler read through a pointer afresh. Left alone, it spills earlier reads to the stack to reuse them.
+template <class T>
+void forget(T*& pointer) {
+    asm volatile("" : "+r"(pointer));
+}
+
 /// Asks early for the weights that follow [from, from + size). Strips are adjacent, so this runs on into the next one.
 inline void prefetch_ahead(const std::byte* from, size_t size) {
-    constexpr size_t kDistance = 2048;
+    constexpr size_t kDistance = 4608;  // just over the largest quantized panel, so a batch fetches a whole one ahead
     constexpr size_t kLine = 64;
     QUERN_UNROLL
     for (size_t offset = 0; offset < size; offset += kLine) __builtin_prefetch(from + kDistance + offset);
