@@ -33,10 +33,11 @@ void write_all(int descriptor, std::string_view bytes, std::string_view name);
 
 std::string read_file(const std::filesystem::path& path);
 
-/// A file that appears under its name whole or not at all. Without `publish`, nothing is left behind.
+/// A file that appears under its name whole or not at all. Without `publish` nothing is left behind, on most file
+/// systems even if the process is killed. A link is followed, and a device or pipe is simply written to.
 class AtomicFile {
 public:
-    explicit AtomicFile(std::filesystem::path path);
+    explicit AtomicFile(const std::filesystem::path& path);
     AtomicFile(const AtomicFile&) = delete;
     AtomicFile& operator=(const AtomicFile&) = delete;
     ~AtomicFile();
@@ -46,8 +47,9 @@ public:
 
 private:
     std::filesystem::path path_;
-    std::filesystem::path temporary_;
-    FileDescriptor file_;
+    std::filesystem::path temporary_;  // empty if the bytes go straight to `path_`, or have been published
+    bool is_nameless_ = false;         // until `publish` links it at `temporary_`
+    FileDescriptor file_{-1};
 };
 
 }  // namespace quern

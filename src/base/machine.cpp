@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <fstream>
+#include <limits>
 #include <set>
 #include <string>
 #include <thread>
@@ -27,6 +29,31 @@ std::optional<double> quota_in(const fs::path& group) {
     return std::nullopt;
 }
 
+std::optional<double> memory_in(const fs::path& group) {
+    double bytes = 0;
+    if (std::ifstream(group / "memory.max") >> bytes || std::ifstream(group / "memory.limit_in_bytes") >> bytes)
+        return bytes;
+    return std::nullopt;
+}
+
+std::optional<double> tightest_limit(const fs::path& root, std::optional<double> (*limit_in)(const fs::path& group)) {
+    std::optional<double> tightest;
+    std::ifstream memberships(root / "proc/self/cgroup");
+    // Each line is ID:CONTROLLERS:PATH. Version 1 mounts a tree under each list of controllers; version 2 has none.
+    std::string id;
+    std::string controllers;
+    std::string path;
+    while (std::getline(memberships, id, ':') && std::getline(memberships, controllers, ':') &&
+           std::getline(memberships, path)) {
+        const fs::path mount = root / "sys/fs/cgroup" / controllers;
+        for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
+            if (const auto limit = limit_in(mount / group)) tightest = std::min(*limit, tightest.value_or(*limit));
+            if (group.empty()) break;
+        }
+    }
+    return tightest;
+}
+
 /// Sibling hyperthreads share one core's vector units, and count once.
 int allowed_cores() {
     cpu_set_t allowed;
@@ -44,20 +71,16 @@ int allowed_cores() {
 
 }  // namespace
 
-std::optional<double> cgroup_cpu_quota(const fs::path& root) {
-    std::optional<double> tightest;
-    std::ifstream memberships(root / "proc/self/cgroup");
-    // Each line is ID:CONTROLLERS:PATH. Version 1 mounts a tree under each list of controllers; version 2 has none.
-    for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
-                                            std::getline(memberships, controllers, ':') &&
-                                            std::getline(memberships, path);) {
-        const fs::path mount = root / "sys/fs/cgroup" / controllers;
-        for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-            if (const auto quota = quota_in(mount / group)) tightest = std::min(*quota, tightest.value_or(*quota));
-            if (group.empty()) break;
-        }
-    }
-    return tightest;
+std::optional<double> cgroup_cpu_quota(const fs::path& root) { return tightest_limit(root, quota_in); }
+
+std::optional<double> cgroup_memory_limit(const fs::path& root) { return tightest_limit(root, memory_in); }
+
+double memory_limit() {
+    struct sysinfo machine {};
+    if (::sysinfo(&machine) != 0) return std::numeric_limits<double>::infinity();
+    const double installed = static_cast<double>(machine.totalram) * machine.mem_unit;
+    return std::min(installed, cgroup_memory_limit().value_or(installed)) +
+           static_cast<double>(machine.totalswap) * machine.mem_unit;
 }
 
 int default_thread_count() {

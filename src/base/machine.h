@@ -7,6 +7,11 @@ namespace quern {
 
 /// The tightest CPU quota of this process's cgroup and those above it, in cores. Tests pass another `root` for "/".
 std::optional<double> cgroup_cpu_quota(const std::filesystem::path& root = "/");
+/// Likewise for memory, in bytes.
+std::optional<double> cgroup_memory_limit(const std::filesystem::path& root = "/");
+
+/// The most bytes that this process could ever hold, swap included.
+double memory_limit();
 
 /// Threads worth running: one per physical core that the process may use, and no more than its quota.
 int default_thread_count();

@@ -16,18 +16,19 @@ Checkpoint Checkpoint::open_settings(const fs::path& path) {
         return checkpoint;
     }
     checkpoint.format = Format::Safetensors;
-    if (!fs::exists(path / "config.json")) {
-        fail("{} has no config.json; name a safetensors model's folder or a .gguf file", path.string());
-    }
-    checkpoint.settings = Metadata::from_json_file(path / "config.json");
-    if (const fs::path generation = path / "generation_config.json"; fs::exists(generation)) {
-        checkpoint.generation = Metadata::from_json_file(generation);
-    }
+    const auto read_if_present = [](const fs::path& file) {
+        return fs::exists(file) ? Metadata::from_json_file(file) : Metadata(file.string());
+    };
+    checkpoint.settings = read_if_present(path / "config.json");
+    checkpoint.generation = read_if_present(path / "generation_config.json");
     return checkpoint;
 }
 
 Checkpoint Checkpoint::open(const fs::path& path) {
     if (fs::is_directory(path)) {
+        if (!fs::exists(path / "config.json")) {
+            fail("{} has no config.json; name a safetensors model's folder or a .gguf file", path.string());
+        }
         Checkpoint checkpoint = open_settings(path);
         checkpoint.tensors = read_safetensors(path);
         return checkpoint;

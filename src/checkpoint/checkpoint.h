@@ -13,7 +13,7 @@ namespace quern {
 struct Checkpoint {
     enum class Format { Gguf, Safetensors };
 
-    /// Reads the settings alone, which is enough for the family, tokenizer and chat template.
+    /// Reads the settings alone, which is enough for the tokenizer and chat template. A folder need not have any.
     static Checkpoint open_settings(const std::filesystem::path& path);
     /// Also maps the tensors.
     static Checkpoint open(const std::filesystem::path& path);

@@ -28,7 +28,7 @@ public:
     void clear();
 
     const Engine& engine() const { return *engine_; }
-    void write_stats() const { stats_.write(*engine_); }
+    void write_stats() { stats_.write(*engine_); }
 
 private:
     std::vector<Token> prompt_for(const std::vector<Message>& messages) const;

@@ -2,13 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "base/files.h"
-
 namespace quern::cli {
 
-Stats::Stats(std::string path) : path_(std::move(path)) {
-    if (!path_.empty()) const AtomicFile trial(path_);
-}
+Stats::Stats(const std::string& path) : file_(path.empty() ? nullptr : std::make_unique<AtomicFile>(path)) {}
 
 void Stats::add(const Generation& generation) {
     prompt_tokens_ += generation.prompt_tokens();
@@ -16,15 +12,14 @@ void Stats::add(const Generation& generation) {
     generated_tokens_ += generation.output().size();
 }
 
-void Stats::write(const Engine& engine) const {
-    if (path_.empty()) return;
-    AtomicFile file(path_);
-    file.write(
+void Stats::write(const Engine& engine) {
+    if (!file_) return;
+    file_->write(
         fmt::format(R"({{"prompt_tokens": {}, "cached_tokens": {}, "generated_tokens": {}, "draft_accepted": 0, )"
                     R"("weight_bytes": [{}]}})"
                     "\n",
                     prompt_tokens_, cached_tokens_, generated_tokens_, engine.weight_bytes()));
-    file.publish();
+    file_->publish();
 }
 
 }  // namespace quern::cli

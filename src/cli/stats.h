@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
+#include "base/files.h"
 #include "engine/generation.h"
 
 namespace quern::cli {
@@ -10,14 +12,14 @@ namespace quern::cli {
 class Stats {
 public:
     /// A path that cannot be written is refused now, before the work. An empty one means no file.
-    explicit Stats(std::string path);
+    explicit Stats(const std::string& path);
 
     void add(const Generation& generation);
     void add_prompt(size_t tokens) { prompt_tokens_ += tokens; }
-    void write(const Engine& engine) const;
+    void write(const Engine& engine);
 
 private:
-    std::string path_;
+    std::unique_ptr<AtomicFile> file_;
     size_t prompt_tokens_ = 0;  // cached ones included
     size_t cached_tokens_ = 0;
     size_t generated_tokens_ = 0;

@@ -7,6 +7,7 @@
 #include "backend/reference/reference_backend.h"
 #include "graph/passes.h"
 #include "graph/trace.h"
+#include "support/errors.h"
 #include "support/random_tensors.h"
 #include "support/run_graph.h"
 
@@ -214,6 +215,13 @@ TEST_P(Ops, AttentionIgnoresWhatAPageHeldBefore) {
     const auto backend = make_cpu_backend(prune_rows(graph), {{64, 64}, 1, kv_type}, {1, GetParam()});
     ASSERT_TRUE(std::isnan(test::run_graph(*backend, graph, std::vector<Token>(64, 20), 64).back().back()));
     EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, 7), on_cpu(20, 1)));
+}
+
+TEST(CpuBackend, RefusesWeightsThatCannotFitInMemory) {
+    const auto petabyte = std::make_shared<Tensor>(test::tensor_of(TensorType::F32, {1 << 24, 1 << 24}, {}));
+    Graph graph;
+    graph.output = project(lookup(graph, {petabyte}), {petabyte, nullptr}).node;
+    EXPECT_ERROR(make_cpu_backend(graph, {{1, 1}, 1}, {}), "the weights need 1125899.9 GB");
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Ops, testing::ValuesIn(cpu::available_kernels()),

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <sched.h>
+#include <sys/stat.h>
 
 #include <nlohmann/json.hpp>
 
@@ -38,6 +40,25 @@ TEST(AtomicFile, LeavesTheOldFileUntilPublished) {
     EXPECT_EQ(read_file(path), "new");
 }
 
+TEST(AtomicFile, ReplacesNeitherALinkNorAPipe) {
+    const test::ScratchFolder folder;
+    const auto publish = [](const std::filesystem::path& path) {
+        AtomicFile file(path);
+        file.write("new");
+        file.publish();
+    };
+    const auto target = folder.write("target", "old");
+    std::filesystem::create_symlink(target, folder.path() / "link");
+    publish(folder.path() / "link");
+    EXPECT_EQ(read_file(target), "new");
+
+    ASSERT_EQ(::mkfifo((folder.path() / "pipe").c_str(), 0600), 0);
+    const FileDescriptor reader = FileDescriptor::open(folder.path() / "pipe", O_RDONLY | O_NONBLOCK);
+    publish(folder.path() / "pipe");
+    EXPECT_EQ(read_all(reader.get(), "the pipe"), "new");
+    EXPECT_ERROR(publish(folder.path()), "cannot write");
+}
+
 TEST(Mapping, EvictedBytesStayReadable) {
     const test::ScratchFolder folder;
     const Mapping file = Mapping::of_file(folder.write("data", std::string(300'001, 'q')));
@@ -73,6 +94,15 @@ TEST(Machine, ReadsAVersion1QuotaFromInsideAContainer) {
     EXPECT_EQ(cgroup_cpu_quota(root.path()), std::nullopt);
     root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "150000\n");
     EXPECT_EQ(cgroup_cpu_quota(root.path()), 3.0);
+}
+
+TEST(Machine, ReadsTheMemoryLimit) {
+    const test::ScratchFolder root;
+    root.write("proc/self/cgroup", "0::/job\n");
+    root.write("sys/fs/cgroup/job/memory.max", "max\n");
+    EXPECT_EQ(cgroup_memory_limit(root.path()), std::nullopt);
+    root.write("sys/fs/cgroup/memory.max", "8589934592\n");
+    EXPECT_EQ(cgroup_memory_limit(root.path()), 8589934592.0);
 }
 
 TEST(Machine, ThreadsFollowAffinity) {

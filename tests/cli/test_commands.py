@@ -60,6 +60,7 @@ def test_instruction_set_can_be_chosen(quern, tiny, tmp_path):
 
 def test_tokenize_reads_bytes_and_needs_no_weights(quern, chat_model):
     (chat_model / "model.safetensors").unlink()
+    (chat_model / "config.json").unlink()
     assert json.loads(quern("tokenize", chat_model, stdin=b"a\r\n\0<|end|>")) == [97, 13, 10, 0, 259]
     assert json.loads(quern("tokenize", chat_model, "--bos", stdin=b"")) == [256]
 

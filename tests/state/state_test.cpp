@@ -43,8 +43,7 @@ TEST(StateManager, EveryPageIsFreeOrHasOneOwner) {
     std::minstd_rand random;
     {
         std::vector<Sequence> sequences;
-        for (int i = 0; i < 5; ++i)
-            sequences.push_back(Sequence(state));  // NOLINT(performance-inefficient-vector-operation): moves them
+        while (sequences.size() < 5) sequences.emplace_back(state);
         for (int step = 0; step < 2000; ++step) {
             Sequence& sequence = sequences[random() % sequences.size()];
             if (!grow(state, sequence, static_cast<int>(random() % 200)))

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/checked.h"
+#include "base/machine.h"
 #include "quant/decode.h"
 #include "quant/formats.h"
 
@@ -103,6 +104,13 @@ PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team) {
         packed.strip_bytes = kStripRows * row_bytes(packed.type, packed.columns);
         offsets.push_back(checked_add(offsets.back(), round_up(packed.strips() * packed.strip_bytes, kAlignment),
                                       "the size of the weights"));
+    }
+    // Packing would otherwise go on until the kernel killed the process, with no message.
+    if (const auto size = static_cast<double>(offsets.back()); size > memory_limit()) {
+        fail(
+            "the weights need {:.1f} GB of memory, and this process can have {:.1f} GB; use a smaller model or a more "
+            "quantized file",
+            size / 1e9, memory_limit() / 1e9);
     }
     memory_ = Mapping::of_zeros(offsets.back());
     for (size_t i = 0; i < tensors.size(); ++i) matrices_[tensors[i]].data = memory_.data() + offsets[i];
