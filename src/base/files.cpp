@@ -24,10 +24,6 @@ bool is_stream(const std::filesystem::path& path) {
     return std::filesystem::exists(path) && !std::filesystem::is_regular_file(path);
 }
 
-[[noreturn]] void fail_to_write(std::string_view name) {
-    fail("cannot write {}: {}; check that there is room for it", name, last_system_error());
-}
-
 }  // namespace
 
 FileDescriptor FileDescriptor::open(const std::filesystem::path& path, int flags) {
@@ -55,13 +51,13 @@ std::string read_all(int descriptor, std::string_view name) {
     }
 }
 
-void write_all(int descriptor, std::string_view bytes, std::string_view name) {
+void write_all(int descriptor, std::string_view bytes, std::string_view name, std::string_view remedy) {
     while (!bytes.empty()) {
         const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
         if (count >= 0) {
             bytes.remove_prefix(static_cast<size_t>(count));
         } else if (errno != EINTR) {
-            fail_to_write(name);
+            fail("cannot write {}: {}; {}", name, last_system_error(), remedy);
         }
     }
 }
@@ -103,7 +99,7 @@ void AtomicFile::publish() {
     };
     if (::fsync(file_.get()) != 0 || (is_nameless_ && !give_name()) ||
         std::rename(temporary_.c_str(), path_.c_str()) != 0) {
-        fail_to_write(path_.string());
+        fail("cannot write {}: {}; check that there is room for it", path_.string(), last_system_error());
     }
     temporary_.clear();
 }

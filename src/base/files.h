@@ -29,7 +29,8 @@ private:
 
 /// Everything left in a descriptor. `name` stands for it in errors.
 std::string read_all(int descriptor, std::string_view name);
-void write_all(int descriptor, std::string_view bytes, std::string_view name);
+void write_all(int descriptor, std::string_view bytes, std::string_view name,
+               std::string_view remedy = "check that there is room for it");
 
 std::string read_file(const std::filesystem::path& path);
 

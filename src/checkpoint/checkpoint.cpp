@@ -30,6 +30,7 @@ Checkpoint Checkpoint::open(const fs::path& path) {
             fail("{} has no config.json; name a safetensors model's folder or a .gguf file", path.string());
         }
         Checkpoint checkpoint = open_settings(path);
+        require_unquantized(checkpoint.settings);
         checkpoint.tensors = read_safetensors(path);
         return checkpoint;
     }

@@ -7,22 +7,31 @@
 
 namespace quern {
 
-std::string Config::key(Name name) const {
-    std::vector<std::string> keys = name.spellings(checkpoint_->format);
+std::vector<std::string> Config::keys(Name name) const {
+    std::vector<std::string> spellings = name.spellings(checkpoint_->format);
     if (checkpoint_->format == Checkpoint::Format::Gguf) {
-        for (std::string& key : keys) key.insert(0, checkpoint_->family() + ".");
+        for (std::string& spelling : spellings) spelling.insert(0, checkpoint_->family() + ".");
     }
-    const auto used =
-        std::ranges::find_if(keys, [&](const std::string& key) { return checkpoint_->settings.has(key); });
-    return used != keys.end() ? *used : keys.front();
+    return spellings;
 }
 
-int Config::size(Name name, std::optional<int> fallback) const {
+std::string Config::key(Name name) const {
+    const std::vector<std::string> all = keys(name);
+    const auto used = std::ranges::find_if(all, [&](const std::string& key) { return checkpoint_->settings.has(key); });
+    return used != all.end() ? *used : all.front();
+}
+
+int Config::size(Name name, std::optional<int> fallback, int largest) const {
     const int value = fallback ? get(name, *fallback) : get<int>(name);
-    if (value < 1 || value > kLargestSize) {
-        refuse(name, fmt::format("is {}, outside 1 to {}; correct the file or fetch it again", value, kLargestSize));
+    if (value < 1 || value > largest) {
+        refuse(name, fmt::format("is {}, outside 1 to {}; correct the file or fetch it again", value, largest));
     }
     return value;
+}
+
+int Config::layers() const {
+    constexpr int kMostLayers = 4096;
+    return size({"block_count", "num_hidden_layers|n_layer"}, {}, kMostLayers);
 }
 
 double Config::positive(Name name, std::optional<double> fallback) const {

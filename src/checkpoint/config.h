@@ -17,13 +17,22 @@ public:
 
     explicit Config(const Checkpoint& checkpoint) : checkpoint_(&checkpoint) {}
 
+    /// Spellings that are both present must agree, since readers differ on which of them wins.
     template <class T>
     std::optional<T> find(Name name) const {
-        return checkpoint_->settings.find<T>(key(name));
+        std::optional<T> value = checkpoint_->settings.find<T>(key(name));
+        for (const std::string& other : keys(name)) {
+            if (checkpoint_->settings.has(other) && checkpoint_->settings.find<T>(other) != value) {
+                refuse(name, "contradicts " + other + "; remove one of them");
+            }
+        }
+        return value;
     }
     template <class T>
     T get(Name name) const {
-        return checkpoint_->settings.get<T>(key(name));
+        std::optional<T> value = find<T>(name);
+        if (!value) checkpoint_->settings.fail_missing(key(name));
+        return *std::move(value);
     }
     template <class T>
     T get(Name name, T fallback) const {
@@ -34,8 +43,9 @@ public:
     bool is_null(Name name) const { return checkpoint_->settings.entries().contains(key(name)) && !has(name); }
     const std::vector<std::string>& strings(Name name) const { return checkpoint_->settings.strings(key(name)); }
 
-    /// An integer from 1 to kLargestSize.
-    int size(Name name, std::optional<int> fallback = {}) const;
+    /// An integer from 1 to `largest`.
+    int size(Name name, std::optional<int> fallback = {}, int largest = kLargestSize) const;
+    int layers() const;
     /// A finite number above zero.
     double positive(Name name, std::optional<double> fallback = {}) const;
     /// The product of two sizes, of which `name` is one, checked to be a size too.
@@ -51,6 +61,7 @@ public:
     [[noreturn]] void refuse(Name name, const std::string& problem) const;
 
 private:
+    std::vector<std::string> keys(Name name) const;
     /// The spelling that the file uses, or else the preferred one.
     std::string key(Name name) const;
 

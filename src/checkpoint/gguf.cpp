@@ -173,6 +173,7 @@ Metadata read_part(const std::filesystem::path& path, TensorMap& tensors) {
         tensor.file = file;
         insert_unique(tensors, std::move(tensor), path.string());
     }
+    require_contiguous(tensors, *file, alignment, path.string());
     return metadata;
 }
 
@@ -227,6 +228,18 @@ std::optional<std::string> peek_gguf_architecture(std::span<const std::byte> sta
         return std::nullopt;
     }
     return seen.get<std::string>(kKey);
+}
+
+std::optional<std::vector<Tensor>> peek_gguf_tensors(std::span<const std::byte> start, const std::string& origin) {
+    std::vector<Tensor> tensors;
+    try {
+        HeaderReader header(start, origin);
+        header.read_metadata();
+        while (tensors.size() < header.tensor_count()) tensors.push_back(header.read_tensor().first);
+    } catch (const CutShort&) {
+        return std::nullopt;
+    }
+    return tensors;
 }
 
 }  // namespace quern

@@ -25,5 +25,7 @@ Metadata read_gguf_metadata(const std::filesystem::path& path);
 
 /// Finds `general.architecture` in the first bytes of a file; empty if they end before it.
 std::optional<std::string> peek_gguf_architecture(std::span<const std::byte> start, const std::string& origin);
+/// Likewise for the list of tensors, without their bytes.
+std::optional<std::vector<Tensor>> peek_gguf_tensors(std::span<const std::byte> start, const std::string& origin);
 
 }  // namespace quern

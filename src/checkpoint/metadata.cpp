@@ -102,6 +102,10 @@ Metadata Metadata::from_json(const Json& object, std::string origin) {
     return metadata;
 }
 
+Metadata Metadata::from_json_text(std::string_view text, const std::string& origin) {
+    return from_json(parse_json(text, origin), origin);
+}
+
 Metadata Metadata::from_json_file(const std::filesystem::path& path) {
     return from_json(read_json_object(path), path.string());
 }

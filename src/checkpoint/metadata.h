@@ -28,6 +28,7 @@ public:
     explicit Metadata(std::string origin = {}) : origin_(std::move(origin)) {}
     /// Lists that mix kinds, or hold lists or objects, are left out.
     static Metadata from_json(const Json& object, std::string origin);
+    static Metadata from_json_text(std::string_view text, const std::string& origin);
     static Metadata from_json_file(const std::filesystem::path& path);
 
     void set(std::string key, Value value) { entries_.insert_or_assign(std::move(key), std::move(value)); }

@@ -77,6 +77,7 @@ void read_shard(const fs::path& path, TensorMap& tensors) {
         tensor.file = file;
         insert_unique(tensors, std::move(tensor), path.string());
     }
+    require_contiguous(tensors, *file, 1, path.string());
 }
 
 std::set<std::string> listed_shards(const fs::path& index_path) {
@@ -108,6 +109,13 @@ std::set<std::string> listed_shards(const fs::path& index_path) {
 }
 
 }  // namespace
+
+void require_unquantized(const Metadata& config) {
+    if (const auto method = config.find<std::string>("quantization_config.quant_method")) {
+        fail("{}: weights quantized with {} are not supported; use the unquantized model or a GGUF of it",
+             config.origin(), quote(*method));
+    }
+}
 
 TensorMap read_safetensors(const fs::path& folder) {
     TensorMap tensors;

@@ -2,11 +2,15 @@
 
 #include <filesystem>
 
+#include "checkpoint/metadata.h"
 #include "checkpoint/tensor.h"
 
 namespace quern {
 
 /// Maps a folder's weights: model.safetensors, or the shards that model.safetensors.index.json lists.
 TensorMap read_safetensors(const std::filesystem::path& folder);
+
+/// Refuses a config.json whose weights were written by a quantizer such as AWQ or GPTQ.
+void require_unquantized(const Metadata& config);
 
 }  // namespace quern

@@ -3,42 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/checked.h"
-#include "quant/decode.h"
 
 namespace quern {
-
-namespace {
-
-template <size_t kElementBytes>
-void transpose(const std::byte* from, std::byte* to, int64_t rows, int64_t columns) {
-    constexpr int64_t kBand = 16;  // rows read together, so that writes fill whole cache lines
-    for (int64_t band = 0; band < rows; band += kBand) {
-        for (int64_t column = 0; column < columns; ++column) {
-            for (int64_t row = band; row < std::min(band + kBand, rows); ++row) {
-                std::memcpy(to + (column * rows + row) * kElementBytes, from + (row * columns + column) * kElementBytes,
-                            kElementBytes);
-            }
-        }
-    }
-}
-
-/// For the float types, which are all that a folder holds.
-Tensor transposed(Tensor tensor) {
-    auto memory = std::make_shared<std::vector<std::byte>>(tensor.bytes.size());
-    const auto copy = tensor.type == TensorType::F32 ? transpose<4> : transpose<2>;
-    copy(tensor.bytes.data(), memory->data(), tensor.shape[0], tensor.shape[1]);
-    tensor.evict(tensor.bytes);
-    std::swap(tensor.shape[0], tensor.shape[1]);
-    tensor.bytes = *memory;
-    tensor.memory = std::move(memory);
-    tensor.file.reset();
-    return tensor;
-}
-
-}  // namespace
 
 Weights::Weights(const Checkpoint& checkpoint)
     : checkpoint_(&checkpoint), used_(std::make_shared<std::set<std::string>>()) {}
@@ -64,6 +32,10 @@ bool Weights::has_prefix(const std::string& prefix) const {
 
 bool Weights::has(std::string_view leaf) const { return checkpoint_->tensors.contains(prefix_ + std::string(leaf)); }
 
+bool Weights::implies(std::string_view leaf) const {
+    return checkpoint_->format == Checkpoint::Format::Gguf && has(leaf);
+}
+
 std::optional<int> Weights::rows(std::string_view leaf) const {
     const auto found = checkpoint_->tensors.find(prefix_ + std::string(leaf));
     if (found == checkpoint_->tensors.end() || found->second.shape.empty()) return std::nullopt;
@@ -80,10 +52,7 @@ Tensor Weights::take(std::string_view leaf, const Shape& shape) const {
     if (checkpoint_->tensors.empty()) fail("{} holds no weights, only settings; name a full model", origin);
     if (!has(leaf)) fail("{} lacks the tensor {}; fetch the model again", origin, name);
     const Tensor& tensor = checkpoint_->tensors.find(name)->second;
-    if (!tensor.is_runnable()) {
-        fail("{}: tensor {} is stored as {}, which quern cannot run; use a file in {}", origin, name,
-             quote(tensor.type_name), runnable_type_names());
-    }
+    require_runnable(tensor, origin);
     if (tensor.shape != shape) {
         fail(
             "{}: tensor {} should have shape [{}] but has [{}]; the settings and weights do not match, so fetch the "
@@ -97,13 +66,16 @@ Tensor Weights::take(std::string_view leaf, const Shape& shape) const {
 Tensor Weights::matrix(std::string_view leaf, int rows, int columns, InFolder stored) const {
     const bool flip = stored == InFolder::Transposed && checkpoint_->format == Checkpoint::Format::Safetensors &&
                       !checkpoint_->make_tensor;
-    return flip ? transposed(take(leaf, {columns, rows})) : take(leaf, {rows, columns});
+    Tensor tensor = take(leaf, flip ? Shape{columns, rows} : Shape{rows, columns});
+    tensor.shape = {rows, columns};
+    tensor.transposed = flip;
+    return tensor;
 }
 
 std::vector<float> Weights::vector(std::string_view leaf, int size) const {
     const Tensor tensor = take(leaf, {size});
     std::vector<float> values(size);
-    decode(tensor.type, tensor.bytes.data(), values);
+    tensor.decode_row(0, values);
     tensor.evict(tensor.bytes);
     return values;
 }

@@ -24,6 +24,8 @@ public:
     Weights at(int index) const;
 
     bool has(std::string_view leaf) const;
+    /// Whether an optional part is switched on just by being there. That is GGUF's way; a folder's config must say so.
+    bool implies(std::string_view leaf) const;
     /// A tensor's slowest axis, for a size that no setting gives. Empty if there is no such tensor.
     std::optional<int> rows(std::string_view leaf) const;
     Tensor matrix(std::string_view leaf, int rows, int columns, InFolder stored = InFolder::AsIs) const;

@@ -121,7 +121,7 @@ std::vector<Token> parse_ids(const std::string& text) {
 
 void add_engine_flags(Flags& flags, Arguments& arguments) {
     EngineOptions& engine = arguments.engine;
-    flags.number("-t,--threads", engine.threads, 0, kMostThreads, "Threads (default: one per core)");
+    flags.number("-t,--threads", engine.threads, -1, kMostThreads, "Threads (default: one per core)");
     flags.number("-c,--ctx-size", engine.context, 0, kMostTokens, "Context in tokens (default: the model's)");
     flags.choice("--kv-type", {"f16", "f32"}, "KV cache precision (default: f16)",
                  [&](const std::string& type) { engine.kv_type = type == "f32" ? TensorType::F32 : TensorType::F16; });
@@ -168,7 +168,10 @@ void add_run_flags(Flags flags, Arguments& arguments) {
     add_template_flag(flags, arguments);
     flags.command()->get_option("--raw")->excludes(system)->excludes("--chat-template");
     flags.add("-r,--stop,--reverse-prompt", "TEXT", "End the reply before TEXT; may be repeated",
-              [&](const std::string& text) { run.stops.push_back(text); });
+              [&](const std::string& text) {
+                  if (text.empty()) throw CLI::ValidationError("--stop takes some text");
+                  run.stops.push_back(text);
+              });
     add_sampling_flags(flags, run.sampling);
     add_engine_flags(flags, arguments);
     flags.command()->footer(
@@ -219,15 +222,25 @@ void add_commands(CLI::App& app, Arguments& arguments) {
     add_template_flag(render, arguments);
 }
 
-/// llama.cpp has long flags with one dash, which CLI11 would read as several short ones.
+/// llama.cpp has long flags with one dash, which CLI11 would read as a short flag with its value attached. Those that
+/// quern has get their own spelling, and the rest a second dash, so that they are refused by name.
 std::vector<std::string> words_for_parser(int argc, char** argv) {
     const std::map<std::string, std::string> renamed{
         {"-sys", "--system"}, {"-ub", "--chunk"}, {"-np", "--parallel"}, {"-no-cnv", "--raw"}};
-    std::vector<std::string> words;
-    bool flags_ended = false;
-    for (const std::string word : std::span(argv, argc).subspan(1)) {
-        flags_ended = flags_ended || word == "--";
-        words.push_back(!flags_ended && renamed.contains(word) ? renamed.at(word) : word);
+    const std::set<std::string> takes_any_text{"-r",       "--stop",   "--reverse-prompt", "-p",
+                                               "--prompt", "--system", "--system-prompt"};
+    const auto is_long_flag = [](const std::string& word) {
+        return word.size() > 2 && word[0] == '-' && word[1] != '-' &&
+               word.find_first_not_of("-abcdefghijklmnopqrstuvwxyz") == std::string::npos;
+    };
+    std::vector<std::string> words(argv + 1, argv + argc);
+    for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+        if (is_long_flag(*word)) *word = renamed.contains(*word) ? renamed.at(*word) : "-" + *word;
+        if (takes_any_text.contains(*word) && word + 1 != words.end()) ++word;
+    }
+    if (!words.empty() && words.front() == "help") {
+        words.erase(words.begin());
+        words.emplace_back("--help");
     }
     std::ranges::reverse(words);
     return words;
@@ -253,7 +266,9 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
         return app.exit(request);
     } catch (const CLI::ParseError& error) {
         const std::vector<CLI::App*> chosen = app.get_subcommands();
-        fmt::print(stderr, "quern: {}; see 'quern {}--help'\n", error.what(),
+        std::string cause = error.what();
+        std::ranges::replace(cause, '\n', ' ');
+        fmt::print(stderr, "quern: {}; see 'quern {}--help'\n", cause,
                    chosen.empty() ? "" : chosen.front()->get_name() + " ");
         return kWrongUsage;
     }

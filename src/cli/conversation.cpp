@@ -1,6 +1,6 @@
 #include "cli/conversation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <random>
 
@@ -42,6 +42,9 @@ Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpo
       end_tokens_(end_tokens(checkpoint, tokenizer_)),
       engine_(start_engine(model, arguments.engine)),
       sequence_(engine_->new_sequence()) {
+    if (const auto names = unapplied_generation_settings(checkpoint); !names.empty()) {
+        note(fmt::format("quern: this model's generation settings {} are not applied", fmt::join(names, ", ")));
+    }
     clear();
 }
 

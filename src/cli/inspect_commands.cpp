@@ -1,8 +1,11 @@
 // Commands that expose one stage of the pipeline, for checking it against another implementation.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "base/rounding.h"
 #include "cli/commands.h"
@@ -43,10 +46,14 @@ void logits_command(const Arguments& arguments) {
     AtomicFile output(arguments.logits.output_path);
     output.write(npy_header(ids.size(), engine.vocabulary()));
     Sequence sequence = engine.new_sequence();
-    engine.run({{&sequence, ids, Engine::Logits::All}},
-               [&](size_t /*input*/, int /*position*/, std::span<const float> logits) {
-                   output.write({reinterpret_cast<const char*>(logits.data()), logits.size_bytes()});
-               });
+    engine.run(
+        {{&sequence, ids, Engine::Logits::All}}, [&](size_t /*input*/, int position, std::span<const float> logits) {
+            if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+                fail("the logits at position {} are not finite; the weights may be corrupt, so fetch the model again",
+                     position);
+            }
+            output.write({reinterpret_cast<const char*>(logits.data()), logits.size_bytes()});
+        });
     output.publish();
     stats.add_prompt(ids.size());
     stats.write(engine);

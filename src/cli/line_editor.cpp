@@ -1,7 +1,6 @@
 #include "cli/line_editor.h"
 
 #include <histedit.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -56,14 +55,31 @@ private:
     struct sigaction previous_ {};
 };
 
-/// Nobody types within a few milliseconds of pressing Enter, so input by then is the rest of a paste.
-bool paste_goes_on(editline* editor) {
-    constexpr int kWaitMilliseconds = 10;
-    el_set(editor, EL_PREP_TERM, 1);  // outside the editor's mode, an unfinished line would not count as input
-    pollfd input{STDIN_FILENO, POLLIN, 0};
-    const bool more = ::poll(&input, 1, kWaitMilliseconds) > 0 && input.revents == POLLIN;
-    if (!more) el_set(editor, EL_PREP_TERM, 0);
-    return more;
+/// While it exists, the terminal marks the start and end of pasted text.
+class BracketedPaste {
+public:
+    BracketedPaste() { send("\x1b[?2004h"); }
+    BracketedPaste(const BracketedPaste&) = delete;
+    BracketedPaste& operator=(const BracketedPaste&) = delete;
+    ~BracketedPaste() { send("\x1b[?2004l"); }
+
+private:
+    static void send(const char* code) {
+        if (::isatty(STDERR_FILENO) != 0 && process_environment("TERM").value_or("dumb") != "dumb")
+            std::fputs(code, stderr);
+    }
+};
+
+/// Inserts everything up to the end mark, so that a newline in a paste does not send the message.
+unsigned char insert_paste(editline* editor, wint_t /*key*/) {
+    constexpr std::wstring_view kEnd = L"\x1b[201~";
+    std::wstring text;
+    for (wchar_t c = 0; !text.ends_with(kEnd); text += c == L'\r' ? L'\n' : c) {
+        if (el_wgetc(editor, &c) != 1) return CC_ERROR;
+    }
+    text.resize(text.size() - kEnd.size());
+    el_winsertstr(editor, text.c_str());
+    return CC_REFRESH;
 }
 
 }  // namespace
@@ -85,6 +101,8 @@ LineEditor::LineEditor()
     el_set(editor_.get(), EL_BIND, "^R", "em-inc-search-prev", nullptr);
     el_set(editor_.get(), EL_BIND, "^W", "ed-delete-prev-word", nullptr);
     el_set(editor_.get(), EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
+    el_wset(editor_.get(), EL_ADDFN, L"insert-paste", L"Insert pasted text", insert_paste);
+    el_set(editor_.get(), EL_BIND, "\\e[200~", "insert-paste", nullptr);
     el_source(editor_.get(), nullptr);
 }
 
@@ -96,6 +114,7 @@ char* LineEditor::prompt(editline* editor) {
 
 std::optional<std::string> LineEditor::read_message() {
     const InterruptibleRead interruptible;
+    const BracketedPaste paste;
     std::string message;
     for (prompt_ = "> ";; prompt_ = ". ") {
         int count = 0;
@@ -106,7 +125,6 @@ std::optional<std::string> LineEditor::read_message() {
             return interrupted ? std::optional<std::string>("") : std::nullopt;
         }
         message += line;
-        if (paste_goes_on(editor_.get())) continue;
         if (!message.ends_with("\\\n")) break;
         message.erase(message.size() - 2, 1);
     }

@@ -16,7 +16,7 @@ public:
     LineEditor();
 
     /// The next message, or nothing after Ctrl-D. Ctrl-C abandons what was typed and gives an empty one. A line that
-    /// ends in a backslash, or that has more pasted text behind it, goes on.
+    /// ends in a backslash goes on, and pasted text may have several lines.
     std::optional<std::string> read_message();
 
 private:

@@ -1,4 +1,5 @@
 #include <csignal>
+#include <sstream>
 
 #include "base/error.h"
 #include "cli/commands.h"
@@ -37,8 +38,12 @@ Conversation load(const Arguments& arguments) {
     return {arguments, checkpoint, Model::trace(checkpoint)};
 }
 
-bool looks_like_command(const std::string& message) {
-    return message.starts_with('/') && message.find_first_of("/ \n", 1) == std::string::npos;
+/// The message without surrounding blanks if it is one word that starts with a slash, and otherwise nothing.
+std::string command_in(const std::string& message) {
+    std::string word;
+    std::string more;
+    std::istringstream(message) >> word >> more;
+    return more.empty() && word.rfind('/') == 0 ? word : "";
 }
 
 void chat(Conversation& conversation, const std::string& model) {
@@ -48,10 +53,11 @@ void chat(Conversation& conversation, const std::string& model) {
     note("Type /help for commands, Ctrl-D to leave.");
     LineEditor editor;
     while (const std::optional<std::string> message = editor.read_message()) {
-        if (*message == "/bye" || *message == "/exit" || *message == "/quit") return;
-        if (*message == "/clear") {
+        const std::string command = command_in(*message);
+        if (command == "/bye" || command == "/exit" || command == "/quit") return;
+        if (command == "/clear") {
             conversation.clear();
-        } else if (looks_like_command(*message)) {
+        } else if (!command.empty()) {
             note(kChatHelp);
         } else if (!message->empty()) {
             try {

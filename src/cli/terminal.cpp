@@ -13,7 +13,7 @@ constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 void print(std::string_view text) { write_all(STDOUT_FILENO, text, "the output"); }
 
-void note(std::string_view line) { fmt::print(stderr, "{}\n", line); }
+void note(std::string_view line) { std::fputs(fmt::format("{}\n", line).c_str(), stderr); }
 
 bool input_is_terminal() { return ::isatty(STDIN_FILENO) != 0; }
 

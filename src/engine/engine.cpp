@@ -19,7 +19,8 @@ constexpr int kMostWantedRows = 128;
 
 int choose_context(const Model& model, int asked) {
     if (asked > model.position_limit) {
-        fail("a context of {} is more than this model's {} positions; lower -c", asked, model.position_limit);
+        fail("a context of {} is more than this model's {} positions; ask for fewer tokens", asked,
+             model.position_limit);
     }
     return asked > 0 ? asked : model.context;
 }

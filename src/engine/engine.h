@@ -12,7 +12,7 @@
 namespace quern {
 
 struct EngineOptions {
-    int threads = 0;    ///< 0 for one per available core.
+    int threads = 0;    ///< 0 or less for one per available core.
     int context = 0;    ///< The longest sequence. 0 for what the model was trained for.
     int sequences = 1;  ///< State is sized for this many full sequences, and costs memory only as it fills.
     int batch = 512;    ///< The most tokens in one step.

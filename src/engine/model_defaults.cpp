@@ -54,8 +54,30 @@ SamplingOptions default_sampling(const Checkpoint& checkpoint) {
         if (generation.has("repetition_penalty")) options.penalty_window = SamplingOptions::kWholeContext;
         if (!samples.value_or(true)) options.temperature = 0;
     }
+    if (options.top_p > 1) options.top_p = 1;    // which keeps every token just the same
     options.top_k = std::max(options.top_k, 0);  // some files write -1 for no limit
     return options;
+}
+
+std::vector<std::string> unapplied_generation_settings(const Checkpoint& checkpoint) {
+    // With the values at which they do nothing.
+    constexpr std::pair<const char*, double> kNumbers[] = {{"typical_p", 1},
+                                                           {"epsilon_cutoff", 0},
+                                                           {"eta_cutoff", 0},
+                                                           {"no_repeat_ngram_size", 0},
+                                                           {"num_beams", 1},
+                                                           {"min_new_tokens", 0},
+                                                           {"general.sampling.mirostat", 0},
+                                                           {"general.sampling.xtc_probability", 0}};
+    const Metadata& settings = is_gguf(checkpoint) ? checkpoint.settings : checkpoint.generation;
+    std::vector<std::string> names;
+    for (const auto& [name, neutral] : kNumbers) {
+        if (settings.find<double>(name).value_or(neutral) != neutral) names.emplace_back(name);
+    }
+    for (const char* name : {"suppress_tokens", "begin_suppress_tokens", "forced_bos_token_id", "stop_strings"}) {
+        if (settings.has(name)) names.emplace_back(name);
+    }
+    return names;
 }
 
 std::vector<Token> end_tokens(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {

@@ -18,6 +18,9 @@ ChatTemplate load_chat_template(const Checkpoint& checkpoint, const Tokenizer& t
 /// From generation_config.json or GGUF's general.sampling keys. A model that states nothing gets a mild default.
 SamplingOptions default_sampling(const Checkpoint& checkpoint);
 
+/// The model's own generation settings that would change its output, and that quern has no stage for.
+std::vector<std::string> unapplied_generation_settings(const Checkpoint& checkpoint);
+
 /// The tokens that end a reply: the tokenizer's, and those of the generation and model settings.
 std::vector<Token> end_tokens(const Checkpoint& checkpoint, const Tokenizer& tokenizer);
 

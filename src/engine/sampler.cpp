@@ -46,7 +46,7 @@ size_t index_at_share(std::span<const Candidate> candidates, double share) {
 }
 
 void require(bool holds, std::string_view option, double value, std::string_view range) {
-    if (!holds || !std::isfinite(value)) fail("{} is {:g}; it must be {}", option, value, range);
+    if (!holds || !std::isfinite(value)) fail("{} is {:.9g}; it must be {}", option, value, range);
 }
 
 }  // namespace

@@ -79,9 +79,8 @@ uint64_t add_existing_bytes(const FileDescriptor& partial, uint64_t size, Checks
     return done;
 }
 
-[[noreturn]] void fail_to_store(std::string_view cause) {
-    fail("{}; free some disk space or set HF_HOME to a larger disk, then run again to resume", cause);
-}
+constexpr std::string_view kFullDiskRemedy =
+    "free some disk space or set HF_HOME to a larger disk, then run again to resume";
 
 /// Fills in the rest of the file at `path`, and tells whether the whole matches its checksum.
 bool complete(HttpClient& http, const std::string& url, const RepoFile& file, const fs::path& path,
@@ -92,17 +91,13 @@ bool complete(HttpClient& http, const std::string& url, const RepoFile& file, co
     on_bytes(size_or_zero(path));
     uint64_t done = add_existing_bytes(partial, size_or_zero(path), checksum);
     http.read(url, done, file.size, file.size, file.path, [&](std::string_view bytes) {
-        try {
-            write_all(partial.get(), bytes, path.string());
-        } catch (const Error& error) {
-            fail_to_store(error.what());
-        }
+        write_all(partial.get(), bytes, path.string(), kFullDiskRemedy);
         checksum.add(bytes);
         done += bytes.size();
         on_bytes(done);
     });
     if (::fsync(partial.get()) != 0)
-        fail_to_store(fmt::format("cannot write {}: {}", path.string(), last_system_error()));
+        fail("cannot write {}: {}; {}", path.string(), last_system_error(), kFullDiskRemedy);
     return checksum.finish() == file.blob();
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/gguf.h"
+#include "checkpoint/safetensors.h"
 #include "hub/blob.h"
 #include "hub/http.h"
 #include "hub/selection.h"
@@ -33,7 +34,8 @@ public:
             read_listing();
             const Selection selection =
                 select_files(listing_, name_, need, [&](const RepoFile& file) { return read_whole(file); });
-            if (need == Need::Everything && options_.check_family) options_.check_family(family_of(selection));
+            if (need == Need::Everything && options_.check_family)
+                selection.gguf.empty() ? check_folder() : check_gguf(selection.files[0]);
             cache_.prepare(commit_, listing_);
             fetch(selection.files);
             cache_.publish(commit_, listing_);
@@ -82,20 +84,31 @@ private:
         return read_file(local_copy(file).value_or(cache_.blob(file)));
     }
 
-    std::string family_of(const Selection& selection) {
-        if (selection.gguf.empty()) return parse_model_type(read_whole(listing_.find(kConfigFile)->second), name_.repo);
-        const RepoFile& file = selection.files[0];
-        if (const auto path = local_copy(file))
-            return read_gguf_metadata(*path).get<std::string>("general.architecture");
-        // Writers put the architecture first, so one short read nearly always finds it.
-        std::string start;
-        while (start.size() < std::min(file.size, kLargestDescription)) {
-            const uint64_t end = std::min(file.size, std::max<uint64_t>(kFirstPeekBytes, start.size() * 8));
-            http_.read(url_of(file), start.size(), end, file.size, file.path,
-                       [&](std::string_view bytes) { start += bytes; });
-            if (auto family = peek_gguf_architecture(std::as_bytes(std::span(start)), file.path)) return *family;
+    void check_folder() {
+        const std::string config = read_whole(listing_.find(kConfigFile)->second);
+        options_.check_family(parse_model_type(config, name_.repo));
+        require_unquantized(Metadata::from_json_text(config, fmt::format("{} of {}", kConfigFile, name_.repo)));
+    }
+
+    void check_gguf(const RepoFile& file) {
+        if (const auto path = local_copy(file)) {
+            return options_.check_family(read_gguf_metadata(*path).get<std::string>("general.architecture"));
         }
-        fail("{} of {} is corrupt: its header does not end; use another file", file.path, name_.repo);
+        std::string start;
+        const auto peek = [&](auto find) {
+            while (start.size() < std::min(file.size, kLargestDescription)) {
+                const uint64_t end = std::min(file.size, std::max<uint64_t>(kFirstPeekBytes, start.size() * 8));
+                http_.read(url_of(file), start.size(), end, file.size, file.path,
+                           [&](std::string_view bytes) { start += bytes; });
+                if (auto found = find(std::as_bytes(std::span(start)), file.path)) return *found;
+            }
+            fail("{} of {} is corrupt: its header does not end; use another file", file.path, name_.repo);
+        };
+        // Writers put the architecture first, so one short read nearly always finds it. The tensors follow the
+        // vocabulary.
+        options_.check_family(peek(peek_gguf_architecture));
+        auto tensors = peek_gguf_tensors(std::as_bytes(std::span(start)), file.path);
+        for (const Tensor& tensor : tensors ? *tensors : peek(peek_gguf_tensors)) require_runnable(tensor, file.path);
     }
 
     void check_space(uint64_t needed) const {

@@ -21,7 +21,8 @@ struct Progress {
 
 struct Options {
     Environment environment = process_environment;
-    /// Throws quern::Error if quern cannot run this GGUF architecture or config.json model_type.
+    /// Throws quern::Error if quern cannot run this GGUF architecture or config.json model_type. If it is set,
+    /// weights stored in a way that quern cannot run are refused before the download too.
     std::function<void(const std::string& family)> check_family;
     /// May throw to stop the download, which a later call resumes.
     std::function<void(const Progress&)> on_progress;

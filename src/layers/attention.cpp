@@ -52,7 +52,7 @@ Value SelfAttention::operator()(Value x, const Rope& rope) const {
 
 std::vector<int> read_layer_windows(const Config& config, int window, int first_sliding) {
     constexpr Name kLayerTypes{"", "layer_types"};
-    std::vector<int> windows(config.size(keys::kLayers));
+    std::vector<int> windows(config.layers());
     if (config.has(kLayerTypes) && config.strings(kLayerTypes).size() != windows.size()) {
         config.refuse(kLayerTypes,
                       fmt::format("should list {} layers; correct the file or fetch it again", windows.size()));

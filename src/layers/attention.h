@@ -26,8 +26,8 @@ struct AttentionShape {
 class SelfAttention {
 public:
     struct Options {
-        Linear::Bias qkv_bias = Linear::Bias::IfPresent;
-        Linear::Bias output_bias = Linear::Bias::IfPresent;
+        Linear::Bias qkv_bias = Linear::Bias::IfImplied;
+        Linear::Bias output_bias = Linear::Bias::IfImplied;
         /// If set, each head of Q and K is RMS-normalised with this epsilon before it is rotated.
         std::optional<float> head_norm_epsilon;
     };

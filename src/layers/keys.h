@@ -5,7 +5,6 @@
 
 namespace quern::keys {
 
-constexpr Name kLayers{"block_count", "num_hidden_layers|n_layer"};
 constexpr Name kWidth{"embedding_length", "hidden_size|n_embd"};
 constexpr Name kHidden{"feed_forward_length", "intermediate_size|n_inner"};
 constexpr Name kContext{"context_length", "max_position_embeddings|n_positions"};

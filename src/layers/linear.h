@@ -8,10 +8,10 @@ namespace quern {
 /// y = W x + b
 class Linear {
 public:
-    /// A bias that the checkpoint holds is always used. One that the settings promise must be there.
-    enum class Bias { IfPresent, Required };
+    /// A bias that the settings promise must be there. Any other is used only if the checkpoint implies it.
+    enum class Bias { IfImplied, Required };
 
-    Linear(const Weights& weights, int inputs, int outputs, Bias bias = Bias::IfPresent,
+    Linear(const Weights& weights, int inputs, int outputs, Bias bias = Bias::IfImplied,
            Weights::InFolder stored = Weights::InFolder::AsIs);
     explicit Linear(Matrix weight) : projection_{std::move(weight), nullptr} {}
 
@@ -21,6 +21,6 @@ private:
     op::Projection projection_;
 };
 
-inline Linear::Bias bias_if(bool required) { return required ? Linear::Bias::Required : Linear::Bias::IfPresent; }
+inline Linear::Bias bias_if(bool required) { return required ? Linear::Bias::Required : Linear::Bias::IfImplied; }
 
 }  // namespace quern

@@ -18,6 +18,11 @@ constexpr Name kFraction{"", "rope_parameters.partial_rotary_factor|partial_rota
 constexpr Name kScaling{"rope.scaling.type",
                         "rope_scaling.rope_type|rope_scaling.type|rope_parameters.rope_type|rope_parameters.type"};
 
+constexpr Name kOriginalContext{
+    "rope.scaling.original_context_length",
+    "rope_scaling.original_max_position_embeddings|rope_parameters.original_max_position_embeddings|"
+    "original_max_position_embeddings"};
+
 /// A scaling parameter's spellings in both formats.
 class ScalingKey {
 public:
@@ -38,8 +43,10 @@ struct Spectrum {
 };
 
 int rotated_dimensions(const Config& config, int head_size) {
-    const double fraction = std::min(config.positive(kFraction, 1.0), 1.0);
-    const int dimensions = config.get(kDimensions, static_cast<int>(head_size * fraction));
+    // transformers does not apply this key to any family here, so what a config means by it is unclear.
+    if (config.get(kFraction, 1.0) != 1)
+        config.refuse(kFraction, "is not 1, which this family does not support; use another model");
+    const int dimensions = config.get(kDimensions, head_size);
     if (dimensions < 2 || dimensions > head_size || dimensions % 2 != 0) {
         config.refuse(config.has(kDimensions) ? kDimensions : keys::kHeadSize,
                       fmt::format("rotates {} of a head's {} features, not a positive even number of them; correct the "
@@ -56,10 +63,7 @@ double scaling_factor(const Config& config) {
     return config.positive(key);
 }
 
-double original_context(const Config& config) {
-    return config.size(ScalingKey("rope.scaling.original_context_length", "original_max_position_embeddings"),
-                       config.size(keys::kContext));
-}
+double original_context(const Config& config) { return config.size(kOriginalContext, config.size(keys::kContext)); }
 
 /// Slows a frequency by `factor` when `amount` is 1 or more, not at all when it is 0 or less, and blends in between.
 double slow_down(double frequency, double factor, double amount) {

@@ -82,7 +82,7 @@ Value gpt2(Graph& graph, const Config& config, const Weights& root) {
     const Norm output_norm = Norm::layer(model.at({"output_norm", "ln_f"}), width, settings.epsilon);
 
     Value x = vocabulary.embed(graph) + positions.embed(graph);
-    for (int layer = 0; layer < config.size(keys::kLayers); ++layer) {
+    for (int layer = 0; layer < config.layers(); ++layer) {
         const Block block(graph, settings, model.at({"blk", "h"}).at(layer), layer);
         x = block(x);
     }

@@ -48,12 +48,6 @@ void check_family(const std::string& name) {
 Model Model::trace(const Checkpoint& checkpoint) {
     const models::Family& family = find_family(checkpoint);
     const Config config(checkpoint);
-    constexpr Name kQuantizer{"", "quantization_config.quant_method"};
-    if (const auto method = config.find<std::string>(kQuantizer)) {
-        config.refuse(
-            kQuantizer,
-            fmt::format("is {}, which is not supported; use the unquantized model or a GGUF of it", quote(*method)));
-    }
     const Weights weights(checkpoint);
     Model model;
     model.graph.output = family.trace(model.graph, config, weights).node;

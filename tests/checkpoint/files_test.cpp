@@ -86,6 +86,9 @@ TEST_F(Files, GgufInconsistenciesAreNamed) {
     EXPECT_ERROR(open_gguf(gguf({}, {tensor_entry("a", {31}, 2)})), "do not divide into Q4_0 blocks");
     EXPECT_ERROR(open_gguf(gguf({}, {tensor_entry("a", {1}), tensor_entry("a", {1})})), "repeats the tensor 'a'");
     EXPECT_ERROR(open_gguf(gguf({}, {tensor_entry("a", {1}, 0, 4)})), "not aligned");
+    EXPECT_ERROR(open_gguf(gguf({}, {tensor_entry("a", {9}), tensor_entry("b", {1}, 0, 32)})),
+                 "'a' does not end where 'b' begins");
+    EXPECT_ERROR(open_gguf(gguf({}, {tensor_entry("a", {2}), tensor_entry("b", {1})})), "does not end where");
     EXPECT_ERROR(open_gguf(gguf({number_key("general.alignment", 0)}, {})), "general.alignment is 0");
     EXPECT_ERROR(open_gguf(gguf({number_key("n", 1), number_key("n", 2)}, {})), "'n' appears twice");
 }
@@ -132,7 +135,7 @@ TEST_F(Files, RandomDamageToAHeaderIsReadOrRefused) {
 }
 
 TEST_F(Files, WeightsAreCheckedWhereTheyAreBound) {
-    const Checkpoint checkpoint = open_gguf(gguf({}, {tensor_entry("a", {4, 2}), tensor_entry("b", {256}, 10)}));
+    const Checkpoint checkpoint = open_gguf(gguf({}, {tensor_entry("a", {4, 2}), tensor_entry("b", {256}, 10, 32)}));
     const Weights weights(checkpoint);
     EXPECT_ERROR(weights.matrix("a", 4, 2), "tensor a should have shape [4, 2] but has [2, 4]");
     EXPECT_ERROR(weights.matrix("c", 2, 4), "lacks the tensor c");
@@ -146,8 +149,9 @@ TEST_F(Files, WeightsAreCheckedWhereTheyAreBound) {
 TEST_F(Files, AFolderMayStoreAMatrixTransposed) {
     const Checkpoint checkpoint = open_folder(R"({"m.w": {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}})");
     const Tensor matrix = Weights(checkpoint).at({"", "model|m"}).matrix("w", 3, 2, Weights::InFolder::Transposed);
-    const auto* values = reinterpret_cast<const float*>(matrix.bytes.data());
-    EXPECT_EQ(std::vector(values, values + 6), (std::vector<float>{0, 3, 1, 4, 2, 5}));
+    std::vector<float> row(2);
+    matrix.decode_row(1, row);
+    EXPECT_EQ(row, (std::vector<float>{1, 4}));
 }
 
 TEST_F(Files, SafetensorsFaultsAreNamed) {
@@ -157,6 +161,9 @@ TEST_F(Files, SafetensorsFaultsAreNamed) {
     EXPECT_ERROR(open_folder(R"({"w": {"dtype": "F32", "shape": [4294967296, 4294967296], "data_offsets": [0, 0]}})"),
                  "out of range");
     EXPECT_ERROR(open_folder(R"({"w": 3})"), "lacks a valid");
+    EXPECT_ERROR(open_folder(R"({"v": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]},
+                                 "w": {"dtype": "F32", "shape": [1], "data_offsets": [8, 12]}})"),
+                 "'v' does not end where 'w' begins");
     folder.write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
     EXPECT_ERROR(Checkpoint::open(folder.path()), "git lfs pull");
 }
@@ -167,6 +174,9 @@ TEST_F(Files, FoldersWithoutUsableWeightsAreRefused) {
     EXPECT_ERROR(Checkpoint::open(folder.path()), "has no model.safetensors");
     folder.write("pytorch_model.bin", "");
     EXPECT_ERROR(Checkpoint::open(folder.path()), "only pickled weights");
+    EXPECT_ERROR(open_folder("{}", R"({"quantization_config": {"quant_method": "awq"}})"), "quantized with 'awq'");
+    folder.write("config.json", "{}");
+    std::filesystem::remove(folder.path() / "model.safetensors");
     folder.write("model.safetensors.index.json", R"({"weight_map": {"w": "../elsewhere.safetensors"}})");
     EXPECT_ERROR(Checkpoint::open(folder.path()), "not a .safetensors file beside it");
 }

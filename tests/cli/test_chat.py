@@ -10,6 +10,7 @@ import termios
 import pytest
 
 CTRL_C, CTRL_D, UP, LEFT = "\x03", "\x04", "\x1b[A", "\x1b[D"
+PASTE_MODE_ON = b"\x1b[?2004h"
 PATIENCE = 60  # seconds; only a hang takes this long
 
 
@@ -35,7 +36,7 @@ class Chat:
         seen = b""
         while text.encode() not in seen:
             assert select.select([self.terminal], [], [], PATIENCE)[0], f"no {text!r} after {seen[-200:]!r}"
-            seen += os.read(self.terminal, 4096)
+            seen = (seen + os.read(self.terminal, 4096)).replace(PASTE_MODE_ON, b"")
         return seen.decode()
 
     def prompt(self, mark="> "):
@@ -96,14 +97,17 @@ def test_editing_and_history_across_chats(start):
     assert chat.leave("/bye\r")["prompt_tokens"] == 4 + len("abé".encode())
 
 
-@pytest.mark.parametrize("keys", ["ab\\\r", "ab\rc"], ids=["backslash", "paste"])
-def test_a_message_may_have_several_lines(start, keys):
+def test_a_backslash_or_a_paste_makes_one_message_of_several_lines(start):
     chat = start("-n", 1)
-    chat.type(keys)
+    chat.type("ab\\\r")
     chat.prompt(". ")
-    chat.say("d" if keys.endswith("c") else "cd")
+    chat.say("\x1b[200~cd\r\té\x1b[201~f")
     stats = chat.leave()
-    assert (stats["prompt_tokens"], stats["generated_tokens"]) == (4 + len("ab\ncd"), 1)
+    assert (stats["prompt_tokens"], stats["generated_tokens"]) == (4 + len("ab\ncd\n\téf".encode()), 1)
+
+
+def test_lines_typed_ahead_are_separate_messages(start):
+    assert start("-n", 1).leave("one\rtwo\r /bye \r")["generated_tokens"] == 2
 
 
 def test_ctrl_c_stops_the_reply_or_the_line_and_the_chat_goes_on(start):

@@ -24,6 +24,13 @@ def test_cut_file_in_a_folder(quern, chat_model, name):
     assert name in quern.error("run", chat_model, "hi")
 
 
+def test_weights_that_are_not_numbers(quern, chat_model, tmp_path):
+    weights = chat_model / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"\xff" * 4)
+    assert "corrupt" in quern.error("run", chat_model, "hi")
+    assert "corrupt" in quern.error("logits", chat_model, "--ids", "1", "-o", tmp_path / "o.npy")
+
+
 def test_wrong_path(quern, tmp_path):
     assert "nothing.gguf" in quern.error("run", tmp_path / "nothing.gguf", "hi")
     assert "config.json" in quern.error("run", tmp_path, "hi")

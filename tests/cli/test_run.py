@@ -25,7 +25,7 @@ def test_piped_text_follows_the_prompt_and_empty_input_adds_nothing(prompt_token
 
 
 def test_bos_appears_once_with_a_template_or_without(prompt_tokens):
-    assert prompt_tokens("abc", "--system", "de") == FRAME + 3 + 2 + 2
+    assert prompt_tokens("abc", "-sys", "-de") == FRAME + 3 + 3 + 2
     assert prompt_tokens("abc", "--raw") == 1 + 3
 
 
@@ -59,6 +59,21 @@ def test_generation_config_sets_defaults_and_end_tokens(quern, chat_model):
     assert quern(*arguments, "--top-k", 0) != greedy
     (chat_model / "generation_config.json").write_text('{"eos_token_id": [259, 120]}')
     assert quern(*arguments, "-l", "120+9000") == "\n"
+
+
+def test_generation_settings_that_are_not_applied_are_named(quern, chat_model):
+    (chat_model / "generation_config.json").write_text('{"typical_p": 0.5, "num_beams": 1}')
+    result = quern.run("run", chat_model, "hi", "-n", 1)
+    assert (result.returncode, result.stderr) == (
+        0,
+        b"quern: this model's generation settings typical_p are not applied\n",
+    )
+
+
+def test_a_closed_output_is_a_failure(quern, chat_model, tmp_path):
+    arguments = ["run", chat_model, "hi", "-n", 1, "--stats", tmp_path / "stats.json"]
+    assert quern.start(*arguments, stdin=subprocess.DEVNULL, preexec_fn=lambda: os.close(1)).wait() == 1
+    assert not (tmp_path / "stats.json").exists()
 
 
 def test_random_bytes_come_out_as_valid_utf8(quern, chat_model):

@@ -144,21 +144,34 @@ TEST_P(Family, IsExactOnFloatWeights) {
     expect_exact(Model::trace(Checkpoint::open(folder)), tokens, TensorType::F32, "portable");
 }
 
-class WideFamily : public Family {};
-
-TEST_P(WideFamily, IsExactOnEveryWeightType) {
-    for (const TensorType type : test::every_type()) {
-        SCOPED_TRACE(type_name(type));
+class WideFamily : public Family {
+protected:
+    /// Random weights at sizes that every type divides. The matrices take `types` in turn.
+    Model random_model(const std::vector<TensorType>& types) const {
         std::minstd_rand random;
+        size_t matrices = 0;
         Checkpoint checkpoint;
         checkpoint.format = Checkpoint::Format::Safetensors;
         checkpoint.settings = Metadata::from_json_file(folder / "wide.json");
         checkpoint.make_tensor = [&](const std::string&, const Shape& shape) {
-            if (shape.size() == 2) return test::random_matrix(type, shape[0], shape[1], random);
+            if (shape.size() == 2)
+                return test::random_matrix(types[matrices++ % types.size()], shape[0], shape[1], random);
             return test::tensor_of(shape, test::random_values(shape[0], random));
         };
-        expect_exact(Model::trace(checkpoint), Tokens(tokens).first(30), TensorType::F16);
+        return Model::trace(checkpoint);
     }
+};
+
+TEST_P(WideFamily, IsExactOnEveryWeightType) {
+    for (const TensorType type : test::every_type()) {
+        SCOPED_TRACE(type_name(type));
+        expect_exact(random_model({type}), Tokens(tokens).first(30), TensorType::F16);
+    }
+}
+
+TEST_P(WideFamily, IsExactOnMixedTypesAcrossPagesAndSpans) {
+    using enum TensorType;
+    expect_exact(random_model({Q4_K, Q6_K, Q4_0, Q5_K, Q8_0}), tokens, F16);
 }
 
 TEST(Families, EachHasAWideCase) {

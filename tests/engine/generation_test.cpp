@@ -104,7 +104,11 @@ TEST(Model, SettingsThatItCannotHonourAreRefusedByName) {
                  "family 'falcon' is not supported; use a model of one of these: gpt2");
     EXPECT_ERROR(with("qwen2", "rope_scaling.type", "dynamic"), "rope_scaling.type is 'dynamic'");
     EXPECT_ERROR(with("qwen2", "hidden_act", "xielu"), "hidden_act is 'xielu'");
-    EXPECT_ERROR(with("qwen2", "quantization_config.quant_method", "awq"), "is 'awq'");
+    EXPECT_ERROR(with("qwen2", "partial_rotary_factor", 0.5), "partial_rotary_factor is not 1");
+    EXPECT_ERROR(with("qwen2", "rope_parameters.rope_theta", 5.0), "rope_parameters.rope_theta contradicts rope_theta");
+    EXPECT_ERROR(with("llama_yarn", "original_max_position_embeddings", int64_t{64}), "contradicts");
+    EXPECT_ERROR(with("llama", "attention_bias", false), "k_proj.bias' that the llama family does not use");
+    EXPECT_ERROR(with("llama", "num_hidden_layers", int64_t{1} << 24), "outside 1 to 4096");
     EXPECT_ERROR(with("qwen2", "num_key_value_heads", int64_t{3}), "does not divide the 4 heads");
     EXPECT_ERROR(with("qwen2", "num_hidden_layers", int64_t{1}), "'model.layers.1.input_layernorm.weight'");
     EXPECT_ERROR(with("qwen2", "num_hidden_layers", int64_t{3}), "lacks the tensor model.layers.2.");

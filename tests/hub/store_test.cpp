@@ -80,6 +80,20 @@ TEST_F(Cache, ChecksTheFamilyBeforeTheWeights) {
     EXPECT_THAT(server.requests("safetensors"), IsEmpty());
 }
 
+TEST_F(Cache, ChecksHowWeightsAreStoredBeforeFetchingThem) {
+    files["config.json"] = R"({"model_type": "llama", "quantization_config": {"quant_method": "gptq"}})";
+    EXPECT_ERROR(locate(), "quantized with 'gptq'");
+    EXPECT_THAT(server.requests("safetensors"), IsEmpty());
+
+    // One tensor, after a long key as a vocabulary is: the name "w", no axes, type 11, offset 0.
+    const std::string tensor("\1\0\0\0\0\0\0\0w\0\0\0\0\13\0\0\0\0\0\0\0\0\0\0\0", 25);
+    std::string gguf = test::gguf_file("llama", tensor + std::string(2'000'000, 'x'), std::string(100'000, 'v'));
+    gguf[8] = 1;
+    files = {{"tiny-Q3_K_M.gguf", gguf}};
+    EXPECT_ERROR(locate("acme/tiny:Q3_K_M"), "tensor 'w' is stored as 'Q3_K'");
+    EXPECT_FALSE(std::filesystem::exists(repo_folder() / "blobs" / partial_blob("tiny-Q3_K_M.gguf").stem()));
+}
+
 TEST_F(Cache, RefusesPicklesButServesTheirTokenizer) {
     files["pytorch_model.bin"] = files.extract("model.safetensors").mapped();
     EXPECT_ERROR(locate(), "only pickle weights");

@@ -44,6 +44,19 @@ void pack_strip(const std::byte* stored, int rows, size_t blocks, std::byte* str
     }
 }
 
+/// A strip's column is already adjacent elements of a transposed tensor. Every strip reads from all over it.
+void pack_transposed(const Tensor& tensor, const PackedMatrix& packed, Worker& worker) {
+    const size_t element = row_bytes(packed.type, 1);
+    worker.for_each(packed.strips(), [&](int strip) {
+        const int rows = std::min(kStripRows, packed.rows - strip * kStripRows);
+        for (size_t column = 0; column < static_cast<size_t>(packed.columns); ++column) {
+            std::memcpy(packed.strip(strip) + column * kStripRows * element,
+                        &tensor.bytes[(column * packed.rows + strip * kStripRows) * element], rows * element);
+        }
+    });
+    if (worker.index() == 0) tensor.evict(tensor.bytes);
+}
+
 void pack(const Tensor& tensor, const PackedMatrix& packed, Worker& worker) {
     constexpr size_t kTaskBytes = size_t{4} << 20;
     const int task_strips = static_cast<int>(divide_up(kTaskBytes, packed.strip_bytes));
@@ -115,7 +128,8 @@ PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team) {
     memory_ = Mapping::of_zeros(offsets.back());
     for (size_t i = 0; i < tensors.size(); ++i) matrices_[tensors[i]].data = memory_.data() + offsets[i];
     team.run([&](Worker& worker) {
-        for (const Tensor* tensor : tensors) pack(*tensor, matrices_.at(tensor), worker);
+        for (const Tensor* tensor : tensors)
+            (tensor->transposed ? pack_transposed : pack)(*tensor, matrices_.at(tensor), worker);
     });
 }
 

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "backend/cpu/routine.h"
-#include "quant/decode.h"
 
 namespace quern::cpu {
 
@@ -46,9 +45,8 @@ std::unique_ptr<Routine> make_routine(const op::Lookup& op, const Node& node, co
     }
     // The table stays in its file, and only the rows that are used become resident.
     const auto width = static_cast<size_t>(node.width);
-    const size_t stride = row_bytes(op.table->type, node.width);
     return by_row([=, table = op.table](const Work& work, int row, float* y) {
-        decode(table->type, &table->bytes[(work.rows.*indices)[row] * stride], {y, width});
+        table->decode_row((work.rows.*indices)[row], {y, width});
     });
 }
 

@@ -8,7 +8,6 @@
 #include <tuple>
 
 #include "base/half.h"
-#include "quant/decode.h"
 
 namespace quern {
 
@@ -18,7 +17,7 @@ using Row = std::vector<double>;
 
 Row weight_row(const Matrix& matrix, int index) {
     std::vector<float> values(columns_of(matrix));
-    decode(matrix->type, &matrix->bytes[index * row_bytes(matrix->type, columns_of(matrix))], values);
+    matrix->decode_row(index, values);
     return {values.begin(), values.end()};
 }
 
