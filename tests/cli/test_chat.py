@@ -4,13 +4,14 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import select
 import termios
 
 import pytest
 
 CTRL_C, CTRL_D, UP, LEFT = "\x03", "\x04", "\x1b[A", "\x1b[D"
-PASTE_MODE_ON = b"\x1b[?2004h"
+PASTE_MODE = re.compile(rb"\x1b\[\?2004[hl]")
 PATIENCE = 60  # seconds; only a hang takes this long
 
 
@@ -36,7 +37,7 @@ class Chat:
         seen = b""
         while text.encode() not in seen:
             assert select.select([self.terminal], [], [], PATIENCE)[0], f"no {text!r} after {seen[-200:]!r}"
-            seen = (seen + os.read(self.terminal, 4096)).replace(PASTE_MODE_ON, b"")
+            seen = PASTE_MODE.sub(b"", seen + os.read(self.terminal, 4096))
         return seen.decode()
 
     def prompt(self, mark="> "):
