@@ -234,6 +234,6 @@ def write_case(folder: Path, name: str, salt: int = 0) -> tuple[list[int], Any]:
     write_safetensors(folder, case, model)
     if case.architecture:
         write_gguf(folder / "model.gguf", case, model)
-    ids = np.random.default_rng(seed).integers(config["vocab_size"], size=PROMPT_LENGTH).tolist()
+    ids = np.random.default_rng(seed).integers(case.config["vocab_size"], size=PROMPT_LENGTH).tolist()
     with torch.no_grad():
         return ids, model(torch.tensor([ids])).logits[0].numpy()
