@@ -1,5 +1,6 @@
 // Commands that expose one stage of the pipeline, for checking it against another implementation.
 #include <fmt/format.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <cmath>
@@ -31,8 +32,8 @@ std::string npy_header(size_t rows, size_t columns) {
 
 ChatTemplate find_template(const Arguments& arguments) {
     const std::filesystem::path path = arguments.model;
-    if (arguments.chat_template.empty() && (path.extension() == ".jinja" || path.extension() == ".j2"))
-        return ChatTemplate::from_file(path);
+    const auto ends_in = [&](const char* extension) { return ::strcasecmp(path.extension().c_str(), extension) == 0; };
+    if (arguments.chat_template.empty() && (ends_in(".jinja") || ends_in(".j2"))) return ChatTemplate::from_file(path);
     const Checkpoint checkpoint = open_model_settings(arguments.model);
     return load_chat_template(checkpoint, load_tokenizer(checkpoint), arguments.chat_template);
 }

@@ -73,6 +73,7 @@ def test_template_adds_nothing(quern, chat_model, tmp_path):
     (tmp_path / "t.jinja").write_text("[{{ messages[0].content }}]")
     assert quern("template", tmp_path / "t.jinja", stdin=variables) == "[hé]"
     assert quern("template", chat_model, "--chat-template", tmp_path / "t.jinja", stdin=variables) == "[hé]"
+    assert quern("template", (tmp_path / "t.jinja").rename(tmp_path / "T.JINJA"), stdin=variables) == "[hé]"
     assert "not valid JSON" in quern.error("template", chat_model, stdin=b"{")
 
 

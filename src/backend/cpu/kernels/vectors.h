@@ -24,8 +24,12 @@
 #include "backend/cpu/kernels/kernels.h"
 #include "quant/formats.h"
 
-/// Loops over registers must unroll, or their arrays would live in memory.
+/// Loops over registers must unroll, or their arrays would live in memory. A sanitizer's checks rule that out anyway.
+#if defined(__SANITIZE_ADDRESS__)
+#define QUERN_UNROLL
+#else
 #define QUERN_UNROLL _Pragma("GCC unroll 64")
+#endif
 
 namespace quern::cpu {
 
