@@ -127,6 +127,22 @@ CASES = {
     "qwen3": Case(
         "qwen3", DECODER | {"head_dim": 18, "tie_word_embeddings": True}, architecture="qwen3", wide=WIDE_DECODER
     ),
+    "seed_oss": Case(
+        "seed_oss", DECODER | {"head_dim": 16, "rope_theta": 900.0}, architecture="seed_oss", wide=WIDE_DECODER
+    ),
+    "seed_oss_biases": Case(
+        "seed_oss", DECODER | {"head_dim": 6, "attention_bias": False, "attention_out_bias": True, "mlp_bias": True}
+    ),
+    "smollm3": Case(
+        "smollm3",
+        DECODER | {"head_dim": 16, "num_hidden_layers": 5, "tie_word_embeddings": True, "pad_token_id": None},
+        architecture="smollm3",
+        wide=WIDE_DECODER | {"num_hidden_layers": 2, "no_rope_layer_interval": 2},
+    ),
+    "smollm3_window": Case(
+        "smollm3",
+        DECODER | {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 13, "pad_token_id": None},
+    ),
     "gpt2": Case("gpt2", GPT2, dtype=torch.float16, architecture="gpt2", wide=WIDE_GPT2, strip_prefix="transformer."),
     "gpt2_options": Case(
         "gpt2", GPT2 | {"n_inner": 52, "activation_function": "gelu", "scale_attn_by_inverse_layer_idx": True}
@@ -208,7 +224,7 @@ def write_gguf(path: Path, case: Case, model: Any) -> None:
     ]
     for name, parameter in model.named_parameters():
         values = parameter.data.numpy()
-        if case.architecture == "llama" and re.search(r"\.[qk]_proj\.", name):
+        if case.architecture in ("llama", "smollm3") and re.search(r"\.[qk]_proj\.", name):
             half = model.config.head_dim // 2
             rows = np.arange(len(values))
             values = values[rows // (2 * half) * 2 * half + rows % (2 * half) // 2 + rows % 2 * half]

@@ -41,16 +41,21 @@ SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape 
     block.at({"", "self_attn.rotary_emb"}).ignore("inv_freq");  // old folders saved the frequencies
 }
 
-Value SelfAttention::operator()(Value x, const Rope& rope) const {
+Value SelfAttention::operator()(Value x, const Rope* rope) const {
     Value q = query_(x);
     Value k = key_(x);
     if (query_norm_) q = (*query_norm_)(q);
     if (key_norm_) k = (*key_norm_)(k);
-    store(cache_, rope(k), value_(x));
-    return output_(attend(rope(q), cache_, scale_));
+    if (rope != nullptr) {
+        q = (*rope)(q);
+        k = (*rope)(k);
+    }
+    store(cache_, k, value_(x));
+    return output_(attend(q, cache_, scale_));
 }
 
-std::vector<int> read_layer_windows(const Config& config, int window, int first_sliding) {
+std::vector<int> read_layer_windows(const Config& config, int window,
+                                    const std::function<bool(int)>& slides_by_default) {
     constexpr Name kLayerTypes{"", "layer_types"};
     std::vector<int> windows(config.layers());
     if (config.has(kLayerTypes) && config.strings(kLayerTypes).size() != windows.size()) {
@@ -58,7 +63,7 @@ std::vector<int> read_layer_windows(const Config& config, int window, int first_
                       fmt::format("should list {} layers; correct the file or fetch it again", windows.size()));
     }
     for (int layer = 0; layer < std::ssize(windows); ++layer) {
-        bool slides = layer >= first_sliding;
+        bool slides = slides_by_default(layer);
         if (config.has(kLayerTypes)) {
             const std::string& type = config.strings(kLayerTypes)[layer];
             slides = type == "sliding_attention";

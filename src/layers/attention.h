@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "layers/linear.h"
@@ -34,7 +35,8 @@ public:
 
     SelfAttention(Graph& graph, const Weights& block, AttentionShape shape, int window, const Options& options);
 
-    Value operator()(Value x, const Rope& rope) const;
+    /// With no `rope`, only the causal mask tells positions apart.
+    Value operator()(Value x, const Rope* rope) const;
 
 private:
     Linear query_;
@@ -47,7 +49,8 @@ private:
     float scale_;
 };
 
-/// Each layer's window (0 for none), from `layer_types`; without that list, layers from `first_sliding` on slide.
-std::vector<int> read_layer_windows(const Config& config, int window, int first_sliding);
+/// Each layer's window (0 for none), from `layer_types`. Without that list, `slides_by_default(layer)` decides.
+std::vector<int> read_layer_windows(const Config& config, int window,
+                                    const std::function<bool(int)>& slides_by_default);
 
 }  // namespace quern

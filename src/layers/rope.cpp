@@ -111,10 +111,10 @@ void scale_as_yarn(const Config& config, Spectrum& spectrum) {
     if (config.by_format(stated >= 1, true)) spectrum.magnitude = stated;
 }
 
-op::Angles read_angles(const Config& config, const Weights& root, int head_size) {
+op::Angles read_angles(const Config& config, const Weights& root, int head_size, double default_base) {
     const int pairs = rotated_dimensions(config, head_size) / 2;
     Spectrum spectrum;
-    spectrum.base = config.positive(kBase, 10000);
+    spectrum.base = config.positive(kBase, default_base);
     for (int pair = 0; pair < pairs; ++pair) {
         spectrum.frequencies.push_back(std::pow(spectrum.base, -static_cast<double>(pair) / pairs));
     }
@@ -145,8 +145,8 @@ op::Angles read_angles(const Config& config, const Weights& root, int head_size)
 
 }  // namespace
 
-Rope::Rope(Graph& graph, const Config& config, const Weights& root, int head_size, RopePairing pairing)
-    : angles_(angles(graph, read_angles(config, root, head_size))),
-      rotation_{head_size, angles_.width() / 2, pairing} {}
+Rope::Rope(Graph& graph, const Config& config, const Weights& root, int head_size, const Options& options)
+    : angles_(angles(graph, read_angles(config, root, head_size, options.default_base))),
+      rotation_{head_size, angles_.width() / 2, options.pairing} {}
 
 }  // namespace quern

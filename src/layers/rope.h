@@ -11,7 +11,12 @@ using RopePairing = op::Rotate::Pairing;
 /// Rotary position embedding, plain or stretched by linear, Llama 3 or YaRN scaling. Layers share one.
 class Rope {
 public:
-    Rope(Graph& graph, const Config& config, const Weights& root, int head_size, RopePairing pairing);
+    struct Options {
+        RopePairing pairing = RopePairing::Halves;
+        double default_base = 10000;  ///< For settings that give none.
+    };
+
+    Rope(Graph& graph, const Config& config, const Weights& root, int head_size, const Options& options);
 
     /// Turns each head of `x` by its token's position.
     Value operator()(Value x) const { return rotate(x, angles_, rotation_); }

@@ -11,7 +11,7 @@ namespace quern::models {
 
 using Trace = Value(Graph& graph, const Config& config, const Weights& root);
 
-Trace gpt2, llama, mistral, qwen2, qwen3;
+Trace gpt2, llama, mistral, qwen2, qwen3, seed_oss, smollm3;
 
 struct Family {
     Name name;  ///< GGUF's architecture and config.json's model_type.
@@ -24,6 +24,8 @@ constexpr auto kFamilies = std::to_array<Family>({
     {{"", "mistral"}, mistral},
     {{"qwen2", "qwen2"}, qwen2},
     {{"qwen3", "qwen3"}, qwen3},
+    {{"seed_oss", "seed_oss"}, seed_oss},
+    {{"smollm3", "smollm3"}, smollm3},
 });
 
 }  // namespace quern::models

@@ -15,13 +15,13 @@ struct Block {
         : attention_norm(
               Norm::rms(block.at({"attn_norm", "input_layernorm"}), variant.shape.width, read_rms_epsilon(config))),
           attention(graph, block, variant.shape, window, variant.attention),
-          feed_forward_norm(Norm::rms(block.at({"ffn_norm", "post_attention_layernorm"}), variant.shape.width,
-                                      read_rms_epsilon(config))),
+          feed_forward_norm(
+              Norm::rms(block.at(variant.feed_forward_norm), variant.shape.width, read_rms_epsilon(config))),
           feed_forward(block, variant.shape.width, config.size(keys::kHidden),
                        read_activation(config, {"", "hidden_act"}, Function::Silu),
                        bias_if(config.get({"", "mlp_bias"}, false))) {}
 
-    Value operator()(Value x, const Rope& rope) const {
+    Value operator()(Value x, const Rope* rope) const {
         x = x + attention(attention_norm(x), rope);
         return x + feed_forward(feed_forward_norm(x));
     }
@@ -32,17 +32,17 @@ struct Block {
     GatedFeedForward feed_forward;
 };
 
-LlamaVariant read_variant(const Config& config, int window) {
+}  // namespace
+
+LlamaVariant read_llama(const Config& config, int window) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config);
     variant.attention.qkv_bias = variant.attention.output_bias = bias_if(config.get({"", "attention_bias"}, false));
     // GGUF reorders the rows of Q and K so that each rotated pair is adjacent.
-    variant.pairing = config.by_format(RopePairing::Adjacent, RopePairing::Halves);
-    variant.windows = read_layer_windows(config, window, 0);
+    variant.rope.pairing = config.by_format(RopePairing::Adjacent, RopePairing::Halves);
+    variant.windows = read_layer_windows(config, window, [](int /*layer*/) { return true; });
     return variant;
 }
-
-}  // namespace
 
 float read_rms_epsilon(const Config& config) {
     return static_cast<float>(config.positive(keys::kRmsEpsilon, config.by_format<std::optional<double>>({}, 1e-6)));
@@ -53,13 +53,13 @@ Value llama_decoder(Graph& graph, const Config& config, const Weights& root, con
     const int width = variant.shape.width;
     const Vocabulary vocabulary(config, model.at({"token_embd", "embed_tokens"}), root.at({"output", "lm_head"}),
                                 width);
-    const Rope rope(graph, config, root, variant.shape.head_size, variant.pairing);
+    const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);
     const Norm output_norm = Norm::rms(model.at({"output_norm", "norm"}), width, read_rms_epsilon(config));
 
     Value x = vocabulary.embed(graph);
-    for (int layer = 0; const int window : variant.windows) {
-        const Block block(graph, config, model.at({"blk", "layers"}).at(layer++), variant, window);
-        x = block(x, rope);
+    for (int layer = 0; layer < config.layers(); ++layer) {
+        const Block block(graph, config, model.at({"blk", "layers"}).at(layer), variant, variant.windows[layer]);
+        x = block(x, variant.layers_without_rope.contains(layer) ? nullptr : &rope);
     }
     return vocabulary.logits(output_norm(x));
 }
@@ -71,12 +71,12 @@ Value llama(Graph& graph, const Config& config, const Weights& root) {
     // GGUF files Mistral under llama too.
     constexpr Name kWindow{keys::kWindow.gguf, ""};
     return llama_decoder(graph, config, root,
-                         read_variant(config, config.get(kWindow, 0) != 0 ? config.size(kWindow) : 0));
+                         read_llama(config, config.get(kWindow, 0) != 0 ? config.size(kWindow) : 0));
 }
 
 Value mistral(Graph& graph, const Config& config, const Weights& root) {
     const int window = config.is_null(keys::kWindow) ? 0 : config.size(keys::kWindow, 4096);
-    return llama_decoder(graph, config, root, read_variant(config, window));
+    return llama_decoder(graph, config, root, read_llama(config, window));
 }
 
 }  // namespace quern::models

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "layers/attention.h"
@@ -10,9 +11,14 @@ namespace quern::models {
 struct LlamaVariant {
     AttentionShape shape;
     SelfAttention::Options attention;
-    RopePairing pairing = RopePairing::Halves;
+    Rope::Options rope;
     std::vector<int> windows;  ///< One for each layer; 0 for none.
+    std::set<int> layers_without_rope;
+    Name feed_forward_norm{"ffn_norm", "post_attention_layernorm"};
 };
+
+/// Llama itself, with one window for all layers.
+LlamaVariant read_llama(const Config& config, int window = 0);
 
 float read_rms_epsilon(const Config& config);
 

@@ -10,8 +10,9 @@ namespace {
 /// Published configs give a window but switch it off. When it is on, it covers the upper layers.
 std::vector<int> read_windows(const Config& config) {
     const bool slides = config.get({"", "use_sliding_window"}, false) && !config.is_null(keys::kWindow);
+    const int first_sliding = config.get({"", "max_window_layers"}, 28);
     return read_layer_windows(config, slides ? config.size(keys::kWindow, 4096) : 0,
-                              config.get({"", "max_window_layers"}, 28));
+                              [=](int layer) { return layer >= first_sliding; });
 }
 
 }  // namespace
