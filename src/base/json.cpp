@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/files.h"
 
@@ -31,7 +32,7 @@ void check_depth(std::string_view text, std::string_view name) {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view name) {
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) fail("{} is UTF-16; save it as UTF-8", name);
+    text = without_byte_order_mark(text, name);
     check_depth(text, name);
     try {
         return Json::parse(text);

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/mapping.h"
@@ -126,13 +127,10 @@ TemplateSources templates_in_folder(const fs::path& folder) {
 }
 
 TemplateSource read_template_file(const fs::path& path) {
-    std::string text = read_file(path);
+    const std::string text = read_file(path);
     // Without a byte order mark, UTF-16 shows itself by the zero half of its first character.
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") || text.find('\0') < 2) {
-        fail("{} is UTF-16; save it as UTF-8", path.string());
-    }
-    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-    return {origin_of("default", path.string()), std::move(text)};
+    if (text.find('\0') < 2) fail_utf16(path.string());
+    return {origin_of("default", path.string()), std::string(without_byte_order_mark(text, path.string()))};
 }
 
 TemplateSource choose_template(const std::string& choice, const TemplateSources& own) {

@@ -1,6 +1,7 @@
 #include <csignal>
 #include <sstream>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
@@ -15,19 +16,11 @@ namespace {
 constexpr std::string_view kChatHelp =
     "/clear starts afresh, /bye or Ctrl-D leaves, Ctrl-C stops a reply, a final \\ adds a line.";
 
-/// Piped text, without the byte order mark that some editors put first.
-std::string read_piped_text() {
-    std::string text = read_input();
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) fail("the input is UTF-16; save it as UTF-8");
-    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-    return text;
-}
-
 /// The one message of a run that does not chat: the prompt, then any piped text.
 std::optional<std::string> single_message(const Arguments::Run& run) {
     if (input_is_terminal()) return run.prompt;
     const std::string prompt = run.prompt.value_or("");
-    const std::string piped = read_piped_text();
+    const std::string piped(without_byte_order_mark(read_input(), "the input"));
     if (prompt.empty() && piped.empty() && !run.raw)
         fail("there is nothing to answer; give a PROMPT, or pipe some text in");
     return prompt + (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
