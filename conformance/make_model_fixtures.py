@@ -1,16 +1,19 @@
 """Rewrites the expected values in tests/data/{models,numeric}, so that the ordinary tests need no torch."""
 
+import argparse
 import json
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 import gguf
+import llama_cpp
 import numpy as np
 import real_models
 import tiny_models
 import torch
 import transformers
+from tiny_models.files import finish, write_expected
 
 DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
 
@@ -18,13 +21,10 @@ DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
 STEP_OFFSETS = {"Q4_0": [0], "Q8_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208], "F16": [0], "BF16": [0]}
 
 
-def write_tiny_models(root: Path) -> None:
-    for name in tiny_models.CASES:
-        ids, logits = tiny_models.write_case(root / name, name)
-        writer = gguf.GGUFWriter(root / name / "expected.gguf", "expected")
-        writer.add_array("ids", ids)
-        writer.add_tensor("logits", logits)
-        tiny_models.finish(writer)
+def write_tiny_model(name: str) -> None:
+    folder = DATA / "models" / name
+    shutil.rmtree(folder, ignore_errors=True)
+    write_expected(folder / "expected.gguf", tiny_models.write_case(folder, name))
 
 
 def write_blocks(path: Path) -> None:
@@ -48,7 +48,7 @@ def write_blocks(path: Path) -> None:
     with np.errstate(over="ignore"):
         writer.add_tensor("unrounded", values.astype(np.float32))
         writer.add_tensor("rounded", values.astype(np.float32).astype(np.float16))
-    tiny_models.finish(writer)
+    finish(writer)
 
 
 def write_sampling(path: Path) -> None:
@@ -80,16 +80,30 @@ def write_sampling(path: Path) -> None:
     path.write_text(json.dumps({"logits": logits.tolist(), "history": history, "cases": cases}) + "\n")
 
 
-def main() -> None:
+def write_everything() -> None:
+    llama_cpp.require()
     for folder in (DATA / "models", DATA / "numeric"):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-    write_tiny_models(DATA / "models")
+    for name in tiny_models.CASES:
+        write_tiny_model(name)
     write_blocks(DATA / "numeric" / "blocks.gguf")
     write_sampling(DATA / "numeric" / "sampling.json")
     outcome = real_models.generate(real_models.CHAT)
     expected = asdict(real_models.CHAT) | {"prompt_tokens": len(outcome.prompt), "text": outcome.text}
     (DATA / "numeric" / "greedy_chat.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help="rewrite only these tiny models (default: everything)")
+    cases = parser.parse_args().cases
+    if unknown := [name for name in cases if name not in tiny_models.CASES]:
+        parser.error(f"no such case: {', '.join(unknown)}")
+    if not cases:
+        write_everything()
+    for name in cases:
+        write_tiny_model(name)
 
 
 if __name__ == "__main__":

@@ -1,33 +1,39 @@
-"""quern's logits and greedy output against transformers, live."""
+"""quern's logits and greedy output against transformers and llama.cpp, live."""
 
 import json
 import os
 import subprocess
 
+import llama_cpp
 import numpy as np
 import pytest
 import real_models
 import tiny_models
+from tiny_models.case import worst_error
 
 QUERN = os.environ.get("QUERN", "build/quern")
 
 
-def quern_logits(model, ids, folder):
+def quern_logits(model, ids, folder, *options):
     output = folder / "logits.npy"
-    command = [QUERN, "logits", model, "--ids", ",".join(map(str, ids)), "-o", output, "--kv-type", "f32"]
+    command = [QUERN, "logits", model, "--ids", ",".join(map(str, ids)), "-o", output, "--kv-type", "f32", *options]
     subprocess.run(command, check=True)
     return np.load(output)
 
 
 @pytest.mark.parametrize("name", tiny_models.CASES)
 def test_tiny_model_with_other_weights_than_the_fixtures(name, tmp_path):
-    ids, expected = tiny_models.write_case(tmp_path, name, salt=1)
-    for model in [tmp_path, *tmp_path.glob("model.gguf")]:
-        errors = np.linalg.norm(quern_logits(model, ids, tmp_path) - expected, axis=1) / np.linalg.norm(
-            expected, axis=1
-        )
-        print(f"{name} {model.suffix or 'folder'}: worst relative error {errors.max():.1e}")
-        assert errors.max() < 1e-4
+    try:
+        expected = tiny_models.write_case(tmp_path, name, salt=1)
+    except llama_cpp.NotInstalled as error:
+        pytest.skip(f"{name} is NOT compared: {error}")
+    images = [word for image in sorted(tmp_path.glob("image*.png")) for word in ("--image", image)]
+    for model in [tmp_path, *sorted(tmp_path.glob("model*.gguf"))]:
+        projector = model.with_name(model.name.replace("model", "mmproj"))
+        options = images + (["--mmproj", projector] if model.is_file() and projector.exists() else [])
+        error = worst_error(quern_logits(model, expected.ids, tmp_path, *options), expected.logits)
+        print(f"{name} {model.name if model.is_file() else 'folder'}: worst relative error {error:.1e}")
+        assert error < 1e-4
 
 
 @pytest.mark.parametrize("trial", [real_models.CHAT, real_models.COMPLETION], ids=lambda trial: trial.model)

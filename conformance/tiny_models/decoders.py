@@ -1,13 +1,7 @@
-"""Tiny random models with transformers' logits for them. A family joins every shared test by an entry in CASES.
+"""The dense decoders, with transformers as their reference."""
 
-Every parameter is random, since default initialisation leaves gains at one and biases at zero. Sizes differ from each
-other, and the prompt is longer than any window and than one attention span.
-"""
-
-import json
 import re
-import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +11,8 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
-Config = dict[str, Any]
-
-PROMPT_LENGTH = 270
+from .case import PROMPT_LENGTH, Case, Config, Expected
+from .files import finish, write_json
 
 DECODER: Config = {
     "vocab_size": 37,
@@ -47,18 +40,28 @@ WIDE_GPT2: Config = {"n_embd": 256, "n_inner": 512}
 
 
 @dataclass(frozen=True)
-class Case:
-    model_type: str
-    config: Config
+class Decoder(Case):
     dtype: torch.dtype = torch.bfloat16
     architecture: str | None = None  # of the GGUF; None where GGUF cannot hold the settings
-    wide: Config = field(default_factory=dict)  # overrides for the tests on quantized weights
     sharded: bool = False
     strip_prefix: str = ""
 
+    def write(self, folder: Path, seed: int) -> Expected:
+        model = random_model(folder, self, seed)
+        write_safetensors(folder, self, model)
+        if self.architecture:
+            write_gguf(folder / "model.gguf", self, model)
+        ids = np.random.default_rng(seed).integers(self.config["vocab_size"], size=PROMPT_LENGTH).tolist()
+        with torch.no_grad():
+            return Expected(ids, model(torch.tensor([ids])).logits[0].numpy())
+
+
+def decoder(model_type: str, config: Config, **options: Any) -> Decoder:
+    return Decoder({"model_type": model_type} | config, **options)
+
 
 CASES = {
-    "llama": Case(
+    "llama": decoder(
         "llama",
         DECODER | {"head_dim": 12, "rope_theta": 500.0, "attention_bias": True, "mlp_bias": True},
         dtype=torch.float32,
@@ -66,8 +69,10 @@ CASES = {
         wide=WIDE_DECODER,
         sharded=True,
     ),
-    "llama_linear": Case("llama", DECODER | {"rope_scaling": {"type": "linear", "factor": 3.0}}, architecture="llama"),
-    "llama3": Case(
+    "llama_linear": decoder(
+        "llama", DECODER | {"rope_scaling": {"type": "linear", "factor": 3.0}}, architecture="llama"
+    ),
+    "llama3": decoder(
         "llama",
         DECODER
         | {
@@ -85,7 +90,7 @@ CASES = {
         architecture="llama",
         wide=WIDE_DECODER,
     ),
-    "llama_yarn": Case(
+    "llama_yarn": decoder(
         "llama",
         DECODER
         | {
@@ -99,13 +104,13 @@ CASES = {
         },
         architecture="llama",
     ),
-    "mistral": Case(
+    "mistral": decoder(
         "mistral", DECODER | {"head_dim": 12, "sliding_window": 11}, dtype=torch.float16, wide=WIDE_DECODER
     ),
-    "qwen2": Case(
+    "qwen2": decoder(
         "qwen2", DECODER | {"rope_theta": 700.0, "sliding_window": 9}, architecture="qwen2", wide=WIDE_DECODER
     ),
-    "qwen2_window_yarn": Case(
+    "qwen2_window_yarn": decoder(
         "qwen2",
         DECODER
         | {
@@ -124,33 +129,35 @@ CASES = {
             },
         },
     ),
-    "qwen3": Case(
+    "qwen3": decoder(
         "qwen3", DECODER | {"head_dim": 18, "tie_word_embeddings": True}, architecture="qwen3", wide=WIDE_DECODER
     ),
-    "seed_oss": Case(
+    "seed_oss": decoder(
         "seed_oss", DECODER | {"head_dim": 16, "rope_theta": 900.0}, architecture="seed_oss", wide=WIDE_DECODER
     ),
-    "seed_oss_biases": Case(
+    "seed_oss_biases": decoder(
         "seed_oss", DECODER | {"head_dim": 6, "attention_bias": False, "attention_out_bias": True, "mlp_bias": True}
     ),
-    "smollm3": Case(
+    "smollm3": decoder(
         "smollm3",
         DECODER | {"head_dim": 16, "num_hidden_layers": 5, "tie_word_embeddings": True, "pad_token_id": None},
         architecture="smollm3",
         wide=WIDE_DECODER | {"num_hidden_layers": 2, "no_rope_layer_interval": 2},
     ),
-    "smollm3_window": Case(
+    "smollm3_window": decoder(
         "smollm3",
         DECODER | {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 13, "pad_token_id": None},
     ),
-    "gpt2": Case("gpt2", GPT2, dtype=torch.float16, architecture="gpt2", wide=WIDE_GPT2, strip_prefix="transformer."),
-    "gpt2_options": Case(
+    "gpt2": decoder(
+        "gpt2", GPT2, dtype=torch.float16, architecture="gpt2", wide=WIDE_GPT2, strip_prefix="transformer."
+    ),
+    "gpt2_options": decoder(
         "gpt2", GPT2 | {"n_inner": 52, "activation_function": "gelu", "scale_attn_by_inverse_layer_idx": True}
     ),
 }
 
 
-def random_model(folder: Path, case: Case, seed: int) -> Any:
+def random_model(folder: Path, case: Decoder, seed: int) -> Any:
     """The model that folder/config.json describes, in F32, with values that the case's type holds exactly."""
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), attn_implementation="eager")
     generator = torch.Generator().manual_seed(seed)
@@ -164,7 +171,7 @@ def random_model(folder: Path, case: Case, seed: int) -> Any:
     return model.eval()
 
 
-def write_safetensors(folder: Path, case: Case, model: Any) -> None:
+def write_safetensors(folder: Path, case: Decoder, model: Any) -> None:
     tensors = {name.removeprefix(case.strip_prefix): p.data.to(case.dtype) for name, p in model.named_parameters()}
     if not case.sharded:
         save_file(tensors, folder / "model.safetensors")
@@ -172,7 +179,7 @@ def write_safetensors(folder: Path, case: Case, model: Any) -> None:
     shard_of = {name: f"model-0000{i % 2 + 1}-of-00002.safetensors" for i, name in enumerate(tensors)}
     for shard in set(shard_of.values()):
         save_file({name: t for name, t in tensors.items() if shard_of[name] == shard}, folder / shard)
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}, indent=1) + "\n")
+    write_json(folder / "model.safetensors.index.json", {"weight_map": shard_of})
 
 
 def add_settings(writer: gguf.GGUFWriter, model: Any) -> None:
@@ -206,14 +213,7 @@ def add_settings(writer: gguf.GGUFWriter, model: Any) -> None:
         writer.add_tensor("rope_freqs.weight", (plain / model.model.rotary_emb.inv_freq.numpy()).astype(np.float32))
 
 
-def finish(writer: gguf.GGUFWriter) -> None:
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def write_gguf(path: Path, case: Case, model: Any) -> None:
+def write_gguf(path: Path, case: Decoder, model: Any) -> None:
     """llama.cpp's dialect, as the gguf package names it."""
     writer = gguf.GGUFWriter(path, case.architecture)
     add_settings(writer, model)
@@ -234,22 +234,3 @@ def write_gguf(path: Path, case: Case, model: Any) -> None:
         data = gguf.quants.quantize(np.ascontiguousarray(values), stored)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), data, raw_dtype=stored)
     finish(writer)
-
-
-def write_case(folder: Path, name: str, salt: int = 0) -> tuple[list[int], Any]:
-    """Writes a case in both formats. Returns a prompt and its [tokens, vocabulary] logits."""
-    case = CASES[name]
-    seed = zlib.crc32(name.encode()) + salt
-    folder.mkdir(parents=True, exist_ok=True)
-    config = {"model_type": case.model_type} | case.config
-    (folder / "config.json").write_text(json.dumps(config, indent=1) + "\n")
-    if case.wide:
-        (folder / "wide.json").write_text(json.dumps(config | case.wide, indent=1) + "\n")
-
-    model = random_model(folder, case, seed)
-    write_safetensors(folder, case, model)
-    if case.architecture:
-        write_gguf(folder / "model.gguf", case, model)
-    ids = np.random.default_rng(seed).integers(case.config["vocab_size"], size=PROMPT_LENGTH).tolist()
-    with torch.no_grad():
-        return ids, model(torch.tensor([ids])).logits[0].numpy()

@@ -1,0 +1,108 @@
+"""llama.cpp's logits for token ids, from the library that `./dev conformance` installs.
+
+The library runs in a child process: it brings its own C++ runtime and MKL, which clash with torch's, and it aborts on a
+file that it dislikes.
+"""
+
+import ctypes
+import os
+import subprocess
+import sys
+from ctypes import POINTER, Structure, c_float, c_int8, c_int32, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# The structures below mirror llama.h of this build. `dev` reads the number from this line.
+BUILD = 9222
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quern"
+LIBRARY = CACHE / f"llama.cpp-{BUILD}" / "lib" / "libllama.so"
+
+# From 32 rows on, ggml hands products to MKL or a GPU, whose rounding differs from machine to machine.
+ROWS_A_STEP = 16
+
+
+class NotInstalled(Exception):
+    pass
+
+
+def require() -> None:
+    if not LIBRARY.exists():
+        raise NotInstalled(f"llama.cpp is not in {LIBRARY.parent}; ./dev conformance installs it with micromamba")
+
+
+def logits(model: Path, ids: list[int]) -> Any:
+    """[tokens, vocabulary], with an F32 cache. Only F32 weights keep llama.cpp from rounding its activations."""
+    require()
+    child = subprocess.run([sys.executable, __file__, model, *map(str, ids)], capture_output=True)
+    if child.returncode != 0:
+        raise RuntimeError(f"llama.cpp failed on {model}:\n{child.stderr.decode(errors='replace')[-2000:]}")
+    return np.frombuffer(child.stdout, np.float32).reshape(len(ids), -1)
+
+
+class ModelParams(Structure):
+    _fields_ = [("devices", POINTER(c_void_p)), ("rest", c_void_p * 8)]
+
+
+class ContextParams(Structure):
+    _fields_ = [
+        ("n_ctx", c_int32),
+        ("n_batch", c_int32),
+        ("n_ubatch", c_int32),
+        ("sequences", c_int32 * 2),
+        ("n_threads", c_int32),
+        ("n_threads_batch", c_int32),
+        ("kinds", c_int32 * 4),
+        ("flash_attn_type", c_int32),
+        ("rope_and_defragmentation", c_int32 * 8),
+        ("evaluation_callback", c_void_p * 2),
+        ("type_k", c_int32),
+        ("type_v", c_int32),
+        ("rest", c_void_p * 5),
+    ]
+
+
+class Batch(Structure):
+    _fields_ = [
+        ("n_tokens", c_int32),
+        ("token", POINTER(c_int32)),
+        ("optional", c_void_p * 4),
+        ("logits", POINTER(c_int8)),
+    ]
+
+
+def evaluate(path: str, ids: list[int]) -> bytes:
+    library = ctypes.CDLL(str(LIBRARY))
+
+    def call(name: str, result: Any, *arguments: Any) -> Any:
+        function = library[f"llama_{name}"]
+        function.restype = result
+        return function(*arguments)
+
+    call("backend_init", None)
+    loading = call("model_default_params", ModelParams)
+    loading.devices = (c_void_p * 1)()  # an empty list: no GPU
+    model = c_void_p(call("model_load_from_file", c_void_p, os.fsencode(path), loading))
+    if not model:
+        sys.exit("cannot load the model")
+
+    running = call("context_default_params", ContextParams)
+    running.n_ctx = running.n_batch = len(ids) + ROWS_A_STEP
+    running.n_ubatch = ROWS_A_STEP
+    running.n_threads = running.n_threads_batch = 1
+    running.flash_attn_type = 0  # off
+    running.type_k = running.type_v = 0  # F32
+    context = c_void_p(call("init_from_model", c_void_p, model, running))
+    batch = Batch(len(ids), (c_int32 * len(ids))(*ids), logits=(c_int8 * len(ids))(*[1] * len(ids)))
+    if not context or call("decode", c_int32, context, batch) != 0:
+        sys.exit("cannot run the model")
+
+    vocabulary = call("vocab_n_tokens", c_int32, c_void_p(call("model_get_vocab", c_void_p, model)))
+    rows = (call("get_logits_ith", c_void_p, context, row) for row in range(len(ids)))
+    return b"".join(ctypes.string_at(row, vocabulary * ctypes.sizeof(c_float)) for row in rows)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(evaluate(sys.argv[1], list(map(int, sys.argv[2:]))))

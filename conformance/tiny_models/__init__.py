@@ -1,0 +1,24 @@
+"""Tiny random models with a reference's logits for them. A family joins every shared test by an entry in CASES.
+
+Every parameter is random, since default initialisation leaves gains at one and gates and biases at zero. Sizes differ
+from each other, and the prompt is longer than any window and than one attention span.
+"""
+
+import zlib
+from pathlib import Path
+
+from . import decoders, rwkv6, rwkv7, smallthinker
+from .case import Case, Expected
+from .files import write_json
+
+CASES: dict[str, Case] = {**decoders.CASES, **rwkv6.CASES, **rwkv7.CASES, **smallthinker.CASES}
+
+
+def write_case(folder: Path, name: str, salt: int = 0) -> Expected:
+    """Writes a case in every format that can hold it. Each salt gives other weights and another prompt."""
+    case = CASES[name]
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / "config.json", case.config)
+    if case.wide:
+        write_json(folder / "wide.json", case.config | case.wide)
+    return case.write(folder, zlib.crc32(name.encode()) + salt)
