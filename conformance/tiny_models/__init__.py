@@ -7,11 +7,18 @@ from each other, and the prompt is longer than any window and than one attention
 import zlib
 from pathlib import Path
 
-from . import decoders, rwkv6, rwkv7, smallthinker
+from . import decoders, gemma3n, mllama, rwkv6, rwkv7, smallthinker
 from .case import Case, Expected
 from .files import write_json
 
-CASES: dict[str, Case] = {**decoders.CASES, **rwkv6.CASES, **rwkv7.CASES, **smallthinker.CASES}
+CASES: dict[str, Case] = {
+    **decoders.CASES,
+    **gemma3n.CASES,
+    **mllama.CASES,
+    **rwkv6.CASES,
+    **rwkv7.CASES,
+    **smallthinker.CASES,
+}
 
 
 def write_case(folder: Path, name: str, salt: int = 0) -> Expected:

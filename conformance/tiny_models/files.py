@@ -38,6 +38,11 @@ def llama_cpp_bf16(name: str, values: Array) -> GGMLQuantizationType:
     return GGMLQuantizationType.F32 if exact else GGMLQuantizationType.BF16
 
 
+def ollama_f16(name: str, values: Array) -> GGMLQuantizationType:
+    exact = values.ndim == 1 or name.endswith("tile_position_embd.weight")
+    return GGMLQuantizationType.F32 if exact else GGMLQuantizationType.F16
+
+
 def write_json(path: Path, content: Config) -> None:
     path.write_text(json.dumps(content, indent=1) + "\n")
 
