@@ -7,6 +7,7 @@
 #include "tokenizer/json_components.h"
 #include "tokenizer/tokenizer.h"
 #include "tokenizer/tokenizer_json.h"
+#include "tokenizer/world.h"
 
 namespace quern {
 
@@ -51,34 +52,76 @@ class FolderLoader {
 public:
     explicit FolderLoader(const fs::path& folder)
         : folder_(folder),
-          file_(folder / "tokenizer.json"),
-          settings_(parse_json(file_.settings(), file_.origin())),
           config_origin_((folder / "tokenizer_config.json").string()),
-          config_(read_if_present(config_origin_)) {}
-
-    Pipeline load() {
+          config_(read_if_present(config_origin_)) {
         if (member(config_, "split_special_tokens") == true) {
             fail("{} sets split_special_tokens, which is not supported; remove it", config_origin_);
         }
         if (!config_.contains("added_tokens_decoder"))
             config_.update(read_if_present(folder_ / "special_tokens_map.json"));
-        check_model_type(settings_, file_.origin());
-        read_added_tokens();
-        build_vocabulary();
+    }
+
+    Pipeline load_json(const fs::path& path) {
+        const TokenizerJson file(path);
+        const Json settings = parse_json(file.settings(), file.origin());
+        check_model_type(settings, file.origin());
+        for (const Json& token : member(settings, "added_tokens")) {
+            const Metadata fields = Metadata::from_json(token, file.origin() + " (added_tokens)");
+            added_[fields.get<int64_t>("id")] = read_declaration(fields);
+        }
+        read_added_tokens_decoder();
+        build_vocabulary(file.vocabulary(), file.origin());
         name_tokens();
-        read_stages(settings_, file_.origin(), pipeline_);
+        read_stages(settings, file.origin(), pipeline_);
         install_added_tokens();
-        const BpeOptions options = read_bpe_options(settings_, file_.origin(), vocabulary_);
-        pipeline_.word_model = make_bpe(vocabulary_, file_.merges(vocabulary_), options);
+        const BpeOptions options = read_bpe_options(settings, file.origin(), vocabulary_);
+        pipeline_.word_model = make_bpe(vocabulary_, file.merges(vocabulary_), options);
+        return std::move(pipeline_);
+    }
+
+    Pipeline load_world(const fs::path& path) {
+        const std::vector<std::string> spellings = read_world_vocabulary(path);
+        std::vector<TokenizerJson::Entry> entries;
+        entries.reserve(spellings.size());
+        for (const std::string& spelling : spellings) entries.push_back({spelling, std::ssize(entries) + 1});
+
+        // Many folders name the blank line as EOS, and transformers then gives it a new id that the model never saw.
+        const auto keep_separator_as_text = [&] {
+            std::erase_if(added_, [](const auto& entry) { return entry.second.token.text == kWorldTurnSeparator; });
+        };
+        read_added_tokens_file();
+        read_added_tokens_decoder();
+        keep_separator_as_text();
+        const std::string boundary = declare_world_boundary();
+        build_vocabulary(std::move(entries), path.string());
+        name_tokens();
+        keep_separator_as_text();
+        for (const char* name : {"bos_token", "eos_token"}) pipeline_.named_tokens.try_emplace(name, boundary);
+        install_added_tokens();
+        if (member(config_, "add_bos_token") == true) pipeline_.prefix = {kWorldBoundary};
+        finish_world_pipeline(pipeline_, path.string());
         return std::move(pipeline_);
     }
 
 private:
-    void read_added_tokens() {
-        for (const Json& token : member(settings_, "added_tokens")) {
-            const Metadata fields = Metadata::from_json(token, file_.origin() + " (added_tokens)");
-            added_[fields.get<int64_t>("id")] = read_declaration(fields);
+    /// Returns its spelling.
+    std::string declare_world_boundary() {
+        AddedToken& token = added_[kWorldBoundary].token;
+        if (token.text.empty()) token.text = text_of(member(config_, "bos_token"));
+        if (token.text.empty()) token.text = kWorldBoundaryInFolders;
+        token.is_control = true;
+        return token.text;
+    }
+
+    /// added_tokens.json maps texts to ids. A tokenizer.json makes it redundant.
+    void read_added_tokens_file() {
+        const Json ids = read_if_present(folder_ / "added_tokens.json");
+        for (const auto& [text, id] : ids.items()) {
+            added_[id.is_number_integer() ? id.get<int64_t>() : -1] = {{.text = text}};
         }
+    }
+
+    void read_added_tokens_decoder() {
         for (const auto& [key, token] : member(config_, "added_tokens_decoder").items()) {
             int64_t id = -1;
             if (std::from_chars(key.data(), key.data() + key.size(), id).ptr != key.data() + key.size()) id = -1;
@@ -86,8 +129,7 @@ private:
         }
     }
 
-    void build_vocabulary() {
-        std::vector<TokenizerJson::Entry> entries = file_.vocabulary();
+    void build_vocabulary(std::vector<TokenizerJson::Entry> entries, const std::string& origin) {
         for (const auto& [id, declaration] : added_) entries.push_back({declaration.token.text, id});
         // Ids may have gaps, but none so wide that a small file could ask for much memory.
         const int64_t id_limit = std::ssize(entries) + (1 << 20);
@@ -105,7 +147,7 @@ private:
             }
             spellings[id] = spelling;
         }
-        vocabulary_ = Vocabulary(spellings, file_.origin());
+        vocabulary_ = Vocabulary(spellings, origin);
     }
 
     /// A token that the settings call special becomes a control token, unless it is an added token already.
@@ -157,8 +199,6 @@ private:
     }
 
     fs::path folder_;
-    TokenizerJson file_;
-    Json settings_;
     std::string config_origin_;
     Json config_;
     Declarations added_;
@@ -171,13 +211,15 @@ private:
 }  // namespace tokenizer
 
 Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
-    if (!tokenizer::file_exists(folder / "tokenizer.json")) {
-        fail(
-            "{} has no tokenizer.json; write one with transformers' AutoTokenizer and save_pretrained, or use a GGUF "
-            "of this model",
-            folder.string());
-    }
-    return Tokenizer(tokenizer::FolderLoader(folder).load());
+    using tokenizer::FolderLoader;
+    const std::filesystem::path json = folder / "tokenizer.json";
+    const std::filesystem::path world = folder / tokenizer::kWorldVocabularyFile;
+    if (tokenizer::file_exists(json)) return Tokenizer(FolderLoader(folder).load_json(json));
+    if (tokenizer::file_exists(world)) return Tokenizer(FolderLoader(folder).load_world(world));
+    fail(
+        "{} has no tokenizer.json; write one with transformers' AutoTokenizer and save_pretrained, or use a GGUF "
+        "of this model",
+        folder.string());
 }
 
 }  // namespace quern

@@ -8,6 +8,7 @@
 #include "tokenizer/pipeline.h"
 #include "tokenizer/tokenizer.h"
 #include "tokenizer/unicode.h"
+#include "tokenizer/world.h"
 
 namespace quern {
 
@@ -23,20 +24,21 @@ public:
 
     Pipeline load() {
         const auto model = gguf_.get<std::string>(key("model"));
+        if (model == "rwkv") return load_world();
         const auto pre = gguf_.find<std::string>(key("pre")).value_or("");
         if (model != "gpt2" && model != "llama" && model != "gemma4") {
             fail(
-                "{} uses the tokenizer model {}, which is not supported; choose a model with a BPE or SentencePiece "
-                "tokenizer",
+                "{} uses the tokenizer model {}, which is not supported; choose a model with a BPE, SentencePiece "
+                "or RWKV World tokenizer",
                 gguf_.origin(), quote(model));
         }
         // Some writers of Gemma 4's tokenizer give its name only as the pre-tokenizer's.
         const bool is_marked_bpe = model == "gemma4" || pre == "gemma4";
         const bool is_sentence_piece = model == "llama" && !is_marked_bpe;
 
-        read_vocabulary();
+        read_vocabulary(gguf_.strings(key("tokens")));
         read_special_tokens(is_sentence_piece);
-        collect_added_tokens();
+        pipeline_.raw_tokens = AddedTokens(collect_added_tokens());
         if (is_marked_bpe) {
             build_marked_bpe();
         } else if (is_sentence_piece) {
@@ -52,6 +54,25 @@ public:
     }
 
 private:
+    Pipeline load_world() {
+        std::vector<std::string> spellings = gguf_.strings(key("tokens"));
+        for (std::string& spelling : spellings) spelling = unescape_world_token(spelling, gguf_.origin());
+        read_vocabulary(spellings);
+        // The keys for BOS and EOS are not read: some converters took them from settings that name ordinary text.
+        bos_ = eos_ = kWorldBoundary;
+        vocabulary_.set_kind(kWorldBoundary, TokenKind::Control);
+        for (const char* name : {"bos_token", "eos_token"}) pipeline_.named_tokens[name] = spellings[kWorldBoundary];
+        read_end_tokens();
+        read_shared_options(/*adds_bos=*/false, /*nfc=*/false);
+
+        // The converter respells token 0, but keeps a chat template that writes it the folder's way.
+        std::vector<AddedToken> added = collect_added_tokens();
+        added.push_back({.text = std::string(kWorldBoundaryInFolders), .id = kWorldBoundary, .is_control = true});
+        pipeline_.raw_tokens = AddedTokens(std::move(added));
+        finish_world_pipeline(pipeline_, gguf_.origin());
+        return std::move(pipeline_);
+    }
+
     [[noreturn]] void fail_corrupt(std::string_view name, std::string_view fault) const {
         fail("{}: {} {}; correct the file or fetch it again", gguf_.origin(), key(name), fault);
     }
@@ -85,8 +106,7 @@ private:
         return kKinds[type];
     }
 
-    void read_vocabulary() {
-        const std::vector<std::string>& spellings = gguf_.strings(key("tokens"));
+    void read_vocabulary(const std::vector<std::string>& spellings) {
         vocabulary_ = Vocabulary(std::vector<std::string_view>(spellings.begin(), spellings.end()), gguf_.origin());
         const std::vector<int64_t> types = per_token<int64_t>("token_type");
         for (Token token = 0; token < std::ssize(types); ++token) vocabulary_.set_kind(token, kind_of(types[token]));
@@ -110,7 +130,10 @@ private:
         name_token("pad_token", "padding_token_id");
         name_token("sep_token", "seperator_token_id");  // GGUF's spelling
         name_token("mask_token", "mask_token_id");
+        read_end_tokens();
+    }
 
+    void read_end_tokens() {
         for (const std::string_view name : {"eot_token_id", "eom_token_id", "eos_token_ids"}) {
             for (const int64_t id : gguf_.find<std::vector<int64_t>>(key(name)).value_or(std::vector<int64_t>{})) {
                 if (checked_id(name, id) != kNoToken) pipeline_.end_tokens.push_back(static_cast<Token>(id));
@@ -121,7 +144,7 @@ private:
     }
 
     // GGUF has no place for `rstrip`. Phi-3's vocabulary, known by its placeholders, sets it on all but three tokens.
-    void collect_added_tokens() {
+    std::vector<AddedToken> collect_added_tokens() const {
         const bool strips = vocabulary_.find("<|placeholder1|>") != kNoToken && vocabulary_.find("<|end|>") != kNoToken;
         std::vector<AddedToken> added;
         for (Token token = 0; token < vocabulary_.size(); ++token) {
@@ -134,7 +157,7 @@ private:
                  .is_control = kind == TokenKind::Control,
                  .takes_spaces_after = strips && text != "<unk>" && text != "<s>" && text != "<|endoftext|>"});
         }
-        pipeline_.raw_tokens = AddedTokens(std::move(added));
+        return added;
     }
 
     void add_around_raw_text(std::string_view name, bool otherwise, Token token, std::vector<Token>& place) const {

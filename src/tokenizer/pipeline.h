@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,7 @@ struct Pipeline {
     Decoding decoding;
     std::map<std::string, std::string> named_tokens;
     std::vector<Token> end_tokens;
+    std::optional<Token> turn_separator;
 };
 
 /// The usual end-of-turn tokens that this vocabulary has. Many files name only one of theirs as EOS.

@@ -12,7 +12,7 @@ namespace quern {
 class TextStream {
 public:
     enum class Start {
-        Text,          ///< Drops the space that a SentencePiece-style tokenizer puts before the first word.
+        Text,          ///< Drops the space before the first word of SentencePiece-style text, or of an RWKV reply.
         Continuation,  ///< Keeps it: the tokens follow other text.
     };
 

@@ -47,6 +47,7 @@ std::vector<Token> find_end_of_turn_tokens(const Vocabulary& vocabulary) {
                                                "<turn|>",
                                                "<|tool_response>",
                                                "<end_of_utterance>",
+                                               "<seed:eos>",
                                                "<EOT>",
                                                "<|EOT|>",
                                                "[EOT]",
@@ -108,6 +109,8 @@ std::optional<Token> Tokenizer::bos() const { return tokenizer::find_named(*this
 std::optional<Token> Tokenizer::eos() const { return tokenizer::find_named(*this, "eos_token"); }
 
 const std::vector<Token>& Tokenizer::end_tokens() const { return pipeline_->end_tokens; }
+
+std::optional<Token> Tokenizer::turn_separator() const { return pipeline_->turn_separator; }
 
 bool Tokenizer::is_control(Token token) const {
     return pipeline_->vocabulary.contains(token) && pipeline_->vocabulary.kind(token) == tokenizer::TokenKind::Control;

@@ -25,7 +25,7 @@ public:
     /// False for a GGUF file that was written without a tokenizer.
     static bool present_in(const Metadata& gguf);
     static Tokenizer from_gguf(const Metadata& gguf);
-    /// Reads a Hugging Face folder's tokenizer.json and the settings beside it.
+    /// Reads a Hugging Face folder's tokenizer.json, or else its RWKV World vocabulary, and the settings beside it.
     static Tokenizer from_folder(const std::filesystem::path& folder);
 
     /// Control tokens in the text are recognised, and nothing is added. The text need not be valid UTF-8.
@@ -40,6 +40,9 @@ public:
     std::optional<Token> eos() const;
     /// Every token that ends a reply, ascending.
     const std::vector<Token>& end_tokens() const;
+    /// The one among them that is ordinary text, if chat turns end that way: RWKV's blank line. It should not end the
+    /// continuation of raw text.
+    std::optional<Token> turn_separator() const;
     bool is_control(Token token) const;
     /// The variables that chat templates expect, such as "bos_token" -> "<s>".
     const std::map<std::string, std::string>& named_tokens() const;

@@ -42,4 +42,7 @@ std::unique_ptr<WordModel> make_bpe(const Vocabulary& vocabulary, std::vector<Me
 /// token, and none is NaN.
 std::unique_ptr<WordModel> make_sentence_piece(const std::vector<double>& scores, Token unknown);
 
+/// RWKV's: the longest token that the remaining bytes start with goes next. `origin` names the file in errors.
+std::unique_ptr<WordModel> make_greedy_match(const Vocabulary& vocabulary, std::string_view origin);
+
 }  // namespace quern::tokenizer
