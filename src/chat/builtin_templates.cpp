@@ -7,14 +7,16 @@ namespace quern {
 namespace {
 
 // Prints nothing. It refuses what these formats cannot express, and defines `text_of`, `turns` (the messages that are
-// not the system's) and `system` (the text of those that are, each followed by a blank line).
+// not the system's) and `system` (the text of those that are, each followed by a blank line). A format that takes
+// images tells `text_of` what stands for one.
 constexpr std::string_view kPrelude = R"(
 {%- if tools or documents %}{{ raise_exception('built-in templates take no tools or documents') }}{% endif %}
-{%- macro text_of(message) %}
+{%- macro text_of(message, image=none) %}
     {%- if message.content is string %}{{ message.content }}{% else %}
         {%- for part in message.content %}
-            {%- if part.type != 'text' %}{{ raise_exception('built-in templates take only text') }}{% endif %}
-            {{- part.text }}
+            {%- if part.type == 'text' %}{{ part.text }}
+            {%- elif part.type == 'image' and image %}{{ image }}
+            {%- else %}{{ raise_exception('this format takes only text' ~ (' and images' if image)) }}{% endif %}
         {%- endfor %}
     {%- endif %}
 {%- endmacro %}
@@ -50,7 +52,7 @@ constexpr std::string_view kLlama3 = R"(
 {%- macro header(role) %}{{ '<|start_header_id|>' ~ role ~ '<|end_header_id|>\n\n' }}{% endmacro %}
 {{- '<|begin_of_text|>' }}
 {%- for message in messages %}
-    {{- header(message.role) ~ text_of(message) | trim ~ '<|eot_id|>' }}
+    {{- header(message.role) ~ text_of(message, '<|image|>') | trim ~ '<|eot_id|>' }}
 {%- endfor %}
 {{- header('assistant') if add_generation_prompt }})";
 
@@ -80,6 +82,23 @@ constexpr std::string_view kPhi3 = R"(
 {%- endfor %}
 {{- '<|assistant|>\n' if add_generation_prompt }})";
 
+// A blank line ends a turn, so none may stay inside a message. The space after the last colon is part of the model's
+// first token.
+constexpr std::string_view kRwkvWorld = R"(
+{{- bos_token }}
+{%- for message in messages %}
+    {%- set lines = (text_of(message) | trim | replace('\r\n', '\n')).split('\n') %}
+    {{- message.role | capitalize ~ ': ' ~ lines | select | join('\n') ~ '\n\n' }}
+{%- endfor %}
+{{- 'Assistant:' if add_generation_prompt }})";
+
+constexpr std::string_view kSeedOss = R"(
+{%- for message in messages %}
+    {%- set text = text_of(message) | trim if message.role == 'assistant' else text_of(message) %}
+    {{- '<seed:bos>' ~ message.role ~ '\n' ~ text ~ '<seed:eos>' }}
+{%- endfor %}
+{{- '<seed:bos>assistant\n' if add_generation_prompt }})";
+
 // The names are the ones that GGUF files use in place of a template.
 constexpr BuiltinTemplate kBuiltinTemplates[] = {
     {"chatml", kChatMl},
@@ -88,6 +107,8 @@ constexpr BuiltinTemplate kBuiltinTemplates[] = {
     {"mistral-v3-tekken", kMistralV3Tekken},
     {"mistral-v7-tekken", kMistralV7Tekken},
     {"phi3", kPhi3},
+    {"rwkv-world", kRwkvWorld},
+    {"seed_oss", kSeedOss},
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "base/mapping.h"
 #include "chat/builtin_templates.h"
 #include "checkpoint/metadata.h"
+#include "tokenizer/world.h"
 
 namespace quern {
 
@@ -31,17 +32,31 @@ std::string origin_of(const std::string& name, const std::string& file) {
     return fmt::format("the chat template {}in {}", name == "default" ? "" : quote(name) + " ", file);
 }
 
+TemplateSources only_builtin(std::string_view name) {
+    return {{"default", builtin_source(*find_builtin_template(name))}};
+}
+
 /// Version 7 of Mistral's format gave system messages control tokens of their own. Later ones differ only over tools.
 TemplateSources tekken_templates(bool has_system_tokens) {
-    return {{"default",
-             builtin_source(*find_builtin_template(has_system_tokens ? "mistral-v7-tekken" : "mistral-v3-tekken"))}};
+    return only_builtin(has_system_tokens ? "mistral-v7-tekken" : "mistral-v3-tekken");
 }
 
 TemplateSources templates_for_gguf_vocabulary(const Metadata& gguf) {
-    if (gguf.find<std::string>("tokenizer.ggml.pre") != "tekken" || !gguf.has("tokenizer.ggml.tokens")) return {};
+    if (gguf.find<std::string>("tokenizer.ggml.model") == "rwkv") return only_builtin("rwkv-world");
+    if (!gguf.has("tokenizer.ggml.tokens")) return {};
     const std::vector<std::string>& tokens = gguf.strings("tokenizer.ggml.tokens");
     const auto has = [&](std::string_view token) { return std::ranges::find(tokens, token) != tokens.end(); };
-    return has("[INST]") && has("[/INST]") ? tekken_templates(has("[SYSTEM_PROMPT]")) : TemplateSources();
+    if (gguf.find<std::string>("tokenizer.ggml.pre") == "tekken" && has("[INST]") && has("[/INST]")) {
+        return tekken_templates(has("[SYSTEM_PROMPT]"));
+    }
+
+    // Base models have a format's tokens too, but tuning for chat makes its end of turn the EOS.
+    const int64_t eos = gguf.find<int64_t>("tokenizer.ggml.eos_token_id").value_or(-1);
+    if (eos < 0 || eos >= std::ssize(tokens)) return {};
+    if (tokens[eos] == "<|im_end|>" && has("<|im_start|>") && !has("<|im_sep|>")) return only_builtin("chatml");
+    if (tokens[eos] == "<|eot_id|>" && has("<|start_header_id|>")) return only_builtin("llama3");
+    if (tokens[eos] == "<seed:eos>") return only_builtin("seed_oss");
+    return {};
 }
 
 /// Reads `config.version`, such as "v7". The file is some 15 MB of vocabulary, too much to parse for one number, and
@@ -123,6 +138,8 @@ TemplateSources templates_in_folder(const fs::path& folder) {
     if (sources.empty() && is_readable_file(folder / "tekken.json")) {
         sources = tekken_templates(tekken_version(folder / "tekken.json") >= 7);
     }
+    if (sources.empty() && is_readable_file(folder / tokenizer::kWorldVocabularyFile))
+        return only_builtin("rwkv-world");
     return sources;
 }
 

@@ -135,6 +135,31 @@ TEST(TemplateChoice, KnowsFormatsByNameOrVocabulary) {
     EXPECT_ERROR(folder_prompt(folder), "tekken.json names no version");
 }
 
+TEST(TemplateChoice, GivesAWorldVocabularyItsFormat) {
+    const std::string world = prompt_of(chosen("rwkv-world"));
+    EXPECT_EQ(prompt_of(ChatTemplate::from_gguf(gguf_with({{"tokenizer.ggml.model", "rwkv"}}), "", {})), world);
+    EXPECT_EQ(prompt_of(ChatTemplate::from_gguf(gguf_with({{"tokenizer.chat_template", "rwkv-world"}}), "", {})),
+              world);
+    const ScratchFolder folder;
+    folder.write("rwkv_vocab_v20230424.txt", "");
+    EXPECT_EQ(folder_prompt(folder), world);
+    folder.write("chat_template.jinja", "{{ 1 }}");
+    EXPECT_EQ(folder_prompt(folder), "1");
+}
+
+TEST(TemplateChoice, KnowsAFormatByItsEos) {
+    const auto prompt = [](const std::vector<std::string>& tokens, int64_t eos = 0) {
+        const Metadata gguf = gguf_with({{"tokenizer.ggml.tokens", tokens}, {"tokenizer.ggml.eos_token_id", eos}});
+        return prompt_of(ChatTemplate::from_gguf(gguf, "", {}));
+    };
+    EXPECT_EQ(prompt({"<|im_end|>", "<|im_start|>", "<|eot_id|>", "<|start_header_id|>"}), prompt_of(chosen("chatml")));
+    EXPECT_EQ(prompt({"<|eot_id|>", "<|start_header_id|>"}), prompt_of(chosen("llama3")));
+    EXPECT_EQ(prompt({"<seed:eos>", "<seed:bos>"}), prompt_of(chosen("seed_oss")));
+    EXPECT_ERROR(prompt({"<|endoftext|>", "<|im_end|>", "<|im_start|>"}), "has no chat template");
+    EXPECT_ERROR(prompt({"<|im_end|>", "<|im_start|>", "<|im_sep|>"}), "has no chat template");
+    EXPECT_ERROR(prompt({"<seed:eos>"}, 1), "has no chat template");
+}
+
 TEST(TemplateChoice, FollowsAFoldersPrecedence) {
     const ScratchFolder folder;
     folder.write("tekken.json", R"({"config": {"version": "v3"}})");
@@ -181,8 +206,25 @@ TEST(BuiltinTemplates, WriteTheirFormats) {
     EXPECT_EQ(prompt_of(chosen("mistral-v3-tekken")), "<s>[INST]U[/INST]A</s>[INST]S\n\nV[/INST]");
     EXPECT_EQ(prompt_of(chosen("mistral-v7-tekken")),
               "<s>[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]U[/INST]A</s>[INST]V[/INST]");
+    EXPECT_EQ(chosen("seed_oss").render_prompt(Messages{{"user", "U "}, {"assistant", " A"}}).text,
+              "<seed:bos>user\nU <seed:eos><seed:bos>assistant\nA<seed:eos><seed:bos>assistant\n");
     EXPECT_EQ(prompt_of(chosen("phi3")),
               "<|system|>\nS<|end|>\n<|user|>\nU<|end|>\n<|assistant|>\nA<|end|>\n<|user|>\nV<|end|>\n<|assistant|>\n");
+}
+
+TEST(BuiltinTemplates, Llama3WritesATokenForEachImage) {
+    const auto parts = R"({"messages": [{"role": "user", "content": [
+        {"type": "image"}, {"type": "image"}, {"type": "text", "text": "<|image|>?"}]}]})";
+    EXPECT_THAT(show_marks(render_json(chosen("llama3"), parts)),
+                testing::EndsWith("\n\n<|image|><|image|>«<|image|>?»<|eot_id|>"));
+    EXPECT_ERROR(render_json(chosen("llama3"), R"({"messages": [{"role": "user", "content": [{"type": "audio"}]}]})"),
+                 "only text and images");
+}
+
+TEST(BuiltinTemplates, RwkvWorldKeepsBlankLinesForTheEndsOfTurns) {
+    const ChatTemplate chat = chosen("rwkv-world", {{"bos_token", "<s>"}});
+    EXPECT_EQ(prompt_of(chat), "<s>System: S\n\nUser: U\n\nAssistant: A\n\nUser: V\n\nAssistant:");
+    EXPECT_EQ(chat.render_prompt(Messages{{"user", " a\r\n\r\n\n  b\n\n"}}).text, "<s>User: a\n  b\n\nAssistant:");
 }
 
 TEST(BuiltinTemplates, JoinTextPartsAndRefuseTheRest) {
