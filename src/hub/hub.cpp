@@ -65,7 +65,9 @@ std::optional<std::string> first_missing(const RepoCache& cache, const Snapshot&
         if (!cache.has_file(snapshot.commit, file)) return file.path;
     }
     const bool may_have_tokenizer = selection.gguf.empty() && !snapshot.lists_whole_repo;
-    if (may_have_tokenizer && !snapshot.listing.contains(kTokenizerFile)) return std::string(kTokenizerFile);
+    const bool has_tokenizer =
+        snapshot.listing.contains(kTokenizerFile) || snapshot.listing.contains(kWorldVocabularyFile);
+    if (may_have_tokenizer && !has_tokenizer) return std::string(kTokenizerFile);
     return std::nullopt;
 }
 
@@ -186,6 +188,13 @@ uint64_t remove_from_cache(const std::string& model, const Options& options) {
 
 fs::path locate(const std::string& model, Need need, const Options& options) {
     return obtain(model, need, Revision::Cached, options);
+}
+
+std::optional<fs::path> locate_projector(const std::string& model, const Options& options) {
+    return in_cache([&]() -> std::optional<fs::path> {
+        if (!is_ollama_name(model, options) || source_of(model, options) != Source::Ollama) return std::nullopt;
+        return ollama_projector(model, options);
+    });
 }
 
 fs::path pull(const std::string& model, const Options& options) {

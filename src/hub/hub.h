@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,9 @@ enum class Need {
 
 /// A local GGUF file (the first part) or folder for `model`, downloaded if it is not here yet.
 std::filesystem::path locate(const std::string& model, Need need, const Options& options);
+
+/// The second GGUF file, with the vision tower, if `model` is an Ollama model that has one. Never uses the network.
+std::optional<std::filesystem::path> locate_projector(const std::string& model, const Options& options);
 
 /// Like `locate`, but asks the hub for the newest revision even if one is cached.
 std::filesystem::path pull(const std::string& model, const Options& options);

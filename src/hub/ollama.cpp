@@ -59,7 +59,15 @@ std::map<std::string, Manifest> manifests(const Options& options) {
     return found;
 }
 
-fs::path weights_of(const Manifest& manifest) {
+Manifest manifest_of(const std::string& name, const Options& options) {
+    const auto known = manifests(options);
+    const auto found = known.find(upper_case(short_name(name)));
+    if (found == known.end()) fail("Ollama has no model {}; `ollama list` shows its names", quote(name));
+    return found->second;
+}
+
+/// The file of the first layer of a kind, such as "model".
+std::optional<fs::path> find_layer(const Manifest& manifest, const std::string& kind) {
     const std::string& name = manifest.name;
     std::string digest;
     uint64_t size = 0;
@@ -70,7 +78,7 @@ fs::path weights_of(const Manifest& manifest) {
             if (type == "application/vnd.ollama.image.adapter") {
                 fail("Ollama's {} has an adapter that quern would not apply; name the model that it builds on", name);
             }
-            if (type == "application/vnd.ollama.image.model" && digest.empty()) {
+            if (type == "application/vnd.ollama.image." + kind && digest.empty()) {
                 digest = layer.at("digest").get<std::string>();
                 size = layer.value("size", uint64_t{0});
             }
@@ -78,17 +86,23 @@ fs::path weights_of(const Manifest& manifest) {
     } catch (const Json::exception&) {
         fail("{} is no Ollama manifest; run `ollama pull {}`", manifest.file.string(), name);
     }
-    if (digest.empty()) fail("Ollama's {} has no GGUF weights on this machine; name another model", name);
+    if (digest.empty()) return std::nullopt;
     constexpr std::string_view kAlgorithm = "sha256:";
     if (!digest.starts_with(kAlgorithm) || !is_hash(digest.substr(kAlgorithm.size()), kSha256Digits)) {
         fail("{} has the malformed digest {}; run `ollama pull {}`", manifest.file.string(), quote(digest), name);
     }
-    fs::path weights = manifest.store / "blobs" / ("sha256-" + digest.substr(kAlgorithm.size()));
-    if (size_or_zero(weights) < std::max<uint64_t>(size, 1)) {
-        fail("the weights of Ollama's {}, {}, are missing or cut short; run `ollama pull {}`", name, weights.string(),
-             name);
+    fs::path blob = manifest.store / "blobs" / ("sha256-" + digest.substr(kAlgorithm.size()));
+    if (size_or_zero(blob) < std::max<uint64_t>(size, 1)) {
+        fail("the {} weights of Ollama's {}, {}, are missing or cut short; run `ollama pull {}`", kind, name,
+             blob.string(), name);
     }
-    return weights;
+    return blob;
+}
+
+fs::path weights_of(const Manifest& manifest) {
+    const std::optional<fs::path> weights = find_layer(manifest, "model");
+    if (!weights) fail("Ollama's {} has no GGUF weights on this machine; name another model", manifest.name);
+    return *weights;
 }
 
 }  // namespace
@@ -98,10 +112,11 @@ bool is_ollama_name(const std::string& name, const Options& options) {
 }
 
 fs::path ollama_weights(const std::string& name, const Options& options) {
-    const auto known = manifests(options);
-    const auto found = known.find(upper_case(short_name(name)));
-    if (found == known.end()) fail("Ollama has no model {}; `ollama list` shows its names", quote(name));
-    return weights_of(found->second);
+    return weights_of(manifest_of(name, options));
+}
+
+std::optional<fs::path> ollama_projector(const std::string& name, const Options& options) {
+    return find_layer(manifest_of(name, options), "projector");
 }
 
 std::vector<StoredModel> list_ollama_models(const Options& options) {

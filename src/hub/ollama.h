@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,9 @@ bool is_ollama_name(const std::string& name, const Options& options);
 
 /// The GGUF file behind such a name. Throws if it cannot be used.
 std::filesystem::path ollama_weights(const std::string& name, const Options& options);
+
+/// Its projector, if it has one. Throws if that cannot be used.
+std::optional<std::filesystem::path> ollama_projector(const std::string& name, const Options& options);
 
 /// The usable ones, named as `ollama list` names them.
 std::vector<StoredModel> list_ollama_models(const Options& options);

@@ -16,8 +16,9 @@ constexpr std::string_view kTokenizerConfigFile = "tokenizer_config.json";
 constexpr std::string_view kTemplateFolder = "additional_chat_templates/";
 
 constexpr std::array<std::string_view, 2> kTemplateFiles = {"chat_template.jinja", "chat_template.json"};
-constexpr std::array<std::string_view, 5> kSettingsFiles = {kConfigFile, "generation_config.json", kTokenizerFile,
-                                                            kTokenizerConfigFile, "special_tokens_map.json"};
+constexpr std::array<std::string_view, 7> kSettingsFiles = {
+    kConfigFile,          "generation_config.json",  kTokenizerFile, kTokenizerConfigFile, "special_tokens_map.json",
+    kWorldVocabularyFile, "preprocessor_config.json"};
 
 bool has_chat_template(const Listing& listing, const FileReader& read) {
     if (std::ranges::any_of(kTemplateFiles, [&](std::string_view path) { return listing.contains(path); })) return true;
@@ -30,9 +31,10 @@ std::vector<RepoFile> settings_files(const Listing& listing, const FileReader& r
     for (const auto& [path, file] : listing) {
         const bool is_named_template =
             path.starts_with(kTemplateFolder) && path.ends_with(".jinja") && is_printable(path);
+        const bool completes_tokenizer = path == "added_tokens.json" && listing.contains(kWorldVocabularyFile);
         // Mistral's own tokenizer file is large, and serves only to choose a built-in template.
         if (std::ranges::count(kSettingsFiles, path) > 0 || std::ranges::count(kTemplateFiles, path) > 0 ||
-            is_named_template || (path == "tekken.json" && !has_chat_template(listing, read))) {
+            is_named_template || completes_tokenizer || (path == "tekken.json" && !has_chat_template(listing, read))) {
             files.push_back(file);
         }
     }

@@ -13,6 +13,7 @@ namespace quern::hub {
 
 constexpr std::string_view kConfigFile = "config.json";
 constexpr std::string_view kTokenizerFile = "tokenizer.json";
+constexpr std::string_view kWorldVocabularyFile = "rwkv_vocab_v20230424.txt";  // RWKV's, in place of that
 
 struct Selection {
     std::string gguf;             ///< The path of the file to open. Empty if the model is the whole folder.

@@ -53,6 +53,23 @@ TEST_F(Cache, TakesOnlyWhatTheModelNeedsFromAllPages) {
                                               "model.safetensors.index.json", "tokenizer.json"));
 }
 
+TEST_F(Cache, TakesAWorldVocabularyAndImageSettings) {
+    files.erase("tokenizer.json");
+    for (const char* path : {"rwkv_vocab_v20230424.txt", "added_tokens.json", "preprocessor_config.json", "model.py"}) {
+        files[path] = path;
+    }
+    locate();
+    EXPECT_THAT(snapshot_files(), ElementsAre("added_tokens.json", "config.json", "model.safetensors",
+                                              "preprocessor_config.json", "rwkv_vocab_v20230424.txt"));
+}
+
+TEST_F(Cache, CountsAWorldVocabularyAsTheTokenizer) {
+    files["rwkv_vocab_v20230424.txt"] = "tokens";
+    cache_without_listing({"config.json", "model.safetensors", "rwkv_vocab_v20230424.txt"});
+    EXPECT_EQ(locate(), snapshot());
+    EXPECT_THAT(server.requests(), IsEmpty());
+}
+
 TEST_F(Cache, TakesTheTekkenFileOnlyForWantOfATemplate) {
     files["tekken.json"] = "large";
     files["tokenizer_config.json"] = R"({"chat_template": "text"})";
@@ -301,6 +318,25 @@ TEST_F(Ollama, OpensEveryFormOfName) {
         EXPECT_EQ(std::tie(model.store, model.bytes, model.path), std::tuple("ollama", 4U, locate(model.name)));
         EXPECT_ERROR(hub::remove(model.name, options), "run `ollama rm " + model.name);
     }
+    EXPECT_THAT(server.requests(), IsEmpty());
+}
+
+TEST_F(Ollama, LocatesAProjector) {
+    add(own_store, "registry.ollama.ai/library/text/latest", '1');
+    const std::string hash(64, '2');
+    const fs::path projector = scratch.write(own_store / "blobs" / ("sha256-" + hash), "tower");
+    scratch.write(own_store / "manifests/registry.ollama.ai/library/vision/11b",
+                  fmt::format(R"({{"layers": [
+        {{"mediaType": "application/vnd.ollama.image.projector", "digest": "sha256:{}", "size": 5}},
+        {{"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:{}", "size": 4}}]}})",
+                              hash, std::string(64, '1')));
+    EXPECT_EQ(hub::locate_projector("Vision:11b", options), projector);
+    for (const char* other : {"text", "absent", "acme/tiny", "absent/file.gguf", projector.c_str()}) {
+        EXPECT_EQ(hub::locate_projector(other, options), std::nullopt) << other;
+    }
+    fs::resize_file(projector, 4);
+    EXPECT_ERROR(hub::locate_projector("vision:11b", options), "the projector weights of Ollama's vision:11b");
+    EXPECT_EQ(locate("vision:11b"), locate("text"));
     EXPECT_THAT(server.requests(), IsEmpty());
 }
 
