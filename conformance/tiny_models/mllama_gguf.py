@@ -57,8 +57,8 @@ def gguf_name(name: str, modules: dict[str, str]) -> str:
 
 
 def converted(tensors: Tensors, modules: dict[str, str], head_size: int) -> Tensors:
-    """Ollama reorders every query and key projection for RoPE on pairs, even where there is no RoPE. It leaves the gains
-    of the cross-attention's head norms in the old order, so a reader must reorder one or the other.
+    """Ollama reorders every query and key projection for RoPE on pairs, even where there is no RoPE. It leaves the
+    gains of the cross-attention's head norms in the old order, so a reader must reorder one or the other.
     """
 
     def paired(rows: Array) -> Array:

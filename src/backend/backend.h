@@ -9,11 +9,11 @@ namespace quern {
 /// What a back end must make room for when it loads a graph.
 struct Capacity {
     BatchLimits batch;
-    int pages = 0;
+    StateLayout state;
     TensorType kv_type = TensorType::F16;  ///< F16 or F32.
 };
 
-/// Runs one graph. It owns its copy of the weights, the activations and the bytes of every page.
+/// Runs one graph. It owns its copy of the weights, the activations and the bytes of every page and slot.
 class Backend {
 public:
     virtual ~Backend() = default;

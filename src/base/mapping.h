@@ -26,7 +26,8 @@ public:
     std::byte* data() const { return bytes_.data(); }
     std::span<const std::byte> bytes() const { return bytes_; }
 
-    /// Takes part of a mapped file out of this process's resident memory. It stays readable.
+    /// Takes a part, and up to a huge page on either side, out of resident memory. A file stays readable, and memory
+    /// goes back to zeros.
     void evict(std::span<const std::byte> part) const;
 
 private:

@@ -141,8 +141,11 @@ MarkedText ChatTemplate::render(const Json& variables) const {
 
 MarkedText ChatTemplate::render_prompt(std::span<const Message> messages) const {
     Json variables = {{"messages", Json::array()}, {"add_generation_prompt", true}};
-    for (const auto& [role, content] : messages)
-        variables["messages"].push_back({{"role", role}, {"content", content}});
+    for (const auto& [role, text, images] : messages) {
+        Json parts(images, Json{{"type", "image"}});
+        parts.push_back({{"type", "text"}, {"text", text}});
+        variables["messages"].push_back({{"role", role}, {"content", images > 0 ? parts : Json(text)}});
+    }
     return render(variables);
 }
 

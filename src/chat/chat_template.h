@@ -16,6 +16,7 @@ class Metadata;
 struct Message {
     std::string role;
     std::string content;
+    int images = 0;  ///< They come before the text.
 };
 
 /// "bos_token" -> "<s>" and so on. These count as the template's own text, so they can form control tokens.

@@ -21,6 +21,7 @@ Checkpoint Checkpoint::open_settings(const fs::path& path) {
     };
     checkpoint.settings = read_if_present(path / "config.json");
     checkpoint.generation = read_if_present(path / "generation_config.json");
+    checkpoint.preprocessor = read_if_present(path / "preprocessor_config.json");
     return checkpoint;
 }
 
@@ -40,6 +41,27 @@ Checkpoint Checkpoint::open(const fs::path& path) {
     checkpoint.settings = std::move(gguf.metadata);
     checkpoint.tensors = std::move(gguf.tensors);
     return checkpoint;
+}
+
+void Checkpoint::add_projector(const fs::path& file) {
+    if (format != Format::Gguf)
+        fail("{} is a folder, which holds its own vision tower; leave out --mmproj", path.string());
+    GgufFile projector = read_gguf(file);
+    const auto architecture = projector.metadata.get<std::string>("general.architecture");
+    if (architecture != family()) {
+        fail("{} is made for {}, not {}; name this model's own projector", file.string(), quote(architecture),
+             quote(family()));
+    }
+    for (const auto& [name, tensor] : projector.tensors) {
+        if (tensors.contains(name)) {
+            fail("{} and {} both hold the tensor {}; use --mmproj only for a model that lacks its vision tower",
+                 path.string(), file.string(), quote(name));
+        }
+    }
+    tensors.merge(projector.tensors);
+    for (const auto& [key, value] : projector.metadata.entries()) {
+        if (key.starts_with(architecture + ".vision.")) settings.set(key, value);
+    }
 }
 
 std::string Checkpoint::family() const {

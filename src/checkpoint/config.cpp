@@ -2,16 +2,28 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 
 namespace quern {
 
-std::vector<std::string> Config::keys(Name name) const {
-    std::vector<std::string> spellings = name.spellings(checkpoint_->format);
-    if (checkpoint_->format == Checkpoint::Format::Gguf) {
-        for (std::string& spelling : spellings) spelling.insert(0, checkpoint_->family() + ".");
+Config Config::section(Name name) const {
+    const Metadata::Entries& entries = checkpoint_->settings.entries();
+    Config view = *this;
+    for (const std::string& spelling : name.spellings(checkpoint_->format)) {
+        view.section_ = spelling.empty() ? "" : spelling + ".";
+        const std::string prefix = view.key("");
+        const auto next = entries.lower_bound(prefix);
+        if (next != entries.end() && next->first.starts_with(prefix)) break;
     }
+    return view;
+}
+
+std::vector<std::string> Config::keys(Name name) const {
+    const std::string prefix = by_format(true, false) ? checkpoint_->family() + "." + section_ : section_;
+    std::vector<std::string> spellings = name.spellings(checkpoint_->format);
+    for (std::string& spelling : spellings) spelling.insert(0, prefix);
     return spellings;
 }
 
@@ -21,17 +33,34 @@ std::string Config::key(Name name) const {
     return used != all.end() ? *used : all.front();
 }
 
-int Config::size(Name name, std::optional<int> fallback, int largest) const {
-    const int value = fallback ? get(name, *fallback) : get<int>(name);
+int Config::checked_size(Name name, int64_t value, int largest) const {
     if (value < 1 || value > largest) {
         refuse(name, fmt::format("is {}, outside 1 to {}; correct the file or fetch it again", value, largest));
     }
-    return value;
+    return static_cast<int>(value);
+}
+
+int Config::size(Name name, std::optional<int> fallback, int largest) const {
+    return checked_size(name, fallback ? get(name, *fallback) : get<int>(name), largest);
 }
 
 int Config::layers() const {
     constexpr int kMostLayers = 4096;
     return size({"block_count", "num_hidden_layers|n_layer"}, {}, kMostLayers);
+}
+
+void Config::require_layer_count(Name name, size_t entries) const {
+    if (std::cmp_not_equal(entries, layers()))
+        refuse(name, fmt::format("should list {} layers; correct the file or fetch it again", layers()));
+}
+
+std::vector<int> Config::layer_sizes(Name name) const {
+    const auto listed = get<std::vector<int64_t>>(name);
+    if (listed.size() != 1) require_layer_count(name, listed.size());
+    std::vector<int> sizes(layers());
+    for (size_t layer = 0; layer < sizes.size(); ++layer)
+        sizes[layer] = checked_size(name, listed[layer % listed.size()], kLargestSize);
+    return sizes;
 }
 
 double Config::positive(Name name, std::optional<double> fallback) const {

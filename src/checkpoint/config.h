@@ -17,6 +17,11 @@ public:
 
     explicit Config(const Checkpoint& checkpoint) : checkpoint_(&checkpoint) {}
 
+    /// The settings under a top-level key, such as "vision_config". An empty spelling is the top itself.
+    Config section(Name name) const;
+    /// How a folder wants its images prepared.
+    const Metadata& preprocessor() const { return checkpoint_->preprocessor; }
+
     /// Spellings that are both present must agree, since readers differ on which of them wins.
     template <class T>
     std::optional<T> find(Name name) const {
@@ -46,10 +51,27 @@ public:
     /// An integer from 1 to `largest`.
     int size(Name name, std::optional<int> fallback = {}, int largest = kLargestSize) const;
     int layers() const;
+    /// A list with an entry for each layer, if the key is there. T is int64_t or double.
+    template <class T>
+    std::optional<std::vector<T>> per_layer(Name name) const {
+        std::optional<std::vector<T>> list = find<std::vector<T>>(name);
+        if (list) require_layer_count(name, list->size());
+        return list;
+    }
+    void require_layer_count(Name name, size_t entries) const;
+    /// A size for each layer, from a list or from one number.
+    std::vector<int> layer_sizes(Name name) const;
     /// A finite number above zero.
     double positive(Name name, std::optional<double> fallback = {}) const;
     /// The product of two sizes, of which `name` is one, checked to be a size too.
     int product(Name name, int a, int b) const;
+
+    /// Refuses a switch that is set to anything but the value that quern implements.
+    template <class T>
+    void require(Name name, T supported) const {
+        if (get(name, supported) != supported)
+            refuse(name, "selects a variant that is not supported; use another model");
+    }
 
     /// Declares a convention in which the formats differ.
     template <class T>
@@ -65,7 +87,10 @@ private:
     /// The spelling that the file uses, or else the preferred one.
     std::string key(Name name) const;
 
+    int checked_size(Name name, int64_t value, int largest) const;
+
     const Checkpoint* checkpoint_;
+    std::string section_;  // empty, or ends in a dot
 };
 
 }  // namespace quern

@@ -10,6 +10,9 @@ namespace quern {
 
 /// What the two formats call one setting, tensor or group of tensors. "new|old" lists spellings, the preferred first.
 struct Name {
+    constexpr Name(std::string_view in_gguf, std::string_view in_hf) : gguf(in_gguf), hf(in_hf) {}
+    constexpr Name(const char* in_both) : gguf(in_both), hf(in_both) {}
+
     std::string_view gguf;
     std::string_view hf;
 

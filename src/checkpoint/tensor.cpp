@@ -10,6 +10,15 @@
 
 namespace quern {
 
+Tensor Tensor::of_floats(Shape shape, std::span<const float> values) {
+    const std::span<const std::byte> bytes = std::as_bytes(values);
+    Tensor tensor;
+    tensor.shape = std::move(shape);
+    tensor.memory = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
+    tensor.bytes = *tensor.memory;
+    return tensor;
+}
+
 int64_t Tensor::elements() const {
     return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }

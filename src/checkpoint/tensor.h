@@ -19,6 +19,9 @@ using Shape = std::vector<int64_t>;
 
 /// A tensor's bytes, row by row, kept alive in a mapped file or in memory of its own. Cheap to copy.
 struct Tensor {
+    /// Holds a copy of the values.
+    static Tensor of_floats(Shape shape, std::span<const float> values);
+
     std::string name;
     std::string type_name;  ///< As its file calls it, also when quern cannot run it.
     TensorType type = TensorType::F32;
@@ -31,7 +34,7 @@ struct Tensor {
 
     int64_t elements() const;
     bool is_runnable() const { return block_size(type).has_value(); }
-    /// Of a matrix, or with row 0 of a vector.
+    /// Of a matrix. Unless that is transposed, `values` may run on over later rows.
     void decode_row(int64_t row, std::span<float> values) const;
     /// Says that `part` of `bytes` has been copied elsewhere, and need not stay resident.
     void evict(std::span<const std::byte> part) const;

@@ -8,6 +8,22 @@
 
 namespace quern {
 
+namespace {
+
+Shape without_ones(Shape shape) {
+    std::erase(shape, 1);
+    return shape;
+}
+
+/// Quantized blocks never straddle rows, so a row of the new shape must hold whole ones.
+Tensor reshaped(Tensor tensor, Shape shape) {
+    tensor.shape = std::move(shape);
+    stored_bytes(tensor);
+    return tensor;
+}
+
+}  // namespace
+
 Weights::Weights(const Checkpoint& checkpoint)
     : checkpoint_(&checkpoint), used_(std::make_shared<std::set<std::string>>()) {}
 
@@ -30,51 +46,102 @@ bool Weights::has_prefix(const std::string& prefix) const {
     return next != checkpoint_->tensors.end() && next->first.starts_with(prefix);
 }
 
-bool Weights::has(std::string_view leaf) const { return checkpoint_->tensors.contains(prefix_ + std::string(leaf)); }
-
-bool Weights::implies(std::string_view leaf) const {
-    return checkpoint_->format == Checkpoint::Format::Gguf && has(leaf);
+std::string Weights::full_name(Name leaf) const {
+    const std::vector<std::string> leaves = leaf.spellings(checkpoint_->format);
+    const auto used = std::ranges::find_if(
+        leaves, [&](const std::string& name) { return checkpoint_->tensors.contains(prefix_ + name); });
+    return prefix_ + (used != leaves.end() ? *used : leaves.front());
 }
 
-std::optional<int> Weights::rows(std::string_view leaf) const {
-    const auto found = checkpoint_->tensors.find(prefix_ + std::string(leaf));
+bool Weights::flips(InFolder stored) const {
+    return stored == InFolder::Transposed && checkpoint_->format == Checkpoint::Format::Safetensors &&
+           !checkpoint_->make_tensor;
+}
+
+bool Weights::has(Name leaf) const { return checkpoint_->tensors.contains(full_name(leaf)); }
+
+bool Weights::is_empty() const { return !checkpoint_->make_tensor && !has_prefix(prefix_); }
+
+bool Weights::implies(Name leaf) const { return checkpoint_->format == Checkpoint::Format::Gguf && has(leaf); }
+
+std::optional<int> Weights::rows(Name leaf, InFolder stored) const {
+    const auto found = checkpoint_->tensors.find(full_name(leaf));
     if (found == checkpoint_->tensors.end() || found->second.shape.empty()) return std::nullopt;
-    return checked_cast<int>(found->second.shape.front(), "the size of tensor " + found->first);
+    const Shape& shape = found->second.shape;
+    return checked_cast<int>(flips(stored) ? shape.back() : shape.front(), "the size of tensor " + found->first);
 }
 
-void Weights::ignore(std::string_view leaf) const { used_->insert(prefix_ + std::string(leaf)); }
+void Weights::ignore(Name leaf) const {
+    for (const std::string& name : leaf.spellings(checkpoint_->format)) used_->insert(prefix_ + name);
+}
 
-Tensor Weights::take(std::string_view leaf, const Shape& shape) const {
-    const std::string name = prefix_ + std::string(leaf);
+void Weights::ignore_all() const {
+    for (const auto& [name, tensor] : checkpoint_->tensors) {
+        if (name.starts_with(prefix_)) used_->insert(name);
+    }
+}
+
+Tensor Weights::take(const std::string& name, const Shape& shape) const {
     if (checkpoint_->make_tensor) return checkpoint_->make_tensor(name, shape);
 
     const std::string origin = checkpoint_->path.string();
     if (checkpoint_->tensors.empty()) fail("{} holds no weights, only settings; name a full model", origin);
-    if (!has(leaf)) fail("{} lacks the tensor {}; fetch the model again", origin, name);
-    const Tensor& tensor = checkpoint_->tensors.find(name)->second;
+    const auto found = checkpoint_->tensors.find(name);
+    if (found == checkpoint_->tensors.end()) fail("{} lacks the tensor {}; fetch the model again", origin, name);
+    const Tensor& tensor = found->second;
     require_runnable(tensor, origin);
-    if (tensor.shape != shape) {
+    if (without_ones(tensor.shape) != without_ones(shape)) {
         fail(
             "{}: tensor {} should have shape [{}] but has [{}]; the settings and weights do not match, so fetch the "
             "model again",
             origin, name, fmt::join(shape, ", "), fmt::join(tensor.shape, ", "));
     }
     used_->insert(name);
+    return reshaped(tensor, shape);
+}
+
+Tensor Weights::take_matrices(const std::string& name, Shape shape, InFolder stored) const {
+    Shape in_file = shape;
+    if (flips(stored)) std::swap(in_file.end()[-1], in_file.end()[-2]);
+    Tensor tensor = take(name, in_file);
+    tensor.shape = std::move(shape);
+    tensor.transposed = flips(stored);
     return tensor;
 }
 
-Tensor Weights::matrix(std::string_view leaf, int rows, int columns, InFolder stored) const {
-    const bool flip = stored == InFolder::Transposed && checkpoint_->format == Checkpoint::Format::Safetensors &&
-                      !checkpoint_->make_tensor;
-    Tensor tensor = take(leaf, flip ? Shape{columns, rows} : Shape{rows, columns});
-    tensor.shape = {rows, columns};
-    tensor.transposed = flip;
-    return tensor;
+Tensor Weights::matrix(Name leaf, int rows, int columns, InFolder stored) const {
+    return take_matrices(full_name(leaf), {rows, columns}, stored);
 }
 
-std::vector<float> Weights::vector(std::string_view leaf, int size) const {
-    const Tensor tensor = take(leaf, {size});
-    std::vector<float> values(size);
+std::vector<Tensor> Weights::matrices(Name leaf, int count, int rows, int columns, InFolder stored) const {
+    const std::string name = full_name(leaf);
+    std::vector<Tensor> found;
+    if (const size_t mark = name.find('#'); mark != std::string::npos) {
+        for (int i = 0; i < count; ++i)
+            found.push_back(
+                take_matrices(std::string(name).replace(mark, 1, std::to_string(i)), {rows, columns}, stored));
+        return found;
+    }
+    Tensor stack = take_matrices(name, {count, rows, columns}, stored);
+    const std::span<const std::byte> bytes = stack.bytes;
+    stack.shape = {rows, columns};
+    for (int i = 0; i < count; ++i) {
+        stack.bytes = bytes.subspan(i * (bytes.size() / count), bytes.size() / count);
+        found.push_back(stack);
+    }
+    return found;
+}
+
+Tensor Weights::as_matrix(Name leaf, const Shape& shape, int columns) const {
+    const Tensor tensor = take(full_name(leaf), shape);
+    QUERN_ASSERT(tensor.elements() % columns == 0);
+    return reshaped(tensor,
+                    {checked_cast<int>(tensor.elements() / columns, "the size of tensor " + tensor.name), columns});
+}
+
+std::vector<float> Weights::values(Name leaf, const Shape& shape) const {
+    const Tensor tensor = take(full_name(leaf), shape);
+    std::vector<float> values(tensor.elements());
     tensor.decode_row(0, values);
     tensor.evict(tensor.bytes);
     return values;

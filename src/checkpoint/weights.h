@@ -23,21 +23,38 @@ public:
     Weights at(Name name) const;
     Weights at(int index) const;
 
-    bool has(std::string_view leaf) const;
+    bool has(Name leaf) const;
+    /// Whether no tensor lies at or below this position.
+    bool is_empty() const;
     /// Whether an optional part is switched on just by being there. That is GGUF's way; a folder's config must say so.
-    bool implies(std::string_view leaf) const;
-    /// A tensor's slowest axis, for a size that no setting gives. Empty if there is no such tensor.
-    std::optional<int> rows(std::string_view leaf) const;
-    Tensor matrix(std::string_view leaf, int rows, int columns, InFolder stored = InFolder::AsIs) const;
-    std::vector<float> vector(std::string_view leaf, int size) const;
-    /// Declares that a tensor, if there is one, is not needed.
-    void ignore(std::string_view leaf) const;
+    bool implies(Name leaf) const;
+    /// A matrix's rows, for a size that no setting gives. Empty if there is no such tensor.
+    std::optional<int> rows(Name leaf, InFolder stored = InFolder::AsIs) const;
+
+    // Axes of length 1 may be added to a shape or left out, as the converters do.
+
+    Tensor matrix(Name leaf, int rows, int columns, InFolder stored = InFolder::AsIs) const;
+    /// Matrices of one shape: stacked in one tensor, or separate if the leaf has a "#" for their number.
+    std::vector<Tensor> matrices(Name leaf, int count, int rows, int columns, InFolder stored = InFolder::AsIs) const;
+    /// A tensor of any shape, read as a matrix with rows of `columns`.
+    Tensor as_matrix(Name leaf, const Shape& shape, int columns) const;
+    std::vector<float> values(Name leaf, const Shape& shape) const;
+    std::vector<float> vector(Name leaf, int size) const { return values(leaf, {size}); }
+
+    /// Declares that a tensor, in any of its spellings, is not needed.
+    void ignore(Name leaf) const;
+    /// The same for everything at or below this position.
+    void ignore_all() const;
 
     /// Refuses a checkpoint with a tensor that was neither asked for nor ignored: it holds a model that we do not know.
     void check_all_used() const;
 
 private:
-    Tensor take(std::string_view leaf, const Shape& shape) const;
+    /// The spelling that the file uses, or else the preferred one.
+    std::string full_name(Name leaf) const;
+    bool flips(InFolder stored) const;
+    Tensor take(const std::string& name, const Shape& shape) const;
+    Tensor take_matrices(const std::string& name, Shape shape, InFolder stored) const;
     bool has_prefix(const std::string& prefix) const;
 
     const Checkpoint* checkpoint_;

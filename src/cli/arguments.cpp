@@ -133,6 +133,14 @@ void add_engine_flags(Flags& flags, Arguments& arguments) {
     flags.choice("--draft", {"auto", "none"}, "", [](const std::string&) {})->group("");
 }
 
+void add_media_flags(Flags& flags, Arguments& arguments) {
+    flags.add("--image", "FILE", "A JPEG, PNG or WebP image; may be repeated",
+              [&](const std::string& file) { arguments.images.push_back(file); });
+    flags.text("--mmproj", "FILE", arguments.projector, "The vision tower, if it has its own GGUF file");
+    // No family takes audio. The flag is there so that the error can name the part that is missing.
+    flags.add("--audio", "FILE", "", [&](const std::string&) { arguments.has_audio = true; })->group("");
+}
+
 void add_template_flag(Flags& flags, Arguments& arguments) {
     flags.text("--chat-template,--chat-template-file", "T", arguments.chat_template, "A template's name, file or text");
 }
@@ -172,6 +180,7 @@ void add_run_flags(Flags flags, Arguments& arguments) {
                   if (text.empty()) throw CLI::ValidationError("--stop takes some text");
                   run.stops.push_back(text);
               });
+    add_media_flags(flags, arguments);
     add_sampling_flags(flags, run.sampling);
     add_engine_flags(flags, arguments);
     flags.command()->footer(
@@ -195,6 +204,7 @@ void add_logits_flags(Flags flags, Arguments& arguments) {
     flags.add("--ids", "1,2,3", "The tokens", [&](const std::string& text) { arguments.logits.ids = parse_ids(text); })
         ->required();
     flags.text("-o,--output", "OUT.npy", arguments.logits.output_path, "For float32 [tokens, vocabulary]")->required();
+    add_media_flags(flags, arguments);
     add_engine_flags(flags, arguments);
 }
 
@@ -226,7 +236,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 /// quern has get their own spelling, and the rest a second dash, so that they are refused by name.
 std::vector<std::string> words_for_parser(int argc, char** argv) {
     const std::map<std::string, std::string> renamed{
-        {"-sys", "--system"}, {"-ub", "--chunk"}, {"-np", "--parallel"}, {"-no-cnv", "--raw"}};
+        {"-sys", "--system"}, {"-ub", "--chunk"}, {"-np", "--parallel"}, {"-no-cnv", "--raw"}, {"-mm", "--mmproj"}};
     const std::set<std::string> takes_any_text{"-r",       "--stop",   "--reverse-prompt", "-p",
                                                "--prompt", "--system", "--system-prompt"};
     const auto is_long_flag = [](const std::string& word) {

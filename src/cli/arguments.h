@@ -29,6 +29,9 @@ struct SamplingFlags {
 struct Arguments {
     void (*command)(const Arguments&) = nullptr;
     std::string model;
+    std::string projector;
+    std::vector<std::string> images;
+    bool has_audio = false;
     EngineOptions engine;
     std::string chat_template;
     std::string stats_path;

@@ -25,6 +25,7 @@ public:
             std::vector<Token> tokens;
             append_random(tokens, depth);
             engine.run({{&sequences_.back(), tokens, Engine::Logits::None}}, {});
+            sequences_.back().snapshot();
         }
     }
 
@@ -32,7 +33,8 @@ public:
     double measure(int prompt, int generated) {
         std::vector<Generation> generations;
         for (Sequence& sequence : sequences_) {
-            sequence.truncate(depth_);
+            const int kept = sequence.truncate(depth_);
+            QUERN_ASSERT(kept == depth_);
             Request request{{sequence.tokens().begin(), sequence.tokens().end()}, generated, sampling_, {}};
             append_random(request.prompt, prompt);
             generations.emplace_back(engine_, sequence, std::move(request));

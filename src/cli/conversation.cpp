@@ -5,6 +5,7 @@
 #include <random>
 
 #include "cli/interrupt.h"
+#include "cli/media.h"
 #include "cli/terminal.h"
 #include "engine/reply_reader.h"
 
@@ -35,6 +36,7 @@ std::unique_ptr<Engine> start_engine(const Model& model, const EngineOptions& op
 Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpoint, const Model& model)
     : options_(arguments.run),
       stats_(arguments.stats_path),
+      images_(read_media(arguments, model.senses)),
       tokenizer_(load_tokenizer(checkpoint)),
       template_(options_.raw ? std::nullopt
                              : std::optional(load_chat_template(checkpoint, tokenizer_, arguments.chat_template))),
@@ -45,26 +47,52 @@ Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpo
     if (const auto names = unapplied_generation_settings(checkpoint); !names.empty()) {
         note(fmt::format("quern: this model's generation settings {} are not applied", fmt::join(names, ", ")));
     }
-    clear();
-}
-
-void Conversation::clear() {
-    messages_.clear();
+    if (const std::optional<Token> separator = tokenizer_.turn_separator(); separator && options_.raw)
+        std::erase(end_tokens_, *separator);
     if (options_.system) messages_.push_back({"system", *options_.system});
 }
 
-std::vector<Token> Conversation::prompt_for(const std::vector<Message>& messages) const {
-    if (template_) return tokenizer_.encode(template_->render_prompt(messages));
+void Conversation::attach(const std::string& image_file) {
+    images_.push_back(read_patches(image_file, engine_->senses()));
+}
+
+int Conversation::attached_images() const {
+    int attached = static_cast<int>(images_.size());
+    for (const Message& message : messages_) attached -= message.images;
+    return attached;
+}
+
+void Conversation::clear() {
+    messages_.resize(options_.system ? 1 : 0);
+    images_.clear();
+}
+
+/// A message that spells no image token for its images gets them in front.
+std::vector<Token> Conversation::raw_prompt_for(const std::vector<Message>& messages) const {
     std::string text;
-    for (const Message& message : messages) text += message.content;
+    for (const Message& message : messages) {
+        const std::string marker =
+            message.images > 0 ? tokenizer_.bytes_of(engine_->senses().require_vision().token) : "";
+        for (int i = 0; i < message.images && message.content.find(marker) == std::string::npos; ++i) text += marker;
+        text += message.content;
+    }
     return tokenizer_.with_specials(tokenizer_.encode(text));
+}
+
+std::vector<Token> Conversation::prompt_for(const std::vector<Message>& messages) const {
+    if (!template_) return raw_prompt_for(messages);
+    std::vector<Token> prompt = tokenizer_.encode(template_->render_prompt(messages));
+    if (engine_->count_images(prompt) != images_.size())
+        fail("the chat template does not write one image token for each image; pass --chat-template llama3");
+    return prompt;
 }
 
 Conversation::Outcome Conversation::answer(const std::string& message) {
     std::vector<Message> messages = messages_;
-    messages.push_back({"user", message});
+    messages.push_back({"user", message, attached_images()});
     sampling_.seed = options_.sampling.seed ? *options_.sampling.seed : std::random_device()();
-    Generation generation(*engine_, sequence_, {prompt_for(messages), options_.max_tokens, sampling_, end_tokens_});
+    Generation generation(*engine_, sequence_,
+                          {prompt_for(messages), options_.max_tokens, sampling_, end_tokens_, images_});
     ReplyReader reader(TextStream(tokenizer_, template_ ? TextStream::Start::Text : TextStream::Start::Continuation),
                        options_.stops);
 

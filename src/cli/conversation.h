@@ -25,16 +25,21 @@ public:
     /// Streams the reply to standard output until it ends or Ctrl-C is pressed. After an error, the history is as it
     /// was.
     Outcome answer(const std::string& message);
+    /// Adds an image to the next message.
+    void attach(const std::string& image_file);
     void clear();
 
     const Engine& engine() const { return *engine_; }
+    int attached_images() const;
     void write_stats() { stats_.write(*engine_); }
 
 private:
+    std::vector<Token> raw_prompt_for(const std::vector<Message>& messages) const;
     std::vector<Token> prompt_for(const std::vector<Message>& messages) const;
 
     Arguments::Run options_;
     Stats stats_;
+    std::vector<SharedPatches> images_;  // those of `messages_`, then those for the next message
     Tokenizer tokenizer_;
     std::optional<ChatTemplate> template_;  // empty with --raw
     SamplingOptions sampling_;

@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/rounding.h"
 #include "cli/commands.h"
+#include "cli/media.h"
 #include "cli/open_model.h"
 #include "cli/stats.h"
 #include "cli/terminal.h"
@@ -43,18 +44,23 @@ ChatTemplate find_template(const Arguments& arguments) {
 void logits_command(const Arguments& arguments) {
     const std::vector<Token>& ids = arguments.logits.ids;
     Stats stats(arguments.stats_path);
-    Engine engine(Model::trace(open_model(arguments.model)), arguments.engine);
+    std::vector<SharedPatches> images;
+    Engine engine = [&] {
+        const Model model = Model::trace(open_with_projector(arguments));
+        images = read_media(arguments, model.senses);
+        return Engine(model, arguments.engine);
+    }();
     AtomicFile output(arguments.logits.output_path);
     output.write(npy_header(ids.size(), engine.vocabulary()));
     Sequence sequence = engine.new_sequence();
-    engine.run(
-        {{&sequence, ids, Engine::Logits::All}}, [&](size_t /*input*/, int position, std::span<const float> logits) {
-            if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-                fail("the logits at position {} are not finite; the weights may be corrupt, so fetch the model again",
-                     position);
-            }
-            output.write({reinterpret_cast<const char*>(logits.data()), logits.size_bytes()});
-        });
+    engine.run({{&sequence, ids, Engine::Logits::All, images}}, [&](size_t /*input*/, int position,
+                                                                    std::span<const float> logits) {
+        if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+            fail("the logits at position {} are not finite; the weights may be corrupt, so fetch the model again",
+                 position);
+        }
+        output.write({reinterpret_cast<const char*>(logits.data()), logits.size_bytes()});
+    });
     output.publish();
     stats.add_prompt(ids.size());
     stats.write(engine);

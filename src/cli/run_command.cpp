@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "cli/conversation.h"
 #include "cli/line_editor.h"
-#include "cli/open_model.h"
+#include "cli/media.h"
 #include "cli/terminal.h"
 
 namespace quern::cli {
@@ -14,29 +14,48 @@ namespace quern::cli {
 namespace {
 
 constexpr std::string_view kChatHelp =
-    "/clear starts afresh, /bye or Ctrl-D leaves, Ctrl-C stops a reply, a final \\ adds a line.";
+    "/image FILE adds an image to the next message, /clear starts afresh,\n"
+    "/bye or Ctrl-D leaves, Ctrl-C stops a reply, a final \\ adds a line.";
 
 /// The one message of a run that does not chat: the prompt, then any piped text.
-std::optional<std::string> single_message(const Arguments::Run& run) {
+std::optional<std::string> single_message(const Arguments& arguments) {
+    const Arguments::Run& run = arguments.run;
     if (input_is_terminal()) return run.prompt;
     const std::string prompt = run.prompt.value_or("");
     const std::string piped(without_byte_order_mark(read_input(), "the input"));
-    if (prompt.empty() && piped.empty() && !run.raw)
+    if (prompt.empty() && piped.empty() && !run.raw && arguments.images.empty())
         fail("there is nothing to answer; give a PROMPT, or pipe some text in");
     return prompt + (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
 }
 
 Conversation load(const Arguments& arguments) {
-    const Checkpoint checkpoint = open_model(arguments.model);
+    const Checkpoint checkpoint = open_with_projector(arguments);
     return {arguments, checkpoint, Model::trace(checkpoint)};
 }
 
-/// The message without surrounding blanks if it is one word that starts with a slash, and otherwise nothing.
-std::string command_in(const std::string& message) {
-    std::string word;
-    std::string more;
-    std::istringstream(message) >> word >> more;
-    return more.empty() && word.rfind('/') == 0 ? word : "";
+struct Command {
+    std::string name;  ///< Empty for a message to the model.
+    std::string file;
+};
+
+/// A command is one word that starts with a slash. Those for media have a file after them.
+Command command_in(const std::string& message) {
+    Command command;
+    std::istringstream words(message);
+    std::getline(words >> command.name >> std::ws, command.file, '\0');
+    const bool takes_file = command.name == "/image" || command.name == "/audio";
+    return takes_file || (command.file.empty() && command.name.rfind('/') == 0) ? command : Command{};
+}
+
+void attach(Conversation& conversation, const Command& command) {
+    try {
+        if (command.name == "/audio") conversation.engine().senses().refuse_audio();
+        if (command.file.empty()) fail("/image takes a file; type /image FILE");
+        conversation.attach(typed_path(command.file));
+        note(fmt::format("Image {} of the next message is ready.", conversation.attached_images()));
+    } catch (const Error& error) {
+        note(fmt::format("quern: {}", error.what()));
+    }
 }
 
 void chat(Conversation& conversation, const std::string& model) {
@@ -46,14 +65,17 @@ void chat(Conversation& conversation, const std::string& model) {
     note("Type /help for commands, Ctrl-D to leave.");
     LineEditor editor;
     while (const std::optional<std::string> message = editor.read_message()) {
-        const std::string command = command_in(*message);
-        if (command == "/bye" || command == "/exit" || command == "/quit") return;
-        if (command == "/clear") {
+        const Command command = command_in(*message);
+        if (command.name == "/bye" || command.name == "/exit" || command.name == "/quit") return;
+        if (command.name == "/clear") {
             conversation.clear();
-        } else if (!command.empty()) {
+        } else if (command.name == "/image" || command.name == "/audio") {
+            attach(conversation, command);
+        } else if (!command.name.empty()) {
             note(kChatHelp);
         } else if (!message->empty()) {
             try {
+                if (conversation.attached_images() > 0) note("Looking at an image can take minutes.");
                 conversation.answer(*message);
                 note("");
             } catch (const Error& error) {
@@ -68,7 +90,7 @@ void chat(Conversation& conversation, const std::string& model) {
 void run_command(const Arguments& arguments) {
     Conversation conversation = load(arguments);
     bool interrupted = false;
-    if (const std::optional<std::string> message = single_message(arguments.run)) {
+    if (const std::optional<std::string> message = single_message(arguments)) {
         interrupted = conversation.answer(*message).interrupted;
     } else {
         chat(conversation, arguments.model);

@@ -1,13 +1,11 @@
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <limits>
 #include <set>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/machine.h"
-#include "base/rounding.h"
 #include "graph/passes.h"
 
 namespace quern {
@@ -25,19 +23,18 @@ int choose_context(const Model& model, int asked) {
     return asked > 0 ? asked : model.context;
 }
 
-Capacity choose_capacity(const EngineOptions& options, int context) {
+Capacity choose_capacity(const Model& model, const EngineOptions& options, int context) {
     QUERN_ASSERT(options.batch > 0 && options.sequences > 0);
-    const int64_t pages = int64_t{divide_up(context, kPagePositions)} * options.sequences;
-    if (pages > std::numeric_limits<int>::max())
-        fail("{} sequences of {} tokens are too many; lower -c", options.sequences, context);
-    return {{options.batch, std::min(options.batch, kMostWantedRows)}, static_cast<int>(pages), options.kv_type};
+    const BatchLimits batch{options.batch, std::min(options.batch, kMostWantedRows),
+                            model.senses.vision ? model.senses.vision->patches : 0};
+    return {batch, StateLayout::of(model.graph, {batch, context, options.sequences, options.images}), options.kv_type};
 }
 
-size_t matrix_bytes(const Graph& traced) {
+size_t matrix_bytes(const Graph& graph) {
     std::set<const Tensor*> matrices;
-    for (const Node& node : traced.nodes) {
+    for (const Node& node : graph.nodes) {
         if (const auto* lookup = std::get_if<op::Lookup>(&node.op)) matrices.insert(lookup->table.get());
-        if (const auto* linear = std::get_if<op::Linear>(&node.op)) matrices.insert(linear->parts.front().weight.get());
+        for (const Matrix& matrix : multiplied_matrices(node.op)) matrices.insert(matrix.get());
     }
     size_t bytes = 0;
     for (const Tensor* matrix : matrices) bytes += matrix->bytes.size();
@@ -52,18 +49,28 @@ int wanted_among(const Engine::Input& input, int count) {
 
 }  // namespace
 
-Engine::Engine(const Model& model, const EngineOptions& options)
+Engine::Engine(const Model& model, const EngineOptions& options, const MakeBackend& make_backend)
     : context_(choose_context(model, options.context)),
       position_limit_(model.position_limit),
       vocabulary_(model.vocabulary()),
       input_tokens_(model.input_tokens),
+      embedding_width_(model.embedding_width),
+      senses_(model.senses),
+      most_images_(options.images),
       threads_(options.threads > 0 ? options.threads : default_thread_count()),
       weight_bytes_(matrix_bytes(model.graph)),
-      capacity_(choose_capacity(options, context_)),
-      state_(capacity_.pages),
-      backend_(make_cpu_backend(fuse(prune_rows(model.graph)), capacity_, {threads_, options.instruction_set})) {}
+      capacity_(choose_capacity(model, options, context_)),
+      state_(capacity_.state),
+      backend_(make_backend
+                   ? make_backend(model.graph, capacity_)
+                   : make_cpu_backend(fuse(prune_rows(model.graph)), capacity_, {threads_, options.instruction_set})),
+      batch_(state_.layout()) {}
 
-void Engine::check(int position, std::span<const Token> tokens) const {
+size_t Engine::count_images(std::span<const Token> tokens) const {
+    return senses_.vision ? std::ranges::count(tokens, senses_.vision->token) : 0;
+}
+
+void Engine::check(int position, std::span<const Token> tokens, size_t images) const {
     const size_t length = position + tokens.size();
     if (std::cmp_greater(length, context_)) {
         fail("the prompt has {} tokens, but the context holds {}; shorten it{}", length, context_,
@@ -74,37 +81,78 @@ void Engine::check(int position, std::span<const Token> tokens) const {
             fail("token {} is outside the model's vocabulary; use ids from 0 to {}", token, input_tokens_ - 1);
         }
     }
+    if (images > 0) senses_.require_vision();
+    if (count_images(tokens) != images) {
+        fail("the prompt has {} image tokens for {} images; give one token for each", count_images(tokens), images);
+    }
+    if (std::cmp_greater(images, most_images_))
+        fail("the prompt has {} images, but there is room for {}; use fewer", images, most_images_);
 }
 
-void Engine::step(std::span<Input> inputs, const LogitsHandler& on_logits) {
+int Engine::admit(const Input& input, BatchLimits room) {
+    int count = std::min(static_cast<int>(input.tokens.size()), room.rows);
+    count -= std::max(0, wanted_among(input, count) - room.wanted_rows);
+    size_t next = 0;
+    for (int offset = 0; offset < count && next < input.images.size(); ++offset) {
+        if (count_images(input.tokens.subspan(offset, 1)) == 0) continue;
+        const SharedPatches& image = input.images[next++];
+        QUERN_ASSERT(image->rows <= capacity_.batch.patches);
+        std::shared_ptr<const ImageState> state = state_.find_image(image);
+        if (!state) {
+            tower_.ask_for(image);
+            return offset;
+        }
+        arriving_.push_back({input.sequence, {input.sequence->length() + offset, std::move(state)}});
+    }
+    return count;
+}
+
+void Engine::fill_batch(std::span<const Input> inputs) {
     BatchLimits room = capacity_.batch;
     growths_.clear();
+    arriving_.clear();
+    tower_.forget_requests();
     for (const Input& input : inputs) {
-        check(input.sequence->length(), input.tokens);
-        int count = std::min(static_cast<int>(input.tokens.size()), room.rows);
-        count -= std::max(0, wanted_among(input, count) - room.wanted_rows);
+        check(input.sequence->length(), input.tokens, input.images.size());
+        if (!input.embeddings.empty() && input.embeddings.size() != input.tokens.size() * embedding_width_) {
+            fail("the embeddings hold {} numbers; give {} for each of the {} tokens", input.embeddings.size(),
+                 embedding_width_, input.tokens.size());
+        }
+        const int count = admit(input, room);
         room.rows -= count;
         room.wanted_rows -= wanted_among(input, count);
         growths_.push_back({input.sequence, count});
     }
-    if (!state_.reserve(growths_)) fail("the model's state is full; end a sequence, or load it for more of them");
 
-    // Every input gets a page table, used or not, so that a row's sequence index is its input's.
+    if (!state_.reserve(growths_)) fail("the model's state is full; end a sequence, or load it for more of them");
+    for (auto& [sequence, image] : arriving_) sequence->attach(std::move(image));
+
+    // Every input is added, with tokens or not, so that a row's sequence index is its input's.
     batch_.clear();
     for (size_t i = 0; i < inputs.size(); ++i) {
-        const int count = growths_[i].tokens;
-        batch_.add(*inputs[i].sequence, inputs[i].tokens.first(count), wanted_among(inputs[i], count));
+        const Input& input = inputs[i];
+        const ConstView embeddings{input.embeddings.empty() ? nullptr : input.embeddings.data(),
+                                   static_cast<size_t>(embedding_width_)};
+        batch_.add(*input.sequence, input.tokens.first(growths_[i].tokens), wanted_among(input, growths_[i].tokens),
+                   embeddings);
     }
+}
+
+void Engine::step(std::span<Input> inputs, const LogitsHandler& on_logits) {
+    fill_batch(inputs);
     const ConstView logits = backend_->run(batch_);
 
     for (size_t i = 0; i < inputs.size(); ++i) {
-        inputs[i].sequence->commit(inputs[i].tokens.first(growths_[i].tokens));
-        inputs[i].tokens = inputs[i].tokens.subspan(growths_[i].tokens);
+        Input& input = inputs[i];
+        const std::span<const Token> done = input.tokens.first(growths_[i].tokens);
+        input.sequence->commit(done, !input.embeddings.empty());
+        input.tokens = input.tokens.subspan(done.size());
+        input.images = input.images.subspan(count_images(done));
+        if (!input.embeddings.empty()) input.embeddings = input.embeddings.subspan(done.size() * embedding_width_);
     }
-    for (int row = 0; row < batch_.wanted.size(); ++row) {
-        on_logits(batch_.wanted.sequences[row], batch_.wanted.positions[row],
-                  {logits.row(row), static_cast<size_t>(vocabulary_)});
-    }
+    for (int index = 0; const Row& row : batch_.rows({Rows::Of::Tokens, true}))
+        on_logits(row.sequence, row.position, {logits.row(index++), static_cast<size_t>(vocabulary_)});
+    tower_.advance(state_, batch_, *backend_);
 }
 
 void Engine::run(std::vector<Input> inputs, const LogitsHandler& on_logits) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "engine/tower_queue.h"
 #include "models/model.h"
 
 namespace quern {
@@ -16,6 +17,7 @@ struct EngineOptions {
     int context = 0;    ///< The longest sequence. 0 for what the model was trained for.
     int sequences = 1;  ///< State is sized for this many full sequences, and costs memory only as it fills.
     int batch = 512;    ///< The most tokens in one step.
+    int images = 32;    ///< The most in one sequence. They too cost memory only when they are there.
     TensorType kv_type = TensorType::F16;
     std::string instruction_set;  ///< Empty for the fastest.
 };
@@ -31,39 +33,64 @@ public:
         Sequence* sequence;
         std::span<const Token> tokens;
         Logits wanted = Logits::Last;
+        /// One for each image token, in order, from `Vision::prepare`.
+        std::span<const SharedPatches> images{};
+        /// If not empty, a row for each token, which takes the place of its embedding. Whatever else the model looks up
+        /// by token still goes by the token.
+        std::span<const float> embeddings{};
     };
     /// Receives the logits that follow the token at `position` of an input's sequence. They last for the call.
     using LogitsHandler = std::function<void(size_t input, int position, std::span<const float> logits)>;
 
-    Engine(const Model& model, const EngineOptions& options);
+    using MakeBackend = std::function<std::unique_ptr<Backend>(const Graph& traced, const Capacity& capacity)>;
+
+    /// By default, the back end is the CPU's, after every pass.
+    Engine(const Model& model, const EngineOptions& options, const MakeBackend& make_backend = {});
 
     int context() const { return context_; }
     int vocabulary() const { return vocabulary_; }
+    const Senses& senses() const { return senses_; }
     int threads() const { return threads_; }
     size_t weight_bytes() const { return weight_bytes_; }
 
+    /// How many times the vision tower has run.
+    int images_computed() const { return tower_.images_computed(); }
+
     Sequence new_sequence() { return Sequence(state_); }
 
-    /// Refuses tokens that are outside the vocabulary, or that would run past the context from `position`.
-    void check(int position, std::span<const Token> tokens) const;
+    size_t count_images(std::span<const Token> tokens) const;
+    /// Refuses tokens that are outside the vocabulary, that would run past the context from `position`, or that do not
+    /// have one image token for each of the `images`.
+    void check(int position, std::span<const Token> tokens, size_t images) const;
 
     /// Computes one batch, filled from `inputs` in order, and drops the computed tokens from the front of each. Inputs
-    /// name different sequences. If this throws for a bad input, nothing has changed.
+    /// name different sequences. An input stops at a new image, and the tower then works on that for a while in each
+    /// step. If this throws for a bad input, nothing has changed.
     void step(std::span<Input> inputs, const LogitsHandler& on_logits);
     /// Steps until every input is used up.
     void run(std::vector<Input> inputs, const LogitsHandler& on_logits);
 
 private:
+    /// How many of an input's tokens can go in this step. Notes their images in `arriving_`.
+    int admit(const Input& input, BatchLimits room);
+    void fill_batch(std::span<const Input> inputs);
+
     int context_;
     int position_limit_;
     int vocabulary_;
     int input_tokens_;
+    int embedding_width_;
+    Senses senses_;
+    int most_images_;
+
     int threads_;
     size_t weight_bytes_;
     Capacity capacity_;
     StateManager state_;
     std::unique_ptr<Backend> backend_;
     Batch batch_;
+    TowerQueue tower_;
+    std::vector<std::pair<Sequence*, Sequence::Image>> arriving_;
     std::vector<StateManager::Growth> growths_;  // one for each input of the current step
 };
 

@@ -6,30 +6,52 @@
 
 namespace quern {
 
+namespace {
+
+/// How far the sequence holds the same tokens and images.
+int shared_length(const Sequence& sequence, std::span<const Token> tokens, std::span<const SharedPatches> images) {
+    const auto length = static_cast<int>(std::ranges::mismatch(tokens, sequence.tokens()).in1 - tokens.begin());
+    for (size_t i = 0; const auto& [position, state] : sequence.images()) {
+        if (position >= length) break;
+        if (!same_content(images[i++], state->patches)) return position;
+    }
+    return length;
+}
+
+}  // namespace
+
 Generation::Generation(const Engine& engine, Sequence& sequence, Request request)
     : sequence_(&sequence),
       tokens_(std::move(request.prompt)),
+      images_(std::move(request.images)),
       prompt_tokens_(static_cast<int>(tokens_.size())),
       max_tokens_(request.max_tokens),
       end_tokens_(std::move(request.end_tokens)),
       sampler_(std::move(request.sampling), engine.vocabulary()),
       status_(max_tokens_ == 0 ? Status::ReachedLimit : Status::Running) {
     if (tokens_.empty()) fail("the prompt is empty; give it some text");
-    engine.check(0, tokens_);
+    engine.check(0, tokens_, images_.size());
     // The last token is computed again even if the sequence holds it, because its logits are needed.
-    const auto reusable = std::span<const Token>(tokens_).first(tokens_.size() - 1);
-    cached_tokens_ = static_cast<int>(std::ranges::mismatch(reusable, sequence.tokens()).in1 - reusable.begin());
-    sequence.truncate(cached_tokens_);
+    shared_tokens_ = shared_length(sequence, std::span(tokens_).first(tokens_.size() - 1), images_);
+    cached_tokens_ = sequence.truncate(shared_tokens_);
+}
+
+Engine::Input Generation::next_input(const Engine& engine) {
+    const int done = sequence_->length();
+    if (status_ != Status::Running) return {sequence_, {}};
+    if (done == shared_tokens_ || done == prompt_tokens_) sequence_->snapshot();
+
+    const auto images = std::span(images_).subspan(sequence_->images().size());
+    if (done >= shared_tokens_) return {sequence_, std::span(tokens_).subspan(done), Engine::Logits::Last, images};
+    // The part that could not be kept is computed on its own, so that the snapshot falls at its end.
+    const auto lost = std::span(tokens_).first(shared_tokens_).subspan(done);
+    return {sequence_, lost, Engine::Logits::None, images.first(engine.count_images(lost))};
 }
 
 void Generation::step(Engine& engine, std::span<Generation> generations) {
     std::vector<Engine::Input> inputs;
     inputs.reserve(generations.size());
-    for (const Generation& generation : generations) {
-        const auto pending = std::span(generation.tokens_).subspan(generation.sequence_->length());
-        inputs.push_back(
-            {generation.sequence_, pending.first(generation.status_ == Status::Running ? pending.size() : 0)});
-    }
+    for (Generation& generation : generations) inputs.push_back(generation.next_input(engine));
     engine.step(inputs, [&](size_t input, int /*position*/, std::span<const float> logits) {
         generations[input].accept(logits, engine.context());
     });

@@ -14,9 +14,13 @@ struct Request {
     std::optional<int> max_tokens;  ///< Empty for as many as fit.
     SamplingOptions sampling;
     std::vector<Token> end_tokens;
+    std::vector<SharedPatches> images{};  ///< One for each image token of the prompt.
 };
 
 /// A request in progress. Of the prompt, it computes only what its sequence does not already hold.
+///
+/// Some state can go back only to a snapshot, so it takes them where a next request is likely to branch off: at the
+/// prompt's end, and where this prompt parted from the sequence's past.
 class Generation {
 public:
     enum class Status { Running, Ended, ReachedLimit, ContextFull };
@@ -33,11 +37,14 @@ public:
     static void step(Engine& engine, std::span<Generation> generations);
 
 private:
+    Engine::Input next_input(const Engine& engine);
     void accept(std::span<const float> logits, int context);
 
     Sequence* sequence_;
     std::vector<Token> tokens_;  // the prompt, then the output; the sequence holds a prefix
+    std::vector<SharedPatches> images_;
     int prompt_tokens_;
+    int shared_tokens_ = 0;  // with what the sequence held
     int cached_tokens_ = 0;
     std::optional<int> max_tokens_;
     std::vector<Token> end_tokens_;

@@ -19,12 +19,12 @@ std::vector<int> count_uses(const Graph& graph) {
     return uses;
 }
 
-/// Keeps the nodes that the output or a Store depends on, in the given order.
+/// Keeps the nodes that the output or the state depends on, in the given order.
 void drop_unused(Graph& graph, const std::vector<NodeId>& order) {
     std::vector<bool> used(graph.size());
     used[graph.output] = true;
     for (auto id = order.rbegin(); id != order.rend(); ++id) {
-        if (std::holds_alternative<op::Store>(graph.nodes[*id].op)) used[*id] = true;
+        if (writes_state(graph.nodes[*id].op)) used[*id] = true;
         if (!used[*id]) continue;
         for (const NodeId input : graph.nodes[*id].inputs) used[input] = true;
     }
@@ -66,12 +66,11 @@ void extend_chains(Graph& graph) {
         if (elementwise == nullptr) continue;
         Step step = elementwise->steps.front();
         std::vector<NodeId> inputs = node.inputs;
-        // Both functions with an operand commute, so either side will do.
-        if (!can_extend(inputs.front())) std::swap(inputs.front(), inputs.back());
+        if (commutes(step.function) && !can_extend(inputs.front())) std::swap(inputs.front(), inputs.back());
         if (!can_extend(inputs.front())) continue;
 
         node = graph.nodes[inputs.front()];
-        if (takes_operand(step.function)) {
+        if (step.reads_value()) {
             step.operand = static_cast<int>(node.inputs.size());
             node.inputs.push_back(inputs.back());
         }

@@ -3,11 +3,9 @@
 #include <vector>
 
 #include "graph/ops.h"
+#include "graph/rows.h"
 
 namespace quern {
-
-/// Which of a batch's tokens a value has rows for: all of them, or those whose logits are wanted.
-enum class Rows { All, Wanted };
 
 using NodeId = int;
 
@@ -15,22 +13,41 @@ struct Node {
     Op op;
     std::vector<NodeId> inputs;
     int width = 0;
-    Rows rows = Rows::All;
+    Rows rows;
 };
 
-/// One layer's keys and values, kept for each sequence.
+/// One layer's keys and values.
 struct CacheSpec {
+    /// Whose they are, which decides how long they last and who sees them.
+    enum class Of {
+        Sequence,  ///< A token sees its own position and those before it.
+        Image,     ///< Written once. A token sees the last run of adjacent images that it belongs to or follows.
+        Tower,     ///< Lasts until the next Store. A real patch sees every patch, and padding sees the real ones.
+    };
+
     int heads = 0;
     int head_size = 0;
     int window = 0;  ///< A token sees this many positions, its own included. 0 means all.
+    Of of = Of::Sequence;
+};
 
-    int first_visible(int position) const { return window > 0 && position >= window ? position - window + 1 : 0; }
+/// The first position that the token at `position` sees through a window.
+inline int first_visible(int window, int position) {
+    return window > 0 && position >= window ? position - window + 1 : 0;
+}
+
+/// Recurrent state that each sequence has: a matrix for each head, which starts at zero.
+struct SlotSpec {
+    int heads = 1;
+    int rows = 1;
+    int columns = 0;
 };
 
 /// A forward pass. It holds nothing about any batch, device or sequence length.
 struct Graph {
     std::vector<Node> nodes;  ///< In the order they run: a node comes after its inputs, an Attend after its Store.
     std::vector<CacheSpec> caches;
+    std::vector<SlotSpec> slots;
     NodeId output = 0;
 
     NodeId add(Node node) {

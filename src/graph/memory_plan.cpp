@@ -1,6 +1,7 @@
 #include "graph/memory_plan.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/rounding.h"
 
@@ -8,11 +9,7 @@ namespace quern {
 
 namespace {
 
-/// Whole cache lines, and an odd number of them: rows a power of two apart would compete for the same cache sets.
-size_t row_stride(int width) {
-    constexpr size_t kLine = 16;
-    return (divide_up<size_t>(width, kLine) | 1) * kLine;
-}
+constexpr size_t kLine = 16;  // floats in a cache line
 
 /// For each node, the last node that reads its result, directly or through a Slice.
 std::vector<NodeId> find_last_readers(const Graph& graph) {
@@ -32,29 +29,51 @@ struct Allocation {
     NodeId last_reader;
 };
 
+/// Shares out the stretch that each row of one kind has.
+struct RowSpace {
+    size_t allocate(NodeId id, int width, NodeId last_reader) {
+        std::erase_if(alive, [id](const Allocation& allocation) { return allocation.last_reader < id; });
+        const size_t length = round_up<size_t>(width, kLine);
+        size_t begin = 0;
+        auto next = alive.begin();
+        for (; next != alive.end() && next->begin < begin + length; ++next) begin = next->end;
+        alive.insert(next, {begin, begin + length, last_reader});
+        size = std::max(size, begin + length);
+        return begin;
+    }
+
+    /// An odd number of lines: rows a power of two apart would compete for the same cache sets.
+    size_t stride() const { return size == 0 ? 0 : (size / kLine | 1) * kLine; }
+
+    std::vector<Allocation> alive;  // by address
+    size_t size = 0;
+};
+
 }  // namespace
 
 MemoryPlan plan_memory(const Graph& graph, BatchLimits limits) {
     const std::vector<NodeId> last_readers = find_last_readers(graph);
-    MemoryPlan plan;
-    std::vector<Allocation> alive;  // by address
+    std::array<RowSpace, Rows::kKinds> spaces;
+    std::vector<size_t> in_row;  // by node
     for (NodeId id = 0; id < graph.size(); ++id) {
         const Node& node = graph.nodes[id];
-        if (const auto* slice = std::get_if<op::Slice>(&node.op)) {
-            const MemoryPlan::Place whole = plan.places[node.inputs[0]];
-            plan.places.push_back({whole.offset + slice->offset, whole.stride});
-            continue;
-        }
-        std::erase_if(alive, [id](const Allocation& allocation) { return allocation.last_reader < id; });
+        const auto* slice = std::get_if<op::Slice>(&node.op);
+        in_row.push_back(slice != nullptr ? in_row[node.inputs[0]] + slice->offset
+                                          : spaces[node.rows.index()].allocate(id, node.width, last_readers[id]));
+    }
 
-        const size_t stride = node.width > 0 ? row_stride(node.width) : 0;
-        const size_t size = stride * limits.of(node.rows);
-        size_t begin = 0;
-        auto next = alive.begin();
-        for (; next != alive.end() && next->begin < begin + size; ++next) begin = next->end;
-        alive.insert(next, {begin, begin + size, last_readers[id]});
-        plan.places.push_back({begin, stride});
-        plan.arena_size = std::max(plan.arena_size, begin + size);
+    MemoryPlan plan;
+    std::array<size_t, Rows::kKinds> starts{};
+    for (const Rows::Of of : {Rows::Of::Tokens, Rows::Of::SightedTokens, Rows::Of::Patches}) {
+        if (of == Rows::Of::Patches) plan.patches_offset = plan.arena_size;
+        for (const Rows rows : {Rows{of, false}, Rows{of, true}}) {
+            starts[rows.index()] = plan.arena_size;
+            plan.arena_size += spaces[rows.index()].stride() * limits.of(rows);
+        }
+    }
+    for (NodeId id = 0; id < graph.size(); ++id) {
+        const int kind = graph.nodes[id].rows.index();
+        plan.places.push_back({starts[kind] + in_row[id], spaces[kind].stride()});
     }
     return plan;
 }

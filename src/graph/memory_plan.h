@@ -11,12 +11,19 @@ namespace quern {
 struct BatchLimits {
     int rows = 0;
     int wanted_rows = 0;
+    int patches = 0;
 
-    int of(Rows kind) const { return kind == Rows::All ? rows : wanted_rows; }
+    int of(Rows kind) const {
+        if (kind.of == Rows::Of::Patches) return patches;
+        return kind.wanted ? wanted_rows : rows;
+    }
 };
 
 /// Where each node's result lives in one arena, counted in floats. Results that are never alive together share space,
 /// and a node's result never overlaps its inputs.
+///
+/// Each row has a stretch of the arena to itself, for all its results. So a row may run ahead of the others through
+/// any number of ops that treat rows alone, and a small batch touches little memory.
 struct MemoryPlan {
     struct Place {
         size_t offset = 0;
@@ -24,6 +31,7 @@ struct MemoryPlan {
     };
     std::vector<Place> places;  ///< By node.
     size_t arena_size = 0;
+    size_t patches_offset = 0;  ///< The patches' results lie from here to the end.
 };
 
 MemoryPlan plan_memory(const Graph& graph, BatchLimits limits);

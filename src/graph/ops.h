@@ -1,4 +1,4 @@
-// The operations of a forward pass. Every value is a matrix with one row per token of the batch.
+// The operations of a forward pass. Every value is a matrix with one row per token of the batch, or per patch.
 // backend/reference defines each op's result in plain loops.
 #pragma once
 
@@ -16,15 +16,33 @@ using Matrix = std::shared_ptr<const Tensor>;
 /// A small weight, already decoded. Null where it is optional and absent.
 using Constant = std::shared_ptr<const std::vector<float>>;
 
+inline Matrix make_matrix(Tensor tensor) { return std::make_shared<const Tensor>(std::move(tensor)); }
 inline Constant make_constant(std::vector<float> values) {
     return std::make_shared<const std::vector<float>>(std::move(values));
 }
 inline int rows_of(const Matrix& matrix) { return static_cast<int>(matrix->shape[0]); }
 inline int columns_of(const Matrix& matrix) { return static_cast<int>(matrix->shape[1]); }
 
-enum class Function { Add, Multiply, Relu, Silu, GeluTanh, GeluErf };
+/// Those up to Max take an operand.
+enum class Function {
+    Add,
+    Multiply,
+    Subtract,
+    Divide,
+    Max,
+    Relu,
+    Silu,
+    GeluTanh,
+    GeluErf,
+    Sigmoid,
+    Tanh,
+    Exp,
+    Sqrt,
+    Square
+};
 
-constexpr bool takes_operand(Function function) { return function == Function::Add || function == Function::Multiply; }
+constexpr bool takes_operand(Function function) { return function <= Function::Max; }
+constexpr bool commutes(Function function) { return function == Function::Add || function == Function::Multiply; }
 
 /// One link of an elementwise chain: value = function(value), or function(value, operand).
 struct Step {
@@ -32,25 +50,35 @@ struct Step {
     static constexpr int kPartner = -1;
 
     Function function = Function::Add;
-    int operand = 0;  ///< An index into the node's inputs. Meaningless unless the function takes an operand.
+    int operand = 0;      ///< An index into the node's inputs. Meaningless unless the step reads a value.
+    Constant constant{};  ///< If set, this is the operand for every row.
+
+    bool reads_value() const { return takes_operand(function) && !constant; }
 };
 
 namespace op {
 
-/// The table's row for each token's id or position.
+/// The vector that came with the row: a patch's pixels, or an embedding. A row that has none takes input 0's.
+struct Supplied {};
+
+/// The table's row for each token's id or position, or for one of each patch's labels. A negative label gives zeros.
 struct Lookup {
-    enum class By { TokenId, Position };
+    enum class By { TokenId, Position, Label };
     Matrix table;
     By by = By::TokenId;
+    int label = 0;
+    /// Ids past the table's end take its first row. Otherwise they are not valid input.
+    bool first_row_for_rest = false;
 };
 
-/// Normalises each run of `gain->size()` features, then applies the gain and the bias.
+/// Normalises each run of `size` features, then applies the gain and the bias, which are that long or null.
 struct Norm {
     enum class Kind { Rms, Layer };
     Kind kind = Kind::Rms;
+    int size = 0;
     float epsilon = 0;
-    Constant gain;
-    Constant bias;
+    Constant gain{};
+    Constant bias{};
 };
 
 struct Projection {
@@ -71,6 +99,17 @@ struct Elementwise {
     std::vector<Step> steps;
 };
 
+/// Replaces each feature by the sum over its run of `size` features.
+struct Sum {
+    int size = 0;
+};
+
+/// Input 1 is vectors of `size` features, and input 0 a matrix, by rows. Vector j of the result is the sum over l of
+/// matrix[j][l] * vector l.
+struct Mix {
+    int size = 0;
+};
+
 /// For each token: magnitude * cos(position * frequency) for every frequency, then the same with sin.
 struct Angles {
     Constant frequencies;
@@ -86,15 +125,54 @@ struct Rotate {
     Pairing pairing = Pairing::Halves;
 };
 
-/// Appends keys (input 0) and values (input 1) to each sequence's cache. It has no result.
+/// Puts keys (input 0) and values (input 1) in a cache, each row at its position. It has no result.
 struct Store {
     int cache = 0;
 };
 
-/// Causal softmax attention of the queries in input 0 over a cache. Consecutive query heads share a cached head.
+/// Softmax attention of the queries in input 0 over what they see of a cache. Consecutive query heads share a cached
+/// head.
 struct Attend {
     int cache = 0;
     float scale = 1;
+};
+
+/// Input 0's row for the sequence's previous token, or zeros at its start.
+struct Previous {
+    int slot = 0;
+};
+
+/// Linear attention. Each head has a square state S[value][key], which every token updates and reads:
+///
+///     S = S diag(decay) + (S probe) erase^T + value key^T        y = S query
+struct Recur {
+    /// The last two are optional.
+    enum Input { Query, Decay, Key, Value, Probe, Erase };
+    enum class Read { AfterUpdate, BeforeUpdate };
+    int slot = 0;
+    Read read = Read::AfterUpdate;
+};
+
+/// From a logit for each expert, a weight for each: zero for all but the `chosen` largest, and 1 in sum. Of equal
+/// logits, the first is chosen.
+struct Route {
+    /// A weight is in proportion to exp(logit), or to sigmoid(logit).
+    enum class Gating { Softmax, Sigmoid };
+    int chosen = 0;
+    Gating gating = Gating::Softmax;
+};
+
+/// The sum over experts of weight * down(activation(gate(x)) * up(x)), with x in input 0 and the weights in input 1.
+/// At most `chosen` of a row's weights are not zero, and only those experts run.
+struct Experts {
+    struct Expert {
+        Matrix gate;
+        Matrix up;
+        Matrix down;
+    };
+    std::vector<Expert> experts;
+    int chosen = 0;
+    Function activation = Function::Silu;
 };
 
 /// Some adjacent features of input 0. It is a view, and costs nothing.
@@ -102,12 +180,34 @@ struct Slice {
     int offset = 0;
 };
 
-/// The wanted rows of input 0, which has all rows.
+/// The inputs side by side, cut into runs of `size` features: each input's first run, then each one's second, and so
+/// on. A size of 0 leaves them whole.
+struct Join {
+    int size = 0;
+};
+
+/// The wanted rows of input 0.
 struct KeepWanted {};
+
+/// The rows of input 0 whose tokens see an image.
+struct KeepSighted {};
+
+/// Input 1's row where the token sees an image, and otherwise input 0's.
+struct MergeSighted {};
 
 }  // namespace op
 
-using Op = std::variant<op::Lookup, op::Norm, op::Linear, op::Elementwise, op::Angles, op::Rotate, op::Store,
-                        op::Attend, op::Slice, op::KeepWanted>;
+using Op = std::variant<op::Supplied, op::Lookup, op::Norm, op::Linear, op::Elementwise, op::Sum, op::Mix, op::Angles,
+                        op::Rotate, op::Store, op::Attend, op::Previous, op::Recur, op::Route, op::Experts, op::Slice,
+                        op::Join, op::KeepWanted, op::KeepSighted, op::MergeSighted>;
+
+/// Such an op must see every row, whether or not its result is used.
+inline bool writes_state(const Op& op) {
+    return std::holds_alternative<op::Store>(op) || std::holds_alternative<op::Previous>(op) ||
+           std::holds_alternative<op::Recur>(op);
+}
+
+/// The matrices that an op multiplies by.
+std::vector<Matrix> multiplied_matrices(const Op& op);
 
 }  // namespace quern

@@ -5,7 +5,7 @@
 
 namespace quern {
 
-/// Makes each node that no Store depends on compute only the wanted rows, and drops nodes that nothing uses.
+/// Makes each node that no state depends on compute only the wanted rows, and drops nodes that nothing uses.
 Graph prune_rows(const Graph& graph);
 
 /// Joins elementwise chains, and folds into each Linear its input's norm, the chain after it, and its siblings.

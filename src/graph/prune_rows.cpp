@@ -14,7 +14,7 @@ std::vector<Need> find_needs(const Graph& graph) {
     needs[graph.output] = Need::WantedRows;
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
         const Node& node = graph.nodes[id];
-        if (std::holds_alternative<op::Store>(node.op)) needs[id] = Need::AllRows;
+        if (writes_state(node.op)) needs[id] = node.rows.wanted ? Need::WantedRows : Need::AllRows;
         for (const NodeId input : node.inputs) needs[input] = std::max(needs[input], needs[id]);
     }
     return needs;
@@ -26,24 +26,27 @@ Graph prune_rows(const Graph& graph) {
     const std::vector<Need> needs = find_needs(graph);
     Graph pruned;
     pruned.caches = graph.caches;
+    pruned.slots = graph.slots;
     std::vector<NodeId> new_ids(graph.size());
     std::map<NodeId, NodeId> narrowed;  // an all-rows node's KeepWanted, made on first use
 
-    const auto with_rows = [&](NodeId old_id, Rows rows) {
-        const NodeId id = new_ids[old_id];
-        if (pruned.nodes[id].rows == rows) return id;
-        if (!narrowed.contains(id)) narrowed[id] = pruned.add({op::KeepWanted{}, {id}, pruned.nodes[id].width, rows});
+    const auto wanted_rows_of = [&](NodeId id) {
+        const Node& node = pruned.nodes[id];
+        if (node.rows.wanted) return id;
+        if (!narrowed.contains(id))
+            narrowed[id] = pruned.add({op::KeepWanted{}, {id}, node.width, {node.rows.of, true}});
         return narrowed[id];
     };
 
     for (NodeId id = 0; id < graph.size(); ++id) {
         if (needs[id] == Need::Nothing) continue;
         Node node = graph.nodes[id];
-        node.rows = needs[id] == Need::AllRows ? Rows::All : Rows::Wanted;
-        for (NodeId& input : node.inputs) input = with_rows(input, node.rows);
-        new_ids[id] = pruned.add(std::move(node));
+        node.rows.wanted = needs[id] == Need::WantedRows;
+        for (NodeId& input : node.inputs) input = node.rows.wanted ? wanted_rows_of(new_ids[input]) : new_ids[input];
+        // A traced KeepWanted has just had its work done for it.
+        new_ids[id] = std::holds_alternative<op::KeepWanted>(node.op) ? node.inputs[0] : pruned.add(std::move(node));
     }
-    pruned.output = with_rows(graph.output, Rows::Wanted);
+    pruned.output = wanted_rows_of(new_ids[graph.output]);
     return pruned;
 }
 

@@ -8,76 +8,175 @@ namespace {
 
 // Tensors' shapes are checked against the settings when they are bound, so a mismatch here is a bug in a family.
 
-Value record(Graph& graph, Op op, std::vector<NodeId> inputs, int width) {
-    return {&graph, graph.add({std::move(op), std::move(inputs), width})};
+Value record_source(Graph& graph, Op op, int width, Rows::Of of = Rows::Of::Tokens) {
+    return {&graph, graph.add({std::move(op), {}, width, {of}})};
 }
 
-Value combine(Function function, Value a, Value b) {
-    QUERN_ASSERT(a.width() == b.width());
-    return record(*a.graph, op::Elementwise{{{function, 1}}}, {a.node, b.node}, a.width());
+/// An op whose result has the rows that all its inputs have.
+Value record(Op op, const std::vector<Value>& inputs, int width) {
+    Node node{std::move(op), {}, width, inputs.front().rows()};
+    for (const Value input : inputs) {
+        QUERN_ASSERT(input.rows() == node.rows);
+        node.inputs.push_back(input.node);
+    }
+    return {inputs.front().graph, inputs.front().graph->add(std::move(node))};
+}
+
+Value record_selection(Op op, Value x, Rows rows) {
+    return {x.graph, x.graph->add({std::move(op), {x.node}, x.width(), rows})};
 }
 
 int size_of(const Constant& constant) { return static_cast<int>(constant->size()); }
+bool is_null_or_sized(const Constant& constant, int size) { return !constant || size_of(constant) == size; }
+
+int declare_slot(Value writer, SlotSpec spec) {
+    QUERN_ASSERT(writer.rows() == Rows{});
+    writer.graph->slots.push_back(spec);
+    return static_cast<int>(writer.graph->slots.size()) - 1;
+}
 
 }  // namespace
+
+Value lookup(Graph& graph, op::Lookup table) {
+    const int width = columns_of(table.table);
+    const Rows::Of of = table.by == op::Lookup::By::Label ? Rows::Of::Patches : Rows::Of::Tokens;
+    return record_source(graph, std::move(table), width, of);
+}
+
+Value angles(Graph& graph, op::Angles rotation) {
+    const int width = 2 * size_of(rotation.frequencies);
+    return record_source(graph, std::move(rotation), width);
+}
+
+Value or_supplied(Value x) { return record(op::Supplied{}, {x}, x.width()); }
+
+Value patch_pixels(Graph& graph, int width) { return record_source(graph, op::Supplied{}, width, Rows::Of::Patches); }
+
+Value normalize(Value x, op::Norm norm) {
+    QUERN_ASSERT(x.width() % norm.size == 0 && is_null_or_sized(norm.gain, norm.size) &&
+                 is_null_or_sized(norm.bias, norm.size));
+    return record(std::move(norm), {x}, x.width());
+}
+
+Value project(Value x, op::Projection projection) {
+    const int width = rows_of(projection.weight);
+    QUERN_ASSERT(x.width() == columns_of(projection.weight) && is_null_or_sized(projection.bias, width));
+    op::Linear linear;
+    linear.parts.push_back(std::move(projection));
+    return record(std::move(linear), {x}, width);
+}
+
+Value rotate(Value x, Value angles, op::Rotate rotation) {
+    QUERN_ASSERT(x.width() % rotation.head_size == 0 && angles.width() == 2 * rotation.pairs &&
+                 angles.width() <= rotation.head_size);
+    return record(rotation, {x, angles}, x.width());
+}
+
+Value sum(Value x, int size) {
+    QUERN_ASSERT(x.width() % size == 0);
+    return record(op::Sum{size}, {x}, x.width());
+}
+
+Value mean(Value x) { return sum(x, x.width()) * (1.0 / x.width()); }
+
+Value mix(Value matrix, Value vectors, int size) {
+    const int count = vectors.width() / size;
+    QUERN_ASSERT(vectors.width() % size == 0 && matrix.width() % count == 0);
+    return record(op::Mix{size}, {matrix, vectors}, matrix.width() / count * size);
+}
+
+Value route(Value logits, op::Route routing) {
+    QUERN_ASSERT(routing.chosen > 0 && routing.chosen <= logits.width());
+    return record(routing, {logits}, logits.width());
+}
+
+Value experts(Value x, Value weights, op::Experts mixture) {
+    QUERN_ASSERT(weights.width() == std::ssize(mixture.experts) && x.width() == columns_of(mixture.experts[0].gate));
+    const int width = rows_of(mixture.experts[0].down);
+    return record(std::move(mixture), {x, weights}, width);
+}
+
+Value combine(Function function, Value x, const Operand& operand) {
+    if (const auto* value = std::get_if<Value>(&operand.held_)) {
+        QUERN_ASSERT(value->width() == x.width());
+        return record(op::Elementwise{{{function, 1}}}, {x, *value}, x.width());
+    }
+    const auto* number = std::get_if<double>(&operand.held_);
+    const Constant features = number != nullptr ? make_constant(std::vector(x.width(), static_cast<float>(*number)))
+                                                : std::get<Constant>(operand.held_);
+    QUERN_ASSERT(size_of(features) == x.width());
+    return record(op::Elementwise{{{function, 0, features}}}, {x}, x.width());
+}
+
+Value activate(Function function, Value x) {
+    QUERN_ASSERT(!takes_operand(function));
+    return record(op::Elementwise{{{function}}}, {x}, x.width());
+}
+
+Value slice(Value x, int offset, int width) {
+    QUERN_ASSERT(offset >= 0 && offset + width <= x.width());
+    return record(op::Slice{offset}, {x}, width);
+}
+
+Value join(const std::vector<Value>& values) { return interleave(values, 0); }
+
+Value interleave(const std::vector<Value>& values, int size) {
+    int width = 0;
+    for (const Value value : values) {
+        QUERN_ASSERT(size == 0 || (value.width() == values[0].width() && value.width() % size == 0));
+        width += value.width();
+    }
+    return values.size() == 1 ? values[0] : record(op::Join{size}, values, width);
+}
+
+Value repeat(Value x, int size, int times) { return interleave(std::vector(times, x), size); }
+
+Value real_patches(Value x) {
+    QUERN_ASSERT(x.rows() == Rows{Rows::Of::Patches});
+    return record_selection(op::KeepWanted{}, x, {Rows::Of::Patches, true});
+}
+
+Value sighted_tokens(Value x) {
+    QUERN_ASSERT(x.rows() == Rows{});
+    return record_selection(op::KeepSighted{}, x, {Rows::Of::SightedTokens});
+}
+
+Value merge_sighted(Value x, Value sighted) {
+    QUERN_ASSERT(x.rows() == Rows{} && sighted.rows() == Rows{Rows::Of::SightedTokens} && x.width() == sighted.width());
+    return {x.graph, x.graph->add({op::MergeSighted{}, {x.node, sighted.node}, x.width(), x.rows()})};
+}
 
 Cache declare_cache(Graph& graph, CacheSpec spec) {
     graph.caches.push_back(spec);
     return {static_cast<int>(graph.caches.size()) - 1};
 }
 
-Value lookup(Graph& graph, op::Lookup table) {
-    const int width = columns_of(table.table);
-    return record(graph, std::move(table), {}, width);
-}
-
-Value angles(Graph& graph, op::Angles rotation) {
-    const int width = 2 * size_of(rotation.frequencies);
-    return record(graph, std::move(rotation), {}, width);
-}
-
-Value normalize(Value x, op::Norm norm) {
-    QUERN_ASSERT(x.width() % size_of(norm.gain) == 0 && (!norm.bias || size_of(norm.bias) == size_of(norm.gain)));
-    return record(*x.graph, std::move(norm), {x.node}, x.width());
-}
-
-Value project(Value x, op::Projection projection) {
-    const int width = rows_of(projection.weight);
-    QUERN_ASSERT(x.width() == columns_of(projection.weight) && (!projection.bias || size_of(projection.bias) == width));
-    op::Linear linear;
-    linear.parts.push_back(std::move(projection));
-    return record(*x.graph, std::move(linear), {x.node}, width);
-}
-
-Value rotate(Value x, Value angles, op::Rotate rotation) {
-    QUERN_ASSERT(x.width() % rotation.head_size == 0 && angles.width() == 2 * rotation.pairs &&
-                 angles.width() <= rotation.head_size);
-    return record(*x.graph, rotation, {x.node, angles.node}, x.width());
-}
-
-Value slice(Value x, int offset, int width) {
-    QUERN_ASSERT(offset >= 0 && offset + width <= x.width());
-    return record(*x.graph, op::Slice{offset}, {x.node}, width);
-}
-
-Value activate(Function function, Value x) {
-    QUERN_ASSERT(!takes_operand(function));
-    return record(*x.graph, op::Elementwise{{{function}}}, {x.node}, x.width());
-}
-
-Value operator+(Value a, Value b) { return combine(Function::Add, a, b); }
-Value operator*(Value a, Value b) { return combine(Function::Multiply, a, b); }
-
 void store(Cache cache, Value keys, Value values) {
     const CacheSpec spec = keys.graph->caches[cache.index];
-    QUERN_ASSERT(keys.width() == spec.heads * spec.head_size && values.width() == keys.width());
-    record(*keys.graph, op::Store{cache.index}, {keys.node, values.node}, 0);
+    const Rows owners =
+        spec.of == CacheSpec::Of::Sequence ? Rows{} : Rows{Rows::Of::Patches, spec.of == CacheSpec::Of::Image};
+    QUERN_ASSERT(keys.width() == spec.heads * spec.head_size && values.width() == keys.width() &&
+                 keys.rows() == owners);
+    record(op::Store{cache.index}, {keys, values}, 0);
 }
 
 Value attend(Value queries, Cache cache, float scale) {
     const CacheSpec spec = queries.graph->caches[cache.index];
     QUERN_ASSERT(queries.width() % (spec.heads * spec.head_size) == 0);
-    return record(*queries.graph, op::Attend{cache.index, scale}, {queries.node}, queries.width());
+    QUERN_ASSERT((spec.of == CacheSpec::Of::Image) == (queries.rows().of == Rows::Of::SightedTokens));
+    QUERN_ASSERT((spec.of == CacheSpec::Of::Tower) == (queries.rows().of == Rows::Of::Patches));
+    return record(op::Attend{cache.index, scale}, {queries}, queries.width());
+}
+
+Value previous(Value x) { return record(op::Previous{declare_slot(x, {.columns = x.width()})}, {x}, x.width()); }
+
+Value recur(const Recurrence& recurrence) {
+    const int size = recurrence.head_size;
+    const int width = recurrence.query.width();
+    std::vector inputs{recurrence.query, recurrence.decay, recurrence.key, recurrence.value};
+    if (recurrence.removal) inputs.insert(inputs.end(), {recurrence.removal->probe, recurrence.removal->erase});
+    for (const Value input : inputs) QUERN_ASSERT(input.width() == width && width % size == 0);
+    return record(op::Recur{declare_slot(inputs[0], {width / size, size, size}), recurrence.read}, inputs, width);
 }
 
 }  // namespace quern

@@ -1,17 +1,86 @@
 // Symbolic values. Computing with them records a graph, so a forward pass is written as ordinary expressions.
+// graph/ops.h says what each op computes.
 #pragma once
+
+#include <optional>
 
 #include "graph/graph.h"
 
 namespace quern {
 
-/// A [tokens, width] matrix that the graph will compute.
+/// A [rows, width] matrix that the graph will compute.
 struct Value {
     Graph* graph = nullptr;
     NodeId node = 0;
 
     int width() const { return graph->nodes[node].width; }
+    Rows rows() const { return graph->nodes[node].rows; }
 };
+
+// Inputs
+
+Value lookup(Graph& graph, op::Lookup table);
+Value angles(Graph& graph, op::Angles rotation);
+/// `x`, except for the tokens that came with an embedding of their own.
+Value or_supplied(Value x);
+Value patch_pixels(Graph& graph, int width);
+
+// Along a row
+
+Value normalize(Value x, op::Norm norm);
+Value project(Value x, op::Projection projection);
+Value rotate(Value x, Value angles, op::Rotate rotation);
+/// Both have the width of `x`: each feature becomes that of its run of `size` features, or of its row.
+Value sum(Value x, int size);
+Value mean(Value x);
+Value mix(Value matrix, Value vectors, int size);
+Value route(Value logits, op::Route routing);
+Value experts(Value x, Value weights, op::Experts mixture);
+
+// Elementwise
+
+/// The right-hand side of an operator: another value, a weight for each feature, or one number.
+class Operand {
+public:
+    Operand(Value value) : held_(value) {}
+    Operand(Constant features) : held_(std::move(features)) {}
+    Operand(double number) : held_(number) {}
+
+    friend Value combine(Function function, Value x, const Operand& operand);
+
+private:
+    std::variant<Value, Constant, double> held_;
+};
+
+inline Value operator+(Value x, const Operand& y) { return combine(Function::Add, x, y); }
+inline Value operator-(Value x, const Operand& y) { return combine(Function::Subtract, x, y); }
+inline Value operator*(Value x, const Operand& y) { return combine(Function::Multiply, x, y); }
+inline Value operator/(Value x, const Operand& y) { return combine(Function::Divide, x, y); }
+inline Value operator-(Value x) { return x * -1.0; }
+inline Value max(Value x, const Operand& y) { return combine(Function::Max, x, y); }
+
+Value activate(Function function, Value x);
+inline Value relu(Value x) { return activate(Function::Relu, x); }
+inline Value sigmoid(Value x) { return activate(Function::Sigmoid, x); }
+inline Value tanh(Value x) { return activate(Function::Tanh, x); }
+inline Value exp(Value x) { return activate(Function::Exp, x); }
+inline Value sqrt(Value x) { return activate(Function::Sqrt, x); }
+inline Value square(Value x) { return activate(Function::Square, x); }
+
+// Rearranging features and rows
+
+Value slice(Value x, int offset, int width);
+Value join(const std::vector<Value>& values);
+/// The values, all of one width, take turns at giving `size` features.
+Value interleave(const std::vector<Value>& values, int size);
+/// Each run of `size` features, `times` times over.
+Value repeat(Value x, int size, int times);
+Value real_patches(Value x);
+Value sighted_tokens(Value x);
+/// `x`, with the rows that `sighted` has replaced by those.
+Value merge_sighted(Value x, Value sighted);
+
+// State
 
 /// A handle to one layer's keys and values. Layers share a cache by attending over the same handle.
 struct Cache {
@@ -19,19 +88,26 @@ struct Cache {
 };
 
 Cache declare_cache(Graph& graph, CacheSpec spec);
-
-Value lookup(Graph& graph, op::Lookup table);
-Value angles(Graph& graph, op::Angles rotation);
-
-Value normalize(Value x, op::Norm norm);
-Value project(Value x, op::Projection projection);
-Value rotate(Value x, Value angles, op::Rotate rotation);
-Value slice(Value x, int offset, int width);
-Value activate(Function function, Value x);
-Value operator+(Value a, Value b);
-Value operator*(Value a, Value b);
-
 void store(Cache cache, Value keys, Value values);
 Value attend(Value queries, Cache cache, float scale);
+
+Value previous(Value x);
+
+struct Recurrence {
+    struct Removal {
+        Value probe;
+        Value erase;
+    };
+
+    int head_size = 0;
+    Value query;
+    Value decay;
+    Value key;
+    Value value;
+    std::optional<Removal> removal{};
+    op::Recur::Read read = op::Recur::Read::AfterUpdate;
+};
+
+Value recur(const Recurrence& recurrence);
 
 }  // namespace quern

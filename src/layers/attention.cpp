@@ -27,30 +27,37 @@ float AttentionShape::scale() const { return static_cast<float>(1 / std::sqrt(he
 
 SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape shape, int window,
                              const Options& options)
-    : query_(block.at({"attn_q", "self_attn.q_proj"}), shape.width, shape.heads * shape.head_size, options.qkv_bias),
-      key_(block.at({"attn_k", "self_attn.k_proj"}), shape.width, shape.kv_heads * shape.head_size, options.qkv_bias),
-      value_(block.at({"attn_v", "self_attn.v_proj"}), shape.width, shape.kv_heads * shape.head_size, options.qkv_bias),
+    : query_{{block.at({"attn_q", "self_attn.q_proj"}), shape.width, shape.heads * shape.head_size, options.qkv_bias}},
       output_(block.at({"attn_output", "self_attn.o_proj"}), shape.heads * shape.head_size, shape.width,
               options.output_bias),
-      cache_(declare_cache(graph, shape.cache(window))),
-      scale_(shape.scale()) {
-    if (const std::optional<float> epsilon = options.head_norm_epsilon) {
-        query_norm_ = Norm::rms(block.at({"attn_q_norm", "self_attn.q_norm"}), shape.head_size, *epsilon);
-        key_norm_ = Norm::rms(block.at({"attn_k_norm", "self_attn.k_norm"}), shape.head_size, *epsilon);
-    }
+      cache_(options.shared ? *options.shared : declare_cache(graph, shape.cache(window))),
+      scale_(options.scale.value_or(shape.scale())) {
+    const Weights key = block.at({"attn_k", "self_attn.k_proj"});
+    const Weights key_norm = block.at({"attn_k_norm", "self_attn.k_norm"});
+    const Weights value = block.at({"attn_v", "self_attn.v_proj"});
+    const std::optional<float> epsilon = options.head_norm_epsilon;
     block.at({"", "self_attn.rotary_emb"}).ignore("inv_freq");  // old folders saved the frequencies
+
+    if (epsilon) query_.norm = Norm::rms(block.at({"attn_q_norm", "self_attn.q_norm"}), shape.head_size, *epsilon);
+    if (options.shared) {
+        for (const Weights& unused : {key, key_norm, value}) unused.ignore_all();
+        return;
+    }
+    Heads keys{{key, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias}};
+    Heads values{{value, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias}};
+    if (epsilon) keys.norm = Norm::rms(key_norm, shape.head_size, *epsilon);
+    if (epsilon && options.normalizes_values) values.norm = Norm::gainless_rms(shape.head_size, *epsilon);
+    key_ = keys;
+    value_ = values;
 }
 
 Value SelfAttention::operator()(Value x, const Rope* rope) const {
-    Value q = query_(x);
-    Value k = key_(x);
-    if (query_norm_) q = (*query_norm_)(q);
-    if (key_norm_) k = (*key_norm_)(k);
-    if (rope != nullptr) {
-        q = (*rope)(q);
-        k = (*rope)(k);
+    const auto turned = [rope](Value heads) { return rope != nullptr ? (*rope)(heads) : heads; };
+    const Value q = turned(query_(x));
+    if (key_ && value_) {
+        const Value k = turned((*key_)(x));
+        store(cache_, k, (*value_)(x));
     }
-    store(cache_, k, value_(x));
     return output_(attend(q, cache_, scale_));
 }
 
@@ -58,10 +65,7 @@ std::vector<int> read_layer_windows(const Config& config, int window,
                                     const std::function<bool(int)>& slides_by_default) {
     constexpr Name kLayerTypes{"", "layer_types"};
     std::vector<int> windows(config.layers());
-    if (config.has(kLayerTypes) && config.strings(kLayerTypes).size() != windows.size()) {
-        config.refuse(kLayerTypes,
-                      fmt::format("should list {} layers; correct the file or fetch it again", windows.size()));
-    }
+    if (config.has(kLayerTypes)) config.require_layer_count(kLayerTypes, config.strings(kLayerTypes).size());
     for (int layer = 0; layer < std::ssize(windows); ++layer) {
         bool slides = slides_by_default(layer);
         if (config.has(kLayerTypes)) {

@@ -31,6 +31,10 @@ public:
         Linear::Bias output_bias = Linear::Bias::IfImplied;
         /// If set, each head of Q and K is RMS-normalised with this epsilon before it is rotated.
         std::optional<float> head_norm_epsilon;
+        bool normalizes_values = false;  ///< Each head of V too, without a gain.
+        std::optional<float> scale;      ///< In place of the usual one.
+        /// An earlier layer's keys and values, to use in place of this layer's own.
+        std::optional<Cache> shared;
     };
 
     SelfAttention(Graph& graph, const Weights& block, AttentionShape shape, int window, const Options& options);
@@ -38,13 +42,21 @@ public:
     /// With no `rope`, only the causal mask tells positions apart.
     Value operator()(Value x, const Rope* rope) const;
 
+    Cache cache() const { return cache_; }
+
 private:
-    Linear query_;
-    Linear key_;
-    Linear value_;
+    /// A projection into heads, each of which may be normalised.
+    struct Heads {
+        Value operator()(Value x) const { return norm ? (*norm)(projection(x)) : projection(x); }
+
+        Linear projection;
+        std::optional<Norm> norm{};
+    };
+
+    Heads query_;
+    std::optional<Heads> key_;
+    std::optional<Heads> value_;
     Linear output_;
-    std::optional<Norm> query_norm_;
-    std::optional<Norm> key_norm_;
     Cache cache_;
     float scale_;
 };

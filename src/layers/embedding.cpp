@@ -5,16 +5,30 @@ namespace quern {
 namespace {
 
 /// GGUF files often state no vocabulary size, and leave it to the table.
-Matrix read_table(const Config& config, const Weights& embedding, int width) {
-    const int size = config.size({"vocab_size", "vocab_size"}, embedding.rows("weight").value_or(1));
-    return std::make_shared<const Tensor>(embedding.matrix("weight", size, width));
+Matrix read_table(const Config& config, const Weights& embedding, int width, int extra_inputs) {
+    const int size = config.size("vocab_size", embedding.rows("weight").value_or(1 + extra_inputs) - extra_inputs);
+    return make_matrix(embedding.matrix("weight", size + extra_inputs, width));
+}
+
+Linear read_head(const Config& config, const Weights& head, const Matrix& table, int extra_inputs) {
+    const int size = rows_of(table) - extra_inputs;
+    if (head.has("weight") || !config.get({"", "tie_word_embeddings"}, true)) return {head, columns_of(table), size};
+    if (extra_inputs == 0) return Linear(table);
+    Tensor first_rows = *table;
+    first_rows.shape[0] = size;
+    first_rows.bytes = first_rows.bytes.first(stored_bytes(first_rows));
+    return Linear(first_rows);
 }
 
 }  // namespace
 
-Vocabulary::Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width)
-    : table_(read_table(config, embedding, width)),
-      head_(head.has("weight") || !config.get({"", "tie_word_embeddings"}, true) ? Linear(head, width, rows_of(table_))
-                                                                                 : Linear(table_)) {}
+Vocabulary::Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width, int extra_inputs)
+    : table_(read_table(config, embedding, width, extra_inputs)),
+      head_(read_head(config, head, table_, extra_inputs)) {}
+
+Value Vocabulary::embed(Graph& graph, double scale) const {
+    const Value rows = lookup(graph, {table_, op::Lookup::By::TokenId});
+    return or_supplied(scale == 1 ? rows : rows * scale);
+}
 
 }  // namespace quern

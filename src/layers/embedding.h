@@ -9,9 +9,11 @@ namespace quern {
 class Vocabulary {
 public:
     /// Without a `head` tensor the two ends share the `embedding` matrix, unless the settings deny it.
-    Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width);
+    /// The embedding has `extra_inputs` more rows, for tokens that are read but never predicted.
+    Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width, int extra_inputs = 0);
 
-    Value embed(Graph& graph) const { return lookup(graph, {table_, op::Lookup::By::TokenId}); }
+    /// An embedding that the caller supplies is taken as already scaled.
+    Value embed(Graph& graph, double scale = 1) const;
     Value logits(Value x) const { return head_(x); }
 
 private:
@@ -23,7 +25,7 @@ private:
 class PositionEmbedding {
 public:
     PositionEmbedding(const Weights& weights, int positions, int width)
-        : table_(std::make_shared<const Tensor>(weights.matrix("weight", positions, width))) {}
+        : table_(make_matrix(weights.matrix("weight", positions, width))) {}
 
     Value embed(Graph& graph) const { return lookup(graph, {table_, op::Lookup::By::Position}); }
 

@@ -12,6 +12,7 @@ constexpr Name kHeads{"attention.head_count", "num_attention_heads|n_head"};
 constexpr Name kKvHeads{"attention.head_count_kv", "num_key_value_heads"};
 constexpr Name kHeadSize{"attention.key_length", "head_dim"};
 constexpr Name kWindow{"attention.sliding_window", "sliding_window"};
+constexpr Name kLayerEpsilon{"attention.layer_norm_epsilon", "layer_norm_epsilon|norm_eps"};
 constexpr Name kRmsEpsilon{"attention.layer_norm_rms_epsilon", "rms_norm_eps"};
 
 }  // namespace quern::keys

@@ -13,7 +13,8 @@ public:
 
     Linear(const Weights& weights, int inputs, int outputs, Bias bias = Bias::IfImplied,
            Weights::InFolder stored = Weights::InFolder::AsIs);
-    explicit Linear(Matrix weight) : projection_{std::move(weight), nullptr} {}
+    explicit Linear(Matrix weight, Constant bias = nullptr) : projection_{std::move(weight), std::move(bias)} {}
+    explicit Linear(Tensor weight, Constant bias = nullptr) : Linear(make_matrix(std::move(weight)), std::move(bias)) {}
 
     Value operator()(Value x) const { return project(x, projection_); }
 

@@ -10,14 +10,20 @@ class Norm {
 public:
     /// y = gain * x / sqrt(mean(x^2) + epsilon)
     static Norm rms(const Weights& weights, int size, float epsilon) {
-        return Norm({op::Norm::Kind::Rms, epsilon, make_constant(weights.vector("weight", size)), nullptr});
+        return rms(weights.vector("weight", size), epsilon);
     }
+    static Norm rms(std::vector<float> gain, float epsilon) {
+        const int size = static_cast<int>(gain.size());
+        return Norm({op::Norm::Kind::Rms, size, epsilon, make_constant(std::move(gain))});
+    }
+    static Norm gainless_rms(int size, float epsilon) { return Norm({op::Norm::Kind::Rms, size, epsilon}); }
 
     /// y = gain * (x - mean(x)) / sqrt(variance(x) + epsilon) + bias
     static Norm layer(const Weights& weights, int size, float epsilon) {
-        return Norm({op::Norm::Kind::Layer, epsilon, make_constant(weights.vector("weight", size)),
+        return Norm({op::Norm::Kind::Layer, size, epsilon, make_constant(weights.vector("weight", size)),
                      make_constant(weights.vector("bias", size))});
     }
+    static Norm gainless_layer(int size, float epsilon) { return Norm({op::Norm::Kind::Layer, size, epsilon}); }
 
     Value operator()(Value x) const { return normalize(x, norm_); }
 

@@ -11,28 +11,44 @@ namespace quern {
 
 namespace {
 
-// transformers 5 moved rope_theta and the contents of rope_scaling into rope_parameters.
-constexpr Name kBase{"rope.freq_base", "rope_parameters.rope_theta|rope_scaling.rope_theta|rope_theta"};
 constexpr Name kDimensions{"rope.dimension_count", ""};
 constexpr Name kFraction{"", "rope_parameters.partial_rotary_factor|partial_rotary_factor"};
-constexpr Name kScaling{"rope.scaling.type",
-                        "rope_scaling.rope_type|rope_scaling.type|rope_parameters.rope_type|rope_parameters.type"};
 
-constexpr Name kOriginalContext{
-    "rope.scaling.original_context_length",
-    "rope_scaling.original_max_position_embeddings|rope_parameters.original_max_position_embeddings|"
-    "original_max_position_embeddings"};
+/// A Name that owns its spellings.
+struct Key {
+    operator Name() const { return {gguf, hf}; }
 
-/// A scaling parameter's spellings in both formats.
-class ScalingKey {
-public:
-    ScalingKey(std::string_view gguf, std::string_view hf)
-        : gguf_(gguf), hf_(fmt::format("rope_scaling.{0}|rope_parameters.{0}", hf)) {}
-    operator Name() const { return {gguf_, hf_}; }
+    std::string gguf;
+    std::string hf;
+};
+
+/// The settings for one kind of layer. transformers 5 moved rope_theta and the contents of rope_scaling into
+/// rope_parameters. The older keys, and GGUF's, do not scale the sliding layers.
+struct Settings : Config {
+    Settings(const Config& config, Rope::Layers layers) : Config(config), layers_(layers) {}
+
+    Key scaling(std::string_view gguf, std::string_view hf) const {
+        if (layers_ == Rope::Layers::Sliding) return {"", fmt::format("rope_parameters.sliding_attention.{}", hf)};
+        return {std::string(gguf), fmt::format("rope_scaling.{0}|rope_parameters.{1}{0}", hf,
+                                               layers_ == Rope::Layers::Global ? "full_attention." : "")};
+    }
+    Key base() const {
+        const std::string nested = scaling("", "rope_theta").hf;
+        if (layers_ == Rope::Layers::Sliding)
+            return {"rope.freq_base_swa|rope.freq_base_local", nested + "|rope_local_base_freq"};
+        return {"rope.freq_base", nested + "|rope_theta"};
+    }
+    Key type() const {
+        const Key key = scaling("rope.scaling.type", "rope_type");
+        return {key.gguf, key.hf + "|" + scaling("", "type").hf};
+    }
+    Key original_context() const {
+        const Key key = scaling("rope.scaling.original_context_length", "original_max_position_embeddings");
+        return {key.gguf, key.hf + "|original_max_position_embeddings"};
+    }
 
 private:
-    std::string_view gguf_;
-    std::string hf_;
+    Rope::Layers layers_;
 };
 
 /// Radians per position for each pair of features, and the length of the rotated unit vector.
@@ -57,13 +73,15 @@ int rotated_dimensions(const Config& config, int head_size) {
 }
 
 /// GGUF writes 0 for no scaling.
-double scaling_factor(const Config& config) {
-    const ScalingKey key("rope.scaling.factor|rope.scale_linear", "factor");
+double scaling_factor(const Settings& config) {
+    const Key key = config.scaling("rope.scaling.factor|rope.scale_linear", "factor");
     if (config.by_format(true, false) && config.get(key, 0.0) == 0) return 1;
     return config.positive(key);
 }
 
-double original_context(const Config& config) { return config.size(kOriginalContext, config.size(keys::kContext)); }
+double original_context(const Settings& config) {
+    return config.size(config.original_context(), config.size(keys::kContext));
+}
 
 /// Slows a frequency by `factor` when `amount` is 1 or more, not at all when it is 0 or less, and blends in between.
 double slow_down(double frequency, double factor, double amount) {
@@ -71,10 +89,10 @@ double slow_down(double frequency, double factor, double amount) {
 }
 
 /// Slows the pairs that turn only a few times within the original context.
-void scale_as_llama3(const Config& config, Spectrum& spectrum) {
+void scale_as_llama3(const Settings& config, Spectrum& spectrum) {
     const double factor = scaling_factor(config);
-    const double few_turns = config.positive(ScalingKey("", "low_freq_factor"));
-    const double many_turns = config.positive(ScalingKey("", "high_freq_factor"));
+    const double few_turns = config.positive(config.scaling("", "low_freq_factor"));
+    const double many_turns = config.positive(config.scaling("", "high_freq_factor"));
     for (double& frequency : spectrum.frequencies) {
         const double turns = original_context(config) * frequency / (2 * std::numbers::pi);
         frequency = slow_down(frequency, factor, (many_turns - turns) / (many_turns - few_turns));
@@ -82,15 +100,15 @@ void scale_as_llama3(const Config& config, Spectrum& spectrum) {
 }
 
 /// YaRN has the same aim, but blends by pair index, and lengthens the vectors to sharpen attention.
-void scale_as_yarn(const Config& config, Spectrum& spectrum) {
+void scale_as_yarn(const Settings& config, Spectrum& spectrum) {
     const double factor = scaling_factor(config);
     const auto pairs = static_cast<double>(spectrum.frequencies.size());
     const auto pair_that_turns = [&](double turns) {
         return pairs * std::log(original_context(config) / (2 * std::numbers::pi * turns)) / std::log(spectrum.base);
     };
-    double first = pair_that_turns(config.positive(ScalingKey("rope.scaling.yarn_beta_fast", "beta_fast"), 32));
-    double last = pair_that_turns(config.positive(ScalingKey("rope.scaling.yarn_beta_slow", "beta_slow"), 1));
-    if (config.get(ScalingKey("", "truncate"), true)) {
+    double first = pair_that_turns(config.positive(config.scaling("rope.scaling.yarn_beta_fast", "beta_fast"), 32));
+    double last = pair_that_turns(config.positive(config.scaling("rope.scaling.yarn_beta_slow", "beta_slow"), 1));
+    if (config.get(config.scaling("", "truncate"), true)) {
         first = std::floor(first);
         last = std::ceil(last);
     }
@@ -102,24 +120,24 @@ void scale_as_yarn(const Config& config, Spectrum& spectrum) {
     }
 
     const auto magnitude = [factor](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
-    const double own = config.get(ScalingKey("", "mscale"), 0.0);
-    const double all = config.get(ScalingKey("", "mscale_all_dim"), 0.0);
+    const double own = config.get(config.scaling("", "mscale"), 0.0);
+    const double all = config.get(config.scaling("", "mscale_all_dim"), 0.0);
     spectrum.magnitude = own != 0 && all != 0 ? magnitude(own) / magnitude(all) : magnitude(1);
     const double stated =
-        config.positive(ScalingKey("rope.scaling.yarn_attn_factor", "attention_factor"), spectrum.magnitude);
+        config.positive(config.scaling("rope.scaling.yarn_attn_factor", "attention_factor"), spectrum.magnitude);
     // The GGUF key is also filled from `attn_factor`, a correction below 1 that transformers and llama.cpp both ignore.
     if (config.by_format(stated >= 1, true)) spectrum.magnitude = stated;
 }
 
-op::Angles read_angles(const Config& config, const Weights& root, int head_size, double default_base) {
+op::Angles read_angles(const Settings& config, const Weights& root, int head_size, double default_base) {
     const int pairs = rotated_dimensions(config, head_size) / 2;
     Spectrum spectrum;
-    spectrum.base = config.positive(kBase, default_base);
+    spectrum.base = config.positive(config.base(), default_base);
     for (int pair = 0; pair < pairs; ++pair) {
         spectrum.frequencies.push_back(std::pow(spectrum.base, -static_cast<double>(pair) / pairs));
     }
 
-    const auto scaling = config.get<std::string>(kScaling, config.by_format("linear", "default"));
+    const auto scaling = config.get<std::string>(config.type(), config.by_format("linear", "default"));
     if (scaling == "linear") {
         for (double& frequency : spectrum.frequencies) frequency /= scaling_factor(config);
     } else if (scaling == "llama3") {
@@ -127,9 +145,9 @@ op::Angles read_angles(const Config& config, const Weights& root, int head_size,
     } else if (scaling == "yarn") {
         scale_as_yarn(config, spectrum);
     } else if (scaling != "default" && scaling != "none") {
-        config.refuse(kScaling, fmt::format("is {}, which is not supported; use a model with no RoPE scaling, or "
-                                            "linear, llama3 or yarn",
-                                            quote(scaling)));
+        config.refuse(config.type(), fmt::format("is {}, which is not supported; use a model with no RoPE scaling, or "
+                                                 "linear, llama3 or yarn",
+                                                 quote(scaling)));
     }
 
     // GGUF has no keys for Llama 3 scaling, and stores the divisors instead.
@@ -146,7 +164,7 @@ op::Angles read_angles(const Config& config, const Weights& root, int head_size,
 }  // namespace
 
 Rope::Rope(Graph& graph, const Config& config, const Weights& root, int head_size, const Options& options)
-    : angles_(angles(graph, read_angles(config, root, head_size, options.default_base))),
+    : angles_(angles(graph, read_angles({config, options.layers}, root, head_size, options.default_base))),
       rotation_{head_size, angles_.width() / 2, options.pairing} {}
 
 }  // namespace quern

@@ -11,9 +11,13 @@ using RopePairing = op::Rotate::Pairing;
 /// Rotary position embedding, plain or stretched by linear, Llama 3 or YaRN scaling. Layers share one.
 class Rope {
 public:
+    /// Some families have separate settings for their global layers and for those with a window.
+    enum class Layers { All, Global, Sliding };
+
     struct Options {
         RopePairing pairing = RopePairing::Halves;
         double default_base = 10000;  ///< For settings that give none.
+        Layers layers = Layers::All;
     };
 
     Rope(Graph& graph, const Config& config, const Weights& root, int head_size, const Options& options);

@@ -6,26 +6,39 @@
 #include "checkpoint/config.h"
 #include "checkpoint/weights.h"
 #include "graph/trace.h"
+#include "models/senses.h"
 
 namespace quern::models {
 
+/// Where a config.json has a text_config, that is the `config` of both.
 using Trace = Value(Graph& graph, const Config& config, const Weights& root);
+using ReadSenses = Senses(const Config& config, const Weights& root);
 
-Trace gpt2, llama, mistral, qwen2, qwen3, seed_oss, smollm3;
+Trace arwkv7, gemma3n, gpt2, llama, mistral, mllama, qwen2, qwen3, rwkv6, rwkv6qwen2, rwkv7, seed_oss, smallthinker,
+    smollm3;
+ReadSenses gemma3n_senses, mllama_senses;
 
 struct Family {
     Name name;  ///< GGUF's architecture and config.json's model_type.
     Trace* trace;
+    ReadSenses* senses = nullptr;  ///< Null for text alone.
 };
 
 constexpr auto kFamilies = std::to_array<Family>({
-    {{"gpt2", "gpt2"}, gpt2},
-    {{"llama", "llama"}, llama},
+    {{"arwkv7", "rwkv_hybrid"}, arwkv7},
+    {{"gemma3n", "gemma3n_text|gemma3n"}, gemma3n, gemma3n_senses},
+    {"gpt2", gpt2},
+    {"llama", llama},
     {{"", "mistral"}, mistral},
-    {{"qwen2", "qwen2"}, qwen2},
-    {{"qwen3", "qwen3"}, qwen3},
-    {{"seed_oss", "seed_oss"}, seed_oss},
-    {{"smollm3", "smollm3"}, smollm3},
+    {"mllama", mllama, mllama_senses},
+    {"qwen2", qwen2},
+    {"qwen3", qwen3},
+    {"rwkv6", rwkv6},
+    {"rwkv6qwen2", rwkv6qwen2},
+    {"rwkv7", rwkv7},
+    {"seed_oss", seed_oss},
+    {"smallthinker", smallthinker},
+    {"smollm3", smollm3},
 });
 
 }  // namespace quern::models

@@ -8,32 +8,6 @@
 
 namespace quern::models {
 
-namespace {
-
-struct Block {
-    Block(Graph& graph, const Config& config, const Weights& block, const LlamaVariant& variant, int window)
-        : attention_norm(
-              Norm::rms(block.at({"attn_norm", "input_layernorm"}), variant.shape.width, read_rms_epsilon(config))),
-          attention(graph, block, variant.shape, window, variant.attention),
-          feed_forward_norm(
-              Norm::rms(block.at(variant.feed_forward_norm), variant.shape.width, read_rms_epsilon(config))),
-          feed_forward(block, variant.shape.width, config.size(keys::kHidden),
-                       read_activation(config, {"", "hidden_act"}, Function::Silu),
-                       bias_if(config.get({"", "mlp_bias"}, false))) {}
-
-    Value operator()(Value x, const Rope* rope) const {
-        x = x + attention(attention_norm(x), rope);
-        return x + feed_forward(feed_forward_norm(x));
-    }
-
-    Norm attention_norm;
-    SelfAttention attention;
-    Norm feed_forward_norm;
-    GatedFeedForward feed_forward;
-};
-
-}  // namespace
-
 LlamaVariant read_llama(const Config& config, int window) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config);
@@ -48,20 +22,43 @@ float read_rms_epsilon(const Config& config) {
     return static_cast<float>(config.positive(keys::kRmsEpsilon, config.by_format<std::optional<double>>({}, 1e-6)));
 }
 
-Value llama_decoder(Graph& graph, const Config& config, const Weights& root, const LlamaVariant& variant) {
+Value attention_input(const Config& config, const Weights& block, Value x) {
+    return Norm::rms(block.at({"attn_norm", "input_layernorm"}), x.width(), read_rms_epsilon(config))(x);
+}
+
+Value feed_forward_branch(const Config& config, const Weights& block, Value x, Name norm) {
+    const GatedFeedForward feed_forward(block, x.width(), config.size(keys::kHidden),
+                                        read_activation(config, {"", "hidden_act"}, Function::Silu),
+                                        bias_if(config.get({"", "mlp_bias"}, false)));
+    return feed_forward(Norm::rms(block.at(norm), x.width(), read_rms_epsilon(config))(x));
+}
+
+Value llama_block(const Config& config, const Weights& block, const LlamaVariant& variant, int layer, const Rope& rope,
+                  Value x) {
+    const SelfAttention attention(*x.graph, block, variant.shape, variant.windows[layer], variant.attention);
+    x = x + attention(attention_input(config, block, x), variant.layers_without_rope.contains(layer) ? nullptr : &rope);
+    return x + feed_forward_branch(config, block, x, variant.feed_forward_norm);
+}
+
+Value llama_stack(Graph& graph, const Config& config, const Weights& root, const TraceBlock& trace_block,
+                  int extra_inputs) {
     const Weights model = root.at({"", "model|"});
-    const int width = variant.shape.width;
-    const Vocabulary vocabulary(config, model.at({"token_embd", "embed_tokens"}), root.at({"output", "lm_head"}),
-                                width);
-    const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);
+    const int width = config.size(keys::kWidth);
+    const Vocabulary vocabulary(config, model.at({"token_embd", "embed_tokens"}), root.at({"output", "lm_head"}), width,
+                                extra_inputs);
     const Norm output_norm = Norm::rms(model.at({"output_norm", "norm"}), width, read_rms_epsilon(config));
 
     Value x = vocabulary.embed(graph);
-    for (int layer = 0; layer < config.layers(); ++layer) {
-        const Block block(graph, config, model.at({"blk", "layers"}).at(layer), variant, variant.windows[layer]);
-        x = block(x, variant.layers_without_rope.contains(layer) ? nullptr : &rope);
-    }
+    for (int layer = 0; layer < config.layers(); ++layer)
+        x = trace_block(model.at({"blk", "layers"}).at(layer), layer, x);
     return vocabulary.logits(output_norm(x));
+}
+
+Value llama_decoder(Graph& graph, const Config& config, const Weights& root, const LlamaVariant& variant) {
+    const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);
+    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+        return llama_block(config, block, variant, layer, rope, x);
+    });
 }
 
 Value llama(Graph& graph, const Config& config, const Weights& root) {

@@ -1,11 +1,15 @@
+// Llama, and the parts of it that other families are built from.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <vector>
 
 #include "layers/attention.h"
 
 namespace quern::models {
+
+constexpr Name kFeedForwardNorm{"ffn_norm", "post_attention_layernorm"};
 
 /// Where Llama's near relatives depart from it.
 struct LlamaVariant {
@@ -14,7 +18,7 @@ struct LlamaVariant {
     Rope::Options rope;
     std::vector<int> windows;  ///< One for each layer; 0 for none.
     std::set<int> layers_without_rope;
-    Name feed_forward_norm{"ffn_norm", "post_attention_layernorm"};
+    Name feed_forward_norm = kFeedForwardNorm;
 };
 
 /// Llama itself, with one window for all layers.
@@ -22,7 +26,20 @@ LlamaVariant read_llama(const Config& config, int window = 0);
 
 float read_rms_epsilon(const Config& config);
 
-/// Llama's forward pass, to the logits.
+/// The two halves of a block: attention reads `attention_input`, and `feed_forward_branch` is added after it.
+Value attention_input(const Config& config, const Weights& block, Value x);
+Value feed_forward_branch(const Config& config, const Weights& block, Value x, Name norm = kFeedForwardNorm);
+
+Value llama_block(const Config& config, const Weights& block, const LlamaVariant& variant, int layer, const Rope& rope,
+                  Value x);
+
+using TraceBlock = std::function<Value(const Weights& block, int layer, Value x)>;
+
+/// The embedding, `trace_block` for each layer, a norm and the head. For `extra_inputs`, see Vocabulary.
+Value llama_stack(Graph& graph, const Config& config, const Weights& root, const TraceBlock& trace_block,
+                  int extra_inputs = 0);
+
+/// Llama's whole forward pass.
 Value llama_decoder(Graph& graph, const Config& config, const Weights& root, const LlamaVariant& variant);
 
 }  // namespace quern::models

@@ -13,7 +13,8 @@ namespace {
 [[noreturn]] void fail_unknown_family(const std::string& name) {
     std::string known;
     for (const models::Family& family : models::kFamilies) {
-        known += fmt::format("{}{}", known.empty() ? "" : ", ", family.name.hf);
+        known += fmt::format("{}{}", known.empty() ? "" : ", ",
+                             family.name.gguf.empty() ? family.name.hf : family.name.gguf);
     }
     fail("the model family {} is not supported; use a model of one of these: {}", quote(name), known);
 }
@@ -31,28 +32,42 @@ int smallest_table(const Graph& graph, op::Lookup::By index) {
     int rows = Config::kLargestSize;
     for (const Node& node : graph.nodes) {
         const auto* lookup = std::get_if<op::Lookup>(&node.op);
-        if (lookup != nullptr && lookup->by == index) rows = std::min(rows, rows_of(lookup->table));
+        if (lookup != nullptr && lookup->by == index && !lookup->first_row_for_rest)
+            rows = std::min(rows, rows_of(lookup->table));
     }
     return rows;
+}
+
+int embedding_width_of(const Graph& graph) {
+    const auto supplied = std::ranges::find_if(graph.nodes, [](const Node& node) {
+        return std::holds_alternative<op::Supplied>(node.op) && node.rows.of == Rows::Of::Tokens;
+    });
+    QUERN_ASSERT(supplied != graph.nodes.end());
+    return supplied->width;
 }
 
 }  // namespace
 
 void check_family(const std::string& name) {
     const auto answers = [&](const models::Family& family) {
-        return family.name.gguf == name || family.name.hf == name;
+        return family.name.gguf == name ||
+               std::ranges::count(family.name.spellings(Checkpoint::Format::Safetensors), name) > 0;
     };
     if (name.empty() || std::ranges::none_of(models::kFamilies, answers)) fail_unknown_family(name);
 }
 
 Model Model::trace(const Checkpoint& checkpoint) {
     const models::Family& family = find_family(checkpoint);
-    const Config config(checkpoint);
+    const Config config = Config(checkpoint).section({"", "text_config|"});
     const Weights weights(checkpoint);
     Model model;
     model.graph.output = family.trace(model.graph, config, weights).node;
     weights.check_all_used();
-    model.context = config.size(keys::kContext);
+    if (family.senses != nullptr) model.senses = family.senses(config, weights);
+    // Length costs a recurrent model nothing, whatever it was trained for.
+    constexpr int kRecurrentContext = 1 << 20;
+    model.context = model.graph.caches.empty() ? kRecurrentContext : config.size(keys::kContext);
+    model.embedding_width = embedding_width_of(model.graph);
     model.position_limit = smallest_table(model.graph, op::Lookup::By::Position);
     model.input_tokens = smallest_table(model.graph, op::Lookup::By::TokenId);
     return model;

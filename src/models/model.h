@@ -4,6 +4,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "graph/graph.h"
+#include "models/senses.h"
 
 namespace quern {
 
@@ -12,9 +13,12 @@ struct Model {
     static Model trace(const Checkpoint& checkpoint);
 
     Graph graph;
+    Senses senses;
     int context = 0;         ///< The positions it was trained for.
     int position_limit = 0;  ///< The positions it can run at all. Only learned positions set a real limit.
     int input_tokens = 0;    ///< Token ids below this can be fed in.
+
+    int embedding_width = 0;  ///< Of an embedding that is given in place of a token.
 
     int vocabulary() const { return graph.nodes[graph.output].width; }
 };

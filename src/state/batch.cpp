@@ -1,32 +1,101 @@
 #include "state/batch.h"
 
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
 namespace quern {
 
-void Batch::clear() {
-    for (RowSet* rows : {&all, &wanted}) {
-        rows->tokens.clear();
-        rows->positions.clear();
-        rows->sequences.clear();
-    }
-    wanted_rows.clear();
-    page_tables.clear();
+int find_row(RowSet rows, const Row& row) {
+    const auto found = std::ranges::lower_bound(rows, row.origin, {}, &Row::origin);
+    return found != rows.end() && found->origin == row.origin ? static_cast<int>(found - rows.begin()) : -1;
 }
 
-void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count) {
-    const int count = static_cast<int>(tokens.size());
-    const auto append = [&](RowSet& rows, int i) {
-        rows.tokens.push_back(tokens[i]);
-        rows.positions.push_back(sequence.length() + i);
-        rows.sequences.push_back(static_cast<int>(page_tables.size()));
-    };
-    for (int i = 0; i < count; ++i) {
-        if (i >= count - wanted_count) {
-            wanted_rows.push_back(all.size());
-            append(wanted, i);
-        }
-        append(all, i);
+Batch::Batch(const StateLayout& layout) : layout_(&layout) {
+    for (const StateLayout::Group& group : layout.groups) {
+        if (group.of == CacheSpec::Of::Tower) tower_pages_.resize(group.pages);
     }
-    page_tables.push_back(sequence.pages());
+    std::iota(tower_pages_.begin(), tower_pages_.end(), 0);
+}
+
+void Batch::clear() {
+    for (std::vector<Row>& rows : rows_) rows.clear();
+    own_runs_.clear();
+    image_runs_.clear();
+    slots_.clear();
+    copies_.clear();
+    patches_ = nullptr;
+}
+
+void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count, ConstView embeddings) {
+    const int count = static_cast<int>(tokens.size());
+    const std::span<const Sequence::Image> images = sequence.images();
+    Row row;
+    row.sequence = static_cast<int>(slots_.size());
+    row.first_image = row.end_image = static_cast<int>(image_runs_.size());
+    size_t seen = 0;
+    for (int i = 0; i < count; ++i) {
+        row.token = tokens[i];
+        row.position = sequence.length() + i;
+        row.origin = static_cast<int>(rows({}).size());
+        row.supplied = embeddings.data != nullptr ? embeddings.row(i) : nullptr;
+        for (; seen < images.size() && images[seen].position <= row.position; ++seen, ++row.end_image) {
+            if (seen > 0 && images[seen - 1].position + 1 < images[seen].position) row.first_image = row.end_image;
+            image_runs_.push_back({images[seen].state->pages.pages(), images[seen].state->patches->real_rows});
+        }
+        const auto append = [&](Rows::Of of) {
+            rows_[Rows{of}.index()].push_back(row);
+            if (i >= count - wanted_count) rows_[Rows{of, true}.index()].push_back(row);
+        };
+        append(Rows::Of::Tokens);
+        if (seen > 0) append(Rows::Of::SightedTokens);
+    }
+    for (int group = 0; group < std::ssize(layout_->groups); ++group)
+        own_runs_.push_back({sequence.pages(group), sequence.length() + count});
+    slots_.push_back({sequence.slot_to_read(), sequence.slot_to_write()});
+    std::ranges::copy(sequence.pending_copies(), std::back_inserter(copies_));
+}
+
+void Batch::set_image(const ImageState& image, int part) {
+    clear();
+    image_part_ = part;
+    patches_ = image.patches.get();
+    const size_t width = patches_->values.size() / patches_->rows;
+    for (int i = 0; i < patches_->rows; ++i) {
+        const Row row{.position = i, .origin = i, .supplied = &patches_->values[i * width]};
+        rows_[Rows{Rows::Of::Patches}.index()].push_back(row);
+        if (i < patches_->real_rows) rows_[Rows{Rows::Of::Patches, true}.index()].push_back(row);
+    }
+    for (const StateLayout::Group& group : layout_->groups) {
+        own_runs_.push_back(group.of == CacheSpec::Of::Tower ? PageRun{tower_pages_, patches_->rows}
+                                                             : PageRun{image.pages.pages(), patches_->real_rows});
+    }
+}
+
+int Batch::table_row(op::Lookup::By by, int label, int table_rows, const Row& row) const {
+    if (by == op::Lookup::By::Label) return patches_->labels[label][row.position];
+    if (by == op::Lookup::By::Position) return row.position;
+    return row.token < table_rows ? row.token : 0;
+}
+
+const PageRun& Batch::own_run(int cache, const Row& row) const {
+    return own_runs_[row.sequence * layout_->groups.size() + layout_->group_of_cache[cache]];
+}
+
+PageId Batch::page_of(int cache, const Row& row) const {
+    return own_run(cache, row).pages[row.position / kPagePositions];
+}
+
+Sight Batch::sight(int cache, const Row& row) const {
+    const StateLayout::Group& group = layout_->groups[layout_->group_of_cache[cache]];
+    if (group.of == CacheSpec::Of::Image) {
+        const auto images = std::span(image_runs_).first(row.end_image).subspan(row.first_image);
+        return {images, 0, std::numeric_limits<int>::max()};
+    }
+    const std::span own(&own_run(cache, row), 1);
+    if (group.of == CacheSpec::Of::Tower)
+        return {own, 0, row.position < patches_->real_rows ? patches_->rows : patches_->real_rows};
+    return {own, first_visible(group.window, row.position), row.position + 1};
 }
 
 }  // namespace quern

@@ -1,35 +1,90 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
-#include "graph/graph.h"
-#include "state/state_manager.h"
+#include "base/view.h"
+#include "state/sequence.h"
 
 namespace quern {
 
-/// Flat rows of tokens. Those of one sequence are adjacent, with ascending positions.
-struct RowSet {
-    std::vector<Token> tokens;
-    std::vector<int> positions;
-    std::vector<int> sequences;  ///< Each row's index into `Batch::page_tables`.
-
-    int size() const { return static_cast<int>(tokens.size()); }
+/// One token, or one patch.
+struct Row {
+    Token token = 0;
+    int position = 0;  ///< In its sequence, or among the image's patches.
+    int sequence = 0;  ///< Counts the calls to `Batch::add`.
+    int origin = 0;    ///< Its index among all the step's tokens or patches.
+    int first_image = 0;
+    int end_image = 0;
+    const float* supplied = nullptr;  ///< For op::Supplied.
 };
 
-/// Everything that differs from one step to the next. It is plain numbers, fit to copy to a device or another rank.
-struct Batch {
-    RowSet all;
-    RowSet wanted;
-    std::vector<int> wanted_rows;  ///< Each wanted row's index in `all`.
-    std::vector<std::span<const PageId>> page_tables;
+/// Those of one sequence are adjacent, and origins ascend.
+using RowSet = std::span<const Row>;
 
-    const RowSet& rows(Rows kind) const { return kind == Rows::All ? all : wanted; }
+/// The index in `rows` of the same token or patch as `row`, or -1.
+int find_row(RowSet rows, const Row& row);
+
+/// Positions from 0 to `length`, of which p lies in pages[p / kPagePositions].
+struct PageRun {
+    std::span<const PageId> pages;
+    int length = 0;
+};
+
+/// What a row attends to: in each of the runs, the positions from `begin` to `end` that the run has.
+struct Sight {
+    std::span<const PageRun> runs;
+    int begin = 0;
+    int end = 0;
+};
+
+/// Everything that differs from one step to the next: tokens of any sequences, or else the patches of one image.
+/// It refers to the sequences and the image, which must not change until the step is done.
+class Batch {
+public:
+    /// A tower can take minutes, so its work is done in this many steps, in order.
+    static constexpr int kImageParts = 64;
+
+    struct Slots {
+        PageId read;  ///< kNoPage for zeros.
+        PageId write;
+    };
+
+    explicit Batch(const StateLayout& layout);
 
     /// Empties the batch, keeping its storage.
     void clear();
     /// Adds tokens that continue a sequence into reserved room. The last `wanted_count` of them give logits.
-    void add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count);
+    /// `embeddings`, if it has data, holds a row for each.
+    void add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count, ConstView embeddings = {});
+    /// Makes this one of the steps that compute an image's state. Steps of tokens may come between them.
+    void set_image(const ImageState& image, int part);
+
+    RowSet rows(Rows kind) const { return rows_[kind.index()]; }
+    bool is_image() const { return patches_ != nullptr; }
+    int image_part() const { return image_part_; }
+    std::span<const PageCopy> page_copies() const { return copies_; }
+    Slots slots(const Row& row) const { return slots_[row.sequence]; }
+    /// The row of its table that op::Lookup gives, or a negative number for zeros.
+    int table_row(op::Lookup::By by, int label, int table_rows, const Row& row) const;
+
+    /// The page that a Store writes the row to.
+    PageId page_of(int cache, const Row& row) const;
+    Sight sight(int cache, const Row& row) const;
+
+private:
+    const PageRun& own_run(int cache, const Row& row) const;
+
+    const StateLayout* layout_;
+    std::array<std::vector<Row>, Rows::kKinds> rows_;
+    std::vector<PageRun> own_runs_;    // [sequence, group]
+    std::vector<PageRun> image_runs_;  // rows point into this
+    std::vector<Slots> slots_;         // by sequence
+    std::vector<PageCopy> copies_;
+    std::vector<PageId> tower_pages_;  // only one image is ever in the tower, so it has them all
+    const Patches* patches_ = nullptr;
+    int image_part_ = 0;
 };
 
 }  // namespace quern

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "base/error.h"
 
@@ -9,17 +10,46 @@ namespace quern {
 
 PageId PagePool::take() {
     QUERN_ASSERT(available() > 0);
-    if (returned_.empty()) return never_used_++;
+    if (returned_.empty()) {
+        holders_.push_back(1);
+        return static_cast<PageId>(holders_.size()) - 1;
+    }
     std::ranges::pop_heap(returned_, std::greater<>());
     const PageId page = returned_.back();
     returned_.pop_back();
+    holders_[page] = 1;
     return page;
 }
 
+void PagePool::share(PageId page) {
+    if (page != kNoPage) ++holders_[page];
+}
+
 void PagePool::give_back(PageId page) {
-    QUERN_ASSERT(page >= 0 && page < never_used_);
+    if (page == kNoPage) return;
+    QUERN_ASSERT(holders_[page] > 0);
+    if (--holders_[page] > 0) return;
     returned_.push_back(page);
     std::ranges::push_heap(returned_, std::greater<>());
 }
+
+PageTable::PageTable(const PageTable& other) : pool_(other.pool_), pages_(other.pages_) {
+    for (const PageId page : pages_) pool_->share(page);
+}
+
+PageTable& PageTable::operator=(PageTable other) noexcept {
+    std::swap(pool_, other.pool_);
+    std::swap(pages_, other.pages_);
+    return *this;
+}
+
+void PageTable::resize(int size) {
+    while (this->size() < size) pages_.push_back(pool_->take());
+    for (; this->size() > size; pages_.pop_back()) pool_->give_back(pages_.back());
+}
+
+void PageTable::release(int index) { pool_->give_back(std::exchange(pages_[index], kNoPage)); }
+
+void PageTable::renew(int index) { pool_->give_back(std::exchange(pages_[index], pool_->take())); }
 
 }  // namespace quern

@@ -1,30 +1,60 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 namespace quern {
 
-/// A page holds the cached rows of this many consecutive positions of one sequence, for every layer.
+/// A page of a cache holds the rows of this many consecutive positions.
 constexpr int kPagePositions = 64;
 
 /// Pages are only numbers here. Each back end keeps the bytes, on its own device and in its own layout.
 using PageId = int;
+constexpr PageId kNoPage = -1;
 
-/// Hands out the lowest free page, so that memory is committed only as far as it has ever been needed.
+/// Counts each page's holders. It hands out the lowest free page, so that memory is committed only as far as it has
+/// ever been needed.
 class PagePool {
 public:
     explicit PagePool(int capacity) : capacity_(capacity) {}
 
-    int capacity() const { return capacity_; }
-    int available() const { return capacity_ - never_used_ + static_cast<int>(returned_.size()); }
+    int available() const { return capacity_ - static_cast<int>(holders_.size() - returned_.size()); }
+    bool is_shared(PageId page) const { return holders_[page] > 1; }
 
     PageId take();
+    /// These two pass over kNoPage.
+    void share(PageId page);
     void give_back(PageId page);
 
 private:
     int capacity_;
-    PageId never_used_ = 0;         // this page and all above it
+    std::vector<int> holders_;      // for each page that was ever taken
     std::vector<PageId> returned_;  // a min-heap
+};
+
+/// Holds a list of pages. A copy shares them.
+class PageTable {
+public:
+    explicit PageTable(PagePool& pool) : pool_(&pool) {}
+    PageTable(const PageTable& other);
+    PageTable(PageTable&&) noexcept = default;  // leaves the other's vector empty
+    PageTable& operator=(PageTable other) noexcept;
+    ~PageTable() { resize(0); }
+
+    int size() const { return static_cast<int>(pages_.size()); }
+    std::span<const PageId> pages() const { return pages_; }
+    bool is_shared(int index) const { return pages_[index] != kNoPage && pool_->is_shared(pages_[index]); }
+
+    /// Takes pages, which the pool must have, or gives back the last ones.
+    void resize(int size);
+    /// Gives a page back, and leaves kNoPage in its place.
+    void release(int index);
+    /// Exchanges a page for a new one.
+    void renew(int index);
+
+private:
+    PagePool* pool_;
+    std::vector<PageId> pages_;
 };
 
 }  // namespace quern

@@ -8,38 +8,43 @@
 
 namespace quern {
 
-namespace {
-
-int missing_pages(const StateManager::Growth& growth) {
-    const int needed = divide_up(growth.sequence->length() + growth.tokens, kPagePositions);
-    return std::max(0, needed - static_cast<int>(growth.sequence->pages().size()));
-}
-
-}  // namespace
-
-void Sequence::commit(std::span<const Token> tokens) {
-    QUERN_ASSERT(tokens_.size() + tokens.size() <= pages_.size() * kPagePositions);
-    tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
-}
-
-void Sequence::truncate(int length) {
-    QUERN_ASSERT(length >= 0 && length <= this->length());
-    tokens_.resize(length);
-    while (std::cmp_greater(pages_.size(), divide_up(length, kPagePositions))) {
-        manager_->pool_.give_back(pages_.back());
-        pages_.pop_back();
-    }
+StateManager::StateManager(StateLayout layout) : layout_(std::move(layout)), slots_(layout_.slots) {
+    for (const StateLayout::Group& group : layout_.groups) pools_.emplace_back(group.pages);
 }
 
 bool StateManager::reserve(std::span<const Growth> growths) {
-    int64_t missing = 0;
-    for (const Growth& growth : growths) missing += missing_pages(growth);
-    if (missing > pool_.available()) return false;
-    for (const Growth& growth : growths) {
-        QUERN_ASSERT(growth.sequence->manager_ == this);
-        while (missing_pages(growth) > 0) growth.sequence->pages_.push_back(pool_.take());
+    for (const auto& [sequence, tokens] : growths) {
+        QUERN_ASSERT(sequence->layout_ == &layout_);
+        if (tokens > 0) sequence->release_pages_behind_windows();
     }
+    for (int group = 0; group < std::ssize(pools_); ++group) {
+        int64_t missing = 0;
+        for (const Growth& growth : growths) missing += growth.sequence->missing_pages(group, growth.tokens);
+        if (missing > pools_[group].available()) return false;
+    }
+    const auto needs_slot = [](const Growth& growth) { return growth.sequence->needs_new_slot(growth.tokens); };
+    if (std::ranges::count_if(growths, needs_slot) > slots_.available()) return false;
+
+    for (const Growth& growth : growths) growth.sequence->grow(growth.tokens);
     return true;
+}
+
+std::shared_ptr<const ImageState> StateManager::find_image(const SharedPatches& patches) const {
+    const auto found =
+        std::ranges::find_if(images_, [&](const auto& image) { return same_content(image->patches, patches); });
+    return found != images_.end() ? *found : nullptr;
+}
+
+std::shared_ptr<const ImageState> StateManager::reserve_image(SharedPatches patches) {
+    std::erase_if(images_, [](const auto& image) { return image.use_count() == 1; });
+    const auto group = std::ranges::find(layout_.groups, CacheSpec::Of::Image, &StateLayout::Group::of);
+    QUERN_ASSERT(group != layout_.groups.end());
+    PagePool& pool = pools_[group - layout_.groups.begin()];
+    const int pages = divide_up(patches->real_rows, kPagePositions);
+    if (pages > pool.available()) return nullptr;
+    PageTable table(pool);
+    table.resize(pages);
+    return std::make_shared<const ImageState>(ImageState{std::move(patches), std::move(table)});
 }
 
 }  // namespace quern

@@ -1,40 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "base/token.h"
-#include "state/page_pool.h"
+#include "state/sequence.h"
 
 namespace quern {
-
-class StateManager;
-
-/// The tokens that a model has seen, and a claim on the state that they left. It must not outlive its manager.
-class Sequence {
-public:
-    explicit Sequence(StateManager& manager) : manager_(&manager) {}
-    Sequence(Sequence&&) noexcept = default;  // leaves the other's vectors empty
-    Sequence& operator=(Sequence&&) = delete;
-    ~Sequence() { truncate(0); }
-
-    int length() const { return static_cast<int>(tokens_.size()); }
-    std::span<const Token> tokens() const { return tokens_; }
-    /// Position p lies in pages()[p / kPagePositions].
-    std::span<const PageId> pages() const { return pages_; }
-
-    /// Records tokens whose state has been written to reserved room.
-    void commit(std::span<const Token> tokens);
-    /// Forgets the tokens from `length` on, and gives up all room past them.
-    void truncate(int length);
-
-private:
-    friend class StateManager;
-
-    StateManager* manager_;
-    std::vector<Token> tokens_;
-    std::vector<PageId> pages_;
-};
 
 /// Shares a fixed amount of state among sequences. It does the bookkeeping alone, and touches no tensor.
 class StateManager {
@@ -44,19 +16,32 @@ public:
         int tokens;
     };
 
-    explicit StateManager(int pages) : pool_(pages) {}
+    explicit StateManager(StateLayout layout);
     StateManager(const StateManager&) = delete;
     StateManager& operator=(const StateManager&) = delete;
 
-    /// Makes room for every growth, or for none. Each names a different sequence.
+    const StateLayout& layout() const { return layout_; }
+    int free_pages(int group) const { return pools_[group].available(); }
+    int free_slots() const { return slots_.available(); }
+
+    /// Makes room for every growth, or for none. Each names a different sequence, which must then commit that many
+    /// tokens before anything else is done with it.
     [[nodiscard]] bool reserve(std::span<const Growth> growths);
 
-    int free_pages() const { return pool_.available(); }
+    /// The state of an image with this content, or null. An image that no sequence holds is kept until the next new
+    /// one.
+    std::shared_ptr<const ImageState> find_image(const SharedPatches& patches) const;
+    /// Room for a new image, or null if there is none. Once its state is written, `commit_image` lets it be found.
+    std::shared_ptr<const ImageState> reserve_image(SharedPatches patches);
+    void commit_image(std::shared_ptr<const ImageState> image) { images_.push_back(std::move(image)); }
 
 private:
     friend class Sequence;
 
-    PagePool pool_;
+    StateLayout layout_;
+    std::vector<PagePool> pools_;  // by group
+    PagePool slots_;
+    std::vector<std::shared_ptr<const ImageState>> images_;
 };
 
 }  // namespace quern

@@ -25,7 +25,7 @@ protected:
     Value input(int width, const std::vector<float>& values) {
         tokens.resize(values.size() / width);
         std::iota(tokens.begin(), tokens.end(), 0);
-        return lookup(graph, {std::make_shared<Tensor>(test::tensor_of({std::ssize(tokens), width}, values))});
+        return lookup(graph, {std::make_shared<Tensor>(Tensor::of_floats({std::ssize(tokens), width}, values))});
     }
     Value random_input(int rows, int width, float spread = 1) {
         return input(width, test::random_values(rows * width, random, spread));
@@ -44,14 +44,13 @@ protected:
         return std::make_shared<Tensor>(test::random_matrix(type, rows, columns, random));
     }
 
+    Capacity capacity() const { return test::capacity_for(graph, static_cast<int>(tokens.size()), kv_type); }
     Table on_cpu(size_t chunk, int threads) const {
-        const int rows = static_cast<int>(tokens.size());
-        const auto backend = make_cpu_backend(
-            fuse(prune_rows(graph)), {{rows, rows}, rows / kPagePositions + 1, kv_type}, {threads, GetParam()});
-        return test::run_graph(*backend, graph, tokens, chunk);
+        return test::run_graph(*make_cpu_backend(fuse(prune_rows(graph)), capacity(), {threads, GetParam()}), graph,
+                               tokens, chunk);
     }
     Table on_reference() const {
-        return test::run_graph(*make_reference_backend(graph, kv_type), graph, tokens, tokens.size());
+        return test::run_graph(*make_reference_backend(graph, capacity()), graph, tokens, tokens.size());
     }
 
     /// Checks the result, and that it has the same bits however it is computed. Leaves the graph empty.
@@ -156,15 +155,79 @@ TEST_P(Ops, NormsOverRowsAndHeads) {
         for (const int size : {5, 16, 43, 1032}) {
             const Constant bias = kind == op::Norm::Kind::Layer ? random_constant(size) : nullptr;
             check(normalize(input(3 * size, test::random_values(18 * size, random, 1, 0.7F)),
-                            {kind, 0.01F, random_constant(size), bias}));
+                            {kind, size, 0.01F, random_constant(size), bias}));
+            check(normalize(random_input(4, 2 * size), {kind, size, 0.01F}));
         }
     }
 }
 
 TEST_P(Ops, ActivationsOfEverySize) {
-    for (const Function function : {Function::Relu, Function::Silu, Function::GeluTanh, Function::GeluErf}) {
-        for (const float spread : {0.01F, 4.0F, 200.0F, 1e9F}) check(activate(function, random_input(6, 43, spread)));
+    for (const Function function : {Function::Relu, Function::Silu, Function::GeluTanh, Function::GeluErf,
+                                    Function::Sigmoid, Function::Tanh, Function::Square}) {
+        for (const float spread : {1e-5F, 0.01F, 0.4F, 4.0F, 200.0F, 1e9F})
+            check(activate(function, random_input(6, 43, spread)));
     }
+}
+
+TEST_P(Ops, ArithmeticWithValuesWeightsAndNumbers) {
+    const Value x = random_input(7, 43, 3);
+    const Value y = random_input(7, 43);
+    check(max((x - y) * random_constant(43), y) / sqrt(exp(x) + 0.5) - random_constant(43));
+    // The same steps fused into a product, over more than one task's columns.
+    const Value z = random_input(7, 150);
+    const Value projected = project(random_input(7, 9), {random_matrix(TensorType::F32, 150, 9), nullptr});
+    check(z - max((projected - z) * random_constant(150), 0.1) / 3.0);
+}
+
+TEST_P(Ops, SumsMixesAndJoins) {
+    for (const int size : {1, 5, 16, 43}) {
+        check(sum(input(3 * size, test::random_values(18 * size, random, 1, 0.7F)), size));
+        check(mix(random_input(6, 2 * 3), input(3 * size, test::random_values(18 * size, random, 1, 0.7F)), size));
+        check(join({random_input(4, 3), repeat(random_input(4, 2 * size), size, 3)}));
+        check(interleave({random_input(4, 3 * size), random_input(4, 3 * size)}, size));
+    }
+}
+
+TEST_P(Ops, PreviousRowCrossesSteps) { check(previous(previous(random_input(23, 19)))); }
+
+TEST_P(Ops, RecurrenceInEveryForm) {
+    for (const int size : {3, 16, 45, 64}) {
+        for (const auto read : {op::Recur::Read::AfterUpdate, op::Recur::Read::BeforeUpdate}) {
+            for (const bool erases : {false, true}) {
+                SCOPED_TRACE(testing::Message() << "head " << size << ", erases " << erases);
+                const auto any = [&](float spread) { return random_input(40, 2 * size, spread); };
+                Recurrence recurrence{size, any(1), any(0.3F) + 0.65, any(1), any(1), {}, read};
+                if (erases) recurrence.removal = {any(0.2F), any(0.2F)};
+                check(recur(recurrence));
+            }
+        }
+    }
+}
+
+TEST_P(Ops, RoutingWithEitherGateAtAnyScale) {
+    for (const auto gating : {op::Route::Gating::Softmax, op::Route::Gating::Sigmoid}) {
+        for (const int chosen : {1, 3, 11}) {
+            for (const float centre : {0.0F, 300.0F, -300.0F})
+                check(route(input(11, test::random_values(99, random, 4, centre)), {chosen, gating}));
+        }
+        check(route(input(4, {1, 2, 1, 1}), {2, gating}));  // a tie
+    }
+}
+
+TEST_P(Ops, ExpertsWithNoOneAndManyTokens) {
+    // Expert 0 gets every token, which is more than one block, and expert 1 none.
+    constexpr int kTokens = 150;
+    std::vector<float> logits = test::random_values(kTokens * 5, random);
+    for (int token = 0; token < kTokens; ++token) {
+        logits[5 * token] = 1.5F;
+        logits[5 * token + 1] = -9;
+    }
+    op::Experts mixture{{}, 2, Function::Relu};
+    while (mixture.experts.size() < 5) {
+        mixture.experts.push_back({random_matrix(TensorType::Q8_0, 70, 96), random_matrix(TensorType::F16, 70, 96),
+                                   random_matrix(TensorType::BF16, 67, 70)});
+    }
+    check(experts(int8_input(kTokens, 96), route(input(5, logits), {2}), mixture));
 }
 
 TEST_P(Ops, RotationInBothPairingsWholeAndPartial) {
@@ -212,7 +275,7 @@ TEST_P(Ops, AttentionIgnoresWhatAPageHeldBefore) {
     graph.output = attend(x, cache, 1).node;
     tokens.pop_back();
 
-    const auto backend = make_cpu_backend(prune_rows(graph), {{64, 64}, 1, kv_type}, {1, GetParam()});
+    const auto backend = make_cpu_backend(prune_rows(graph), test::capacity_for(graph, 64, kv_type), {1, GetParam()});
     ASSERT_TRUE(std::isnan(test::run_graph(*backend, graph, std::vector<Token>(64, 20), 64).back().back()));
     EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, 7), on_cpu(20, 1)));
 }
@@ -221,7 +284,8 @@ TEST(CpuBackend, RefusesWeightsThatCannotFitInMemory) {
     const auto petabyte = std::make_shared<Tensor>(test::tensor_of(TensorType::F32, {1 << 24, 1 << 24}, {}));
     Graph graph;
     graph.output = project(lookup(graph, {petabyte}), {petabyte, nullptr}).node;
-    EXPECT_ERROR(make_cpu_backend(graph, {{1, 1}, 1}, {}), "the weights need 1125899.9 GB");
+    EXPECT_ERROR(make_cpu_backend(graph, test::capacity_for(graph, 1, TensorType::F16), {}),
+                 "the weights need 1125899.9 GB");
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Ops, testing::ValuesIn(cpu::available_kernels()),

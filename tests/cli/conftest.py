@@ -64,7 +64,36 @@ def write_safetensors(path, tensors):
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
-def byte_tokenizer():
+def read_safetensors(path):
+    """The fixtures' tensors, which are F32, F16 or BF16, as F32."""
+    data = path.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    tensors = {}
+    for name, entry in json.loads(data[8:start]).items():
+        if name != "__metadata__":
+            begin, end = entry["data_offsets"]
+            values = np.frombuffer(data[start + begin : start + end], {"F32": "f4", "F16": "f2"}.get(entry["dtype"], "u2"))
+            values = (values.astype("u4") << 16).view("f4") if entry["dtype"] == "BF16" else values.astype("f4")
+            tensors[name] = values.reshape(entry["shape"])
+    return tensors
+
+
+def with_vocabulary(case, folder, size):
+    """A copy of a tiny model, with random rows for a larger vocabulary. Returns its config, which is not written."""
+    folder.mkdir()
+    config = json.loads((case / "config.json").read_text())
+    text = config.get("text_config", config)
+    tensors = read_safetensors(case / "model.safetensors")
+    for name, values in tensors.items():
+        if name.endswith(("embed_tokens.weight", "embeddings.weight", "lm_head.weight")):
+            shape = (len(values) + size - text["vocab_size"], values.shape[1])
+            tensors[name] = np.random.default_rng(0).uniform(-1, 1, shape).astype("f4")
+    write_safetensors(folder / "model.safetensors", tensors)
+    text["vocab_size"] = size
+    return config
+
+
+def byte_tokenizer(*more_controls):
     """Token n is the byte n, and the control tokens follow."""
     shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
     hidden = [byte for byte in range(256) if byte not in shown]
@@ -73,7 +102,7 @@ def byte_tokenizer():
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
     bos_first = [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
     return {
-        "added_tokens": [{"id": 256 + i, "content": text} | flags for i, text in enumerate(CONTROL_TOKENS)],
+        "added_tokens": [{"id": 256 + i, "content": text} | flags for i, text in enumerate([*CONTROL_TOKENS, *more_controls])],
         "pre_tokenizer": byte_level,
         "post_processor": {
             "type": "TemplateProcessing",
@@ -108,6 +137,35 @@ def chat_model(tmp_path):
     }
     for name, content in files.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder
+
+
+@pytest.fixture
+def vision_model(tiny, tmp_path):
+    """The tiny Llama 3.2 Vision, with the tokens and template of `chat_model`."""
+    folder, size = tmp_path / "vision", 256 + len(CONTROL_TOKENS)
+    parts = "{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}"
+    parts += "{{ '<|image|>' if p.type == 'image' else p.text }}{% endfor %}{% endif %}"
+    template = TEMPLATE.replace("{{ m.content }}", parts)
+    files = {
+        "config": with_vocabulary(tiny / "mllama", folder, size) | {"image_token_index": size},
+        "tokenizer": byte_tokenizer("<|image|>"),
+        "tokenizer_config": {"bos_token": "<s>", "eos_token": "<|end|>", "chat_template": template},
+    }
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder
+
+
+@pytest.fixture
+def world_model(tiny, tmp_path):
+    """The tiny RWKV-7 with a World vocabulary: token n is the byte n - 1, and 257 is a blank line."""
+    folder = tmp_path / "world"
+    config = with_vocabulary(tiny / "rwkv7", folder, 258)
+    (folder / "config.json").write_text(json.dumps(config))
+    tokens = [bytes([byte]) for byte in range(256)] + [b"\n\n"]
+    lines = [f"{index} {token!r} {len(token)}\n" for index, token in enumerate(tokens, 1)]
+    (folder / "rwkv_vocab_v20230424.txt").write_text("".join(lines))
     return folder
 
 

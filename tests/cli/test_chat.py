@@ -66,8 +66,8 @@ class Chat:
 def start(quern, chat_model, tmp_path, only):
     chats = []
 
-    def start_chat(*flags):
-        chats.append(Chat(quern, ["run", chat_model, *only("x"), *flags], tmp_path / "stats.json"))
+    def start_chat(*flags, model=chat_model):
+        chats.append(Chat(quern, ["run", model, *only("x"), *flags], tmp_path / "stats.json"))
         return chats[-1]
 
     yield start_chat
@@ -132,3 +132,28 @@ def test_an_overlong_message_is_refused_and_clear_makes_room(start):
     chat.say("/clear")
     assert "xx" in chat.say("0123456789")
     assert chat.leave()["generated_tokens"] == 4
+
+
+def test_an_image_joins_a_later_turn_and_stays(start, vision_model, tiny, tmp_path):
+    (tmp_path / "my cat's.png").write_bytes((tiny / "mllama" / "image0.png").read_bytes())
+    chat = start("-n", 1, model=vision_model)
+    chat.say("a")
+    assert "type /image FILE" in chat.say("/image")
+    assert "none.png" in chat.say("/image none.png")
+    assert "audio encoder" in chat.say("/audio a.wav")
+    assert "Image 1 " in chat.say("/image ~/my cat's.png")
+    assert "Image 2 " in chat.say(f"/image '{tmp_path}/my cat'\\''s.png' ")
+    chat.say("b")
+    chat.say("c")
+    stats = chat.leave()
+    first = 5
+    second = first + 6 + 2
+    assert stats["prompt_tokens"] == first + second + (second + 6)
+    assert stats["cached_tokens"] == first + second
+
+
+def test_clear_forgets_images(start, vision_model, tiny):
+    chat = start("-n", 1, "--image", tiny / "mllama" / "image0.png", model=vision_model)
+    chat.say("/clear")
+    chat.say("a")
+    assert chat.leave()["prompt_tokens"] == 5

@@ -1,74 +1,62 @@
-// The suite that every family passes. A case is a folder of tests/data/models, written by conformance/tiny_models.py.
-#include <algorithm>
-#include <map>
+// The suite that every family passes. A case is a folder of tests/data/models.
+#include <numeric>
+#include <set>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/reference/reference_backend.h"
 #include "checkpoint/gguf.h"
-#include "engine/engine.h"
 #include "graph/passes.h"
 #include "models/families.h"
 #include "support/random_tensors.h"
-#include "support/run_graph.h"
+#include "support/tiny_models.h"
 
 namespace quern {
 namespace {
 
 namespace fs = std::filesystem;
+using test::engine_options;
+using test::logits_of;
+using test::logits_up_to;
+using test::Prompt;
+using test::same_bits;
 using test::Table;
-using Tokens = std::span<const Token>;
 
-constexpr std::string_view kCases = "tests/data/models";
 constexpr double kTolerance = 1e-4;
+/// Past a span of attention, and past every window but one.
+constexpr int kExactTokens = 270;
 
 /// The cases that have a file of this name.
 std::vector<std::string> cases_with(std::string_view file) {
     std::vector<std::string> names;
-    for (const fs::directory_entry& entry : fs::directory_iterator(kCases)) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(test::case_path(""))) {
         if (fs::exists(entry.path() / file)) names.push_back(entry.path().filename());
     }
     std::ranges::sort(names);
     return names;
 }
 
-EngineOptions options(int threads, int batch, TensorType kv_type, const std::string& instruction_set = "") {
-    EngineOptions result;
-    result.threads = threads;
-    result.batch = batch;
-    result.sequences = 3;
-    result.kv_type = kv_type;
-    result.instruction_set = instruction_set;
-    return result;
-}
+Table rows_of(const Table& table, int begin, int end) { return {table.begin() + begin, table.begin() + end}; }
 
-Table logits_of(Engine& engine, Sequence& sequence, Tokens tokens, Engine::Logits wanted = Engine::Logits::All) {
-    Table table;
-    engine.run({{&sequence, tokens, wanted}},
-               [&](size_t, int, std::span<const float> row) { table.emplace_back(row.begin(), row.end()); });
-    return table;
-}
-
-Table logits_of(const Model& model, const EngineOptions& options, Tokens tokens) {
-    Engine engine(model, options);
-    Sequence sequence = engine.new_sequence();
-    return logits_of(engine, sequence, tokens);
+/// The same images among other text: every token that is not an image's is changed.
+Prompt reworded(const Engine& engine, Prompt prompt) {
+    for (Token& token : prompt.tokens) {
+        if (engine.count_images({&token, 1}) == 0) token = (token + 1) % engine.vocabulary();
+    }
+    return prompt;
 }
 
 /// The sequence's logits when it shares its steps and interleaves its pages with two others.
-Table logits_in_company(Engine& engine, Tokens tokens) {
-    const std::vector<Token> others(tokens.rbegin(), tokens.rend());
+Table logits_in_company(Engine& engine, const Prompt& prompt) {
+    using enum Engine::Logits;
+    const Prompt other = reworded(engine, prompt);
     Sequence before = engine.new_sequence();
     Sequence own = engine.new_sequence();
     Sequence after = engine.new_sequence();
     Table table;
-    for (size_t round = 0; table.size() < tokens.size(); ++round) {
-        const auto next = [](const Sequence& sequence, Tokens all, size_t most) {
-            return all.subspan(sequence.length(), std::min(most, all.size() - sequence.length()));
-        };
-        engine.run({{&before, next(before, others, 1), Engine::Logits::Last},
-                    {&own, next(own, tokens, round % 3 == 0 ? 1 : 19), Engine::Logits::All},
-                    {&after, next(after, others, 7), round % 2 == 0 ? Engine::Logits::None : Engine::Logits::All}},
+    for (size_t round = 0; own.length() < prompt.size(); ++round) {
+        engine.run({other.next(engine, before, 1, Last), prompt.next(engine, own, round % 3 == 0 ? 1 : 19, All),
+                    other.next(engine, after, 7, round % 2 == 0 ? None : All)},
                    [&](size_t input, int, std::span<const float> row) {
                        if (input == 1) table.emplace_back(row.begin(), row.end());
                    });
@@ -76,77 +64,141 @@ Table logits_in_company(Engine& engine, Tokens tokens) {
     return table;
 }
 
+/// A fork and its parent go different ways in the same steps, and either of them may come first.
+void expect_exact_forks(Engine& engine, const Prompt& prompt, const Table& whole) {
+    const Prompt other = reworded(engine, prompt);
+    const int middle = prompt.size() / 2 + 1;
+    Sequence parent = engine.new_sequence();
+    logits_up_to(engine, parent, prompt, middle);
+    for (const size_t own : {0, 1}) {
+        std::array pair{parent.fork(), parent.fork()};
+        if (own == 1) ASSERT_EQ(parent.truncate(0), 0);  // which leaves the two alone with their shared state
+        std::vector<Engine::Input> inputs;
+        for (size_t i = 0; i < 2; ++i)
+            inputs.push_back((i == own ? prompt : other).next(engine, pair[i], 10, Engine::Logits::All));
+        Table found;
+        engine.run(inputs, [&](size_t input, int, std::span<const float> row) {
+            if (input == own) found.emplace_back(row.begin(), row.end());
+        });
+        EXPECT_TRUE(same_bits(rows_of(whole, middle, middle + 10), found)) << "forked, as input " << own;
+    }
+}
+
+/// The sequence takes a wrong turn, and goes back: to a snapshot, and to wherever it can without one.
+void expect_exact_rollback(Engine& engine, const Prompt& prompt, const Table& whole) {
+    const int length = prompt.size();
+    const int third = length / 3;
+    Sequence sequence = engine.new_sequence();
+    logits_up_to(engine, sequence, prompt, third);
+    sequence.snapshot();
+    for (const int end : {length - 2, length - 1, length})
+        logits_up_to(engine, sequence, reworded(engine, prompt), end);
+    ASSERT_EQ(sequence.truncate(third), third);
+    EXPECT_TRUE(same_bits(rows_of(whole, third, length), logits_up_to(engine, sequence, prompt, length))) << "restored";
+
+    for (const int cut : {length - 9, length / 2, third - 1}) {
+        const int kept = sequence.truncate(cut);
+        ASSERT_LE(kept, cut);
+        EXPECT_TRUE(same_bits(rows_of(whole, kept, cut + 5), logits_up_to(engine, sequence, prompt, cut + 5)))
+            << "cut to " << cut;
+    }
+}
+
 /// The promise of exactness: however a sequence is computed, its logits are the same bits.
-void expect_exact(const Model& model, Tokens tokens, TensorType kv_type, const std::string& instruction_set = "") {
-    const auto with = [&](int threads, int batch) { return options(threads, batch, kv_type, instruction_set); };
-    const int length = static_cast<int>(tokens.size());
-    const auto unfused =
-        make_cpu_backend(prune_rows(model.graph), {{length, length}, length, kv_type}, {1, instruction_set});
-    const Table whole = test::run_graph(*unfused, model.graph, tokens, tokens.size());
+void expect_exact(const Model& model, const Prompt& prompt, TensorType kv_type,
+                  const std::string& instruction_set = "") {
+    const auto with = [&](int threads, int batch) { return engine_options(threads, batch, kv_type, instruction_set); };
+    const Table whole = logits_of(model, with(1, 512), prompt, [&](const Graph& traced, const Capacity& capacity) {
+        return make_cpu_backend(prune_rows(traced), capacity, {1, instruction_set});
+    });
     ASSERT_EQ(test::worst_relative_error(whole, whole), 0) << "the logits are not finite";
 
-    EXPECT_TRUE(test::same_bits(whole, logits_of(model, with(1, 512), tokens))) << "fused";
-    EXPECT_TRUE(test::same_bits(whole, logits_of(model, with(2, 1), tokens))) << "token by token";
-    EXPECT_TRUE(test::same_bits(whole, logits_of(model, with(3, 13), tokens))) << "in chunks";
+    EXPECT_TRUE(same_bits(whole, logits_of(model, with(1, 512), prompt))) << "fused";
+    EXPECT_TRUE(same_bits(whole, logits_of(model, with(2, 1), prompt))) << "token by token";
+    EXPECT_TRUE(same_bits(whole, logits_of(model, with(3, 13), prompt))) << "in chunks";
 
     Engine engine(model, with(4, 512));
-    EXPECT_TRUE(test::same_bits(whole, logits_in_company(engine, tokens))) << "in a batch";
+    EXPECT_TRUE(same_bits(whole, logits_in_company(engine, prompt))) << "in a batch";
+    expect_exact_forks(engine, prompt, whole);
+    expect_exact_rollback(engine, prompt, whole);
     Sequence sequence = engine.new_sequence();
-    EXPECT_TRUE(test::same_bits({whole.back()}, logits_of(engine, sequence, tokens, Engine::Logits::Last)))
+    EXPECT_TRUE(same_bits({whole.back()}, logits_up_to(engine, sequence, prompt, prompt.size(), Engine::Logits::Last)))
         << "last row only";
-    sequence.truncate(length - 9);
-    logits_of(engine, sequence, tokens.first(8));
-    sequence.truncate(length - 20);
-    EXPECT_TRUE(test::same_bits({whole.end() - 20, whole.end()}, logits_of(engine, sequence, tokens.last(20))))
-        << "rolled back";
 }
 
 class Family : public testing::TestWithParam<std::string> {
 protected:
-    Family() : folder(fs::path(kCases) / GetParam()), checkpoints{folder} {
-        const GgufFile file = read_gguf(folder / "expected.gguf");
-        for (const int64_t id : file.metadata.get<std::vector<int64_t>>("ids"))
-            tokens.push_back(static_cast<Token>(id));
-        const Tensor& logits = file.tensors.at("logits");
-        const auto* row = reinterpret_cast<const float*>(logits.bytes.data());
-        for (size_t i = 0; i < tokens.size(); ++i, row += logits.shape[1])
-            expected.emplace_back(row, row + logits.shape[1]);
-        if (fs::exists(folder / "model.gguf")) checkpoints.push_back(folder / "model.gguf");
+    Family()
+        : folder(test::case_path(GetParam())), reference(read_gguf(folder / "expected.gguf")), checkpoints{folder} {
+        for (const int64_t id : reference.metadata.get<std::vector<int64_t>>("ids"))
+            ids.push_back(static_cast<Token>(id));
+        for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+            if (entry.path().filename().string().starts_with("model") && entry.path().extension() == ".gguf")
+                checkpoints.push_back(entry.path());
+        }
+        std::ranges::sort(checkpoints);
+    }
+
+    Prompt prompt_for(const Model& model, size_t most_tokens) const {
+        Prompt prompt{{ids.begin(), ids.begin() + static_cast<int>(std::min(most_tokens, ids.size()))}};
+        for (const Token token : prompt.tokens) {
+            if (model.senses.vision && token == model.senses.vision->token)
+                prompt.images.push_back(test::case_image(model, folder, prompt.images.size()));
+        }
+        return prompt;
+    }
+
+    /// For logits from position 0 on. A long case keeps the expected logits of only some positions.
+    double error_of(const Table& found) const {
+        const Table expected = test::table_of(reference.tensors.at("logits"));
+        std::vector<int64_t> positions(expected.size());
+        std::iota(positions.begin(), positions.end(), 0);
+        Table kept;
+        for (const int64_t position : reference.metadata.find<std::vector<int64_t>>("positions").value_or(positions)) {
+            if (position < std::ssize(found)) kept.push_back(found[position]);
+        }
+        return test::worst_relative_error(kept, rows_of(expected, 0, static_cast<int>(kept.size())));
     }
 
     fs::path folder;
+    GgufFile reference;
     std::vector<fs::path> checkpoints;
-    std::vector<Token> tokens;
-    Table expected;
+    std::vector<Token> ids;
 };
 
 TEST_P(Family, MatchesItsReferenceAtEveryPosition) {
     for (const fs::path& path : checkpoints) {
-        const Model model = Model::trace(Checkpoint::open(path));
+        const Model model = test::trace_case(path);
         for (const std::string& instruction_set : cpu::available_kernels()) {
-            const Table found = logits_of(model, options(2, 512, TensorType::F32, instruction_set), tokens);
-            EXPECT_LT(test::worst_relative_error(found, expected), kTolerance) << path << ' ' << instruction_set;
+            const Table found = logits_of(model, engine_options(2, 512, TensorType::F32, instruction_set),
+                                          prompt_for(model, ids.size()));
+            ASSERT_EQ(found.size(), ids.size());
+            EXPECT_LT(error_of(found), kTolerance) << path << ' ' << instruction_set;
         }
     }
 }
 
 TEST_P(Family, MeansTheSameAfterThePasses) {
-    const Graph traced = Model::trace(Checkpoint::open(folder)).graph;
-    const Tokens start = Tokens(tokens).first(24);
-    const Table plain = test::run_graph(*make_reference_backend(traced, TensorType::F32), traced, start, 24);
-    EXPECT_LT(test::worst_relative_error(plain, {expected.begin(), expected.begin() + 24}), kTolerance);
-    EXPECT_TRUE(test::same_bits(
-        plain, test::run_graph(*make_reference_backend(fuse(prune_rows(traced)), TensorType::F32), traced, start, 7)));
+    const Model model = test::trace_case(folder);
+    const Prompt start = prompt_for(model, 24);
+    const Table plain = logits_of(model, engine_options(1, 24, TensorType::F32), start, make_reference_backend);
+    EXPECT_LT(error_of(plain), kTolerance);
+    const auto after_passes = [](const Graph& traced, const Capacity& capacity) {
+        return make_reference_backend(fuse(prune_rows(traced)), capacity);
+    };
+    EXPECT_TRUE(same_bits(plain, logits_of(model, engine_options(1, 7, TensorType::F32), start, after_passes)));
 }
 
 TEST_P(Family, IsExactOnFloatWeights) {
-    expect_exact(Model::trace(Checkpoint::open(checkpoints.back())), tokens, TensorType::F16);
-    expect_exact(Model::trace(Checkpoint::open(folder)), tokens, TensorType::F32, "portable");
+    const Model last = test::trace_case(checkpoints.back());
+    expect_exact(last, prompt_for(last, kExactTokens), TensorType::F16);
+    const Model first = test::trace_case(folder);
+    expect_exact(first, prompt_for(first, kExactTokens), TensorType::F32, "portable");
 }
 
 class WideFamily : public Family {
 protected:
-    /// Random weights at sizes that every type divides. The matrices take `types` in turn.
+    /// Random weights at sizes that every type divides. The matrices whose rows do divide take `types` in turn.
     Model random_model(const std::vector<TensorType>& types) const {
         std::minstd_rand random;
         size_t matrices = 0;
@@ -154,9 +206,13 @@ protected:
         checkpoint.format = Checkpoint::Format::Safetensors;
         checkpoint.settings = Metadata::from_json_file(folder / "wide.json");
         checkpoint.make_tensor = [&](const std::string&, const Shape& shape) {
-            if (shape.size() == 2)
-                return test::random_matrix(types[matrices++ % types.size()], shape[0], shape[1], random);
-            return test::tensor_of(shape, test::random_values(shape[0], random));
+            if (shape.size() == 1) return Tensor::of_floats(shape, test::random_values(shape[0], random));
+            TensorType type = types[matrices++ % types.size()];
+            if (shape.back() % block_size(type)->weights != 0) type = TensorType::F16;
+            const int64_t rows = std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
+            Tensor tensor = test::random_matrix(type, rows, shape.back(), random);
+            tensor.shape = shape;
+            return tensor;
         };
         return Model::trace(checkpoint);
     }
@@ -165,21 +221,25 @@ protected:
 TEST_P(WideFamily, IsExactOnEveryWeightType) {
     for (const TensorType type : test::every_type()) {
         SCOPED_TRACE(type_name(type));
-        expect_exact(random_model({type}), Tokens(tokens).first(30), TensorType::F16);
+        const Model model = random_model({type});
+        expect_exact(model, prompt_for(model, 30), TensorType::F16);
     }
 }
 
 TEST_P(WideFamily, IsExactOnMixedTypesAcrossPagesAndSpans) {
     using enum TensorType;
-    expect_exact(random_model({Q4_K, Q6_K, Q4_0, Q5_K, Q8_0}), tokens, F16);
+    const Model model = random_model({Q4_K, Q6_K, Q4_0, Q5_K, Q8_0});
+    expect_exact(model, prompt_for(model, kExactTokens), F16);
 }
 
 TEST(Families, EachHasAWideCase) {
-    std::map<std::string, int> cases;
+    std::set<std::string> covered;
     for (const std::string& name : cases_with("wide.json"))
-        ++cases[Checkpoint::open_settings(fs::path(kCases) / name).family()];
-    for (const models::Family& family : models::kFamilies)
-        EXPECT_GT(cases[std::string(family.name.hf)], 0) << family.name.hf;
+        covered.insert(Checkpoint::open_settings(test::case_path(name)).family());
+    for (const models::Family& family : models::kFamilies) {
+        for (const std::string& name : family.name.spellings(Checkpoint::Format::Safetensors))
+            EXPECT_TRUE(covered.contains(name)) << name;
+    }
 }
 
 std::string case_name(const testing::TestParamInfo<std::string>& info) { return info.param; }

@@ -87,6 +87,42 @@ TEST_F(Generating, ABadRequestLosesNothing) {
     EXPECT_EQ(sequence.length(), 3);
 }
 
+TEST(Generation, StateThatCannotBeCutResumesFromSnapshots) {
+    for (const std::string name : {"rwkv7", "mistral"}) {
+        SCOPED_TRACE(name);
+        Engine engine(tiny(name), {});
+        const auto generate = [&](Sequence& sequence, const Tokens& prompt) {
+            Generation generation(engine, sequence, {prompt, 150, {}, {}});
+            while (generation.status() == Status::Running) Generation::step(engine, {&generation, 1});
+            return generation;
+        };
+        Sequence sequence = engine.new_sequence();
+        const auto cached_for = [&](const Tokens& prompt) {
+            const Generation generation = generate(sequence, prompt);
+            Sequence fresh = engine.new_sequence();
+            EXPECT_TRUE(std::ranges::equal(generation.output(), generate(fresh, prompt).output()));
+            return generation.cached_tokens();
+        };
+        Tokens prompt(10, 3);
+        EXPECT_EQ(cached_for(prompt), 0);
+        // The reply is left out of the next prompt, as templates do with reasoning.
+        prompt.resize(200, (sequence.tokens()[10] + 1) % engine.vocabulary());
+        EXPECT_EQ(cached_for(prompt), 10);
+        prompt[100] = (prompt[100] + 1) % engine.vocabulary();
+        EXPECT_EQ(cached_for(prompt), 10);
+        prompt[100] = (prompt[100] + 1) % engine.vocabulary();
+        EXPECT_EQ(cached_for(prompt), 100) << "where the last prompt branched off";
+    }
+}
+
+TEST(Engine, ARecurrentModelHasNoPagesAndRunsPastItsTrainingLength) {
+    for (const std::string name : {"rwkv7", "arwkv7", "rwkv6", "rwkv6qwen2"}) {
+        const Model model = tiny(name);
+        EXPECT_TRUE(model.graph.caches.empty());
+        EXPECT_EQ(Engine(model, {}).context(), 1 << 20);
+    }
+}
+
 TEST(Engine, LearnedPositionsLimitTheContext) {
     EngineOptions options;
     options.context = 1000;
@@ -101,7 +137,7 @@ TEST(Model, SettingsThatItCannotHonourAreRefusedByName) {
         Model::trace(checkpoint);
     };
     EXPECT_ERROR(with("qwen2", "model_type", "falcon"),
-                 "family 'falcon' is not supported; use a model of one of these: gpt2");
+                 "family 'falcon' is not supported; use a model of one of these: arwkv7");
     EXPECT_ERROR(with("qwen2", "rope_scaling.type", "dynamic"), "rope_scaling.type is 'dynamic'");
     EXPECT_ERROR(with("qwen2", "hidden_act", "xielu"), "hidden_act is 'xielu'");
     EXPECT_ERROR(with("qwen2", "partial_rotary_factor", 0.5), "partial_rotary_factor is not 1");
@@ -114,6 +150,15 @@ TEST(Model, SettingsThatItCannotHonourAreRefusedByName) {
     EXPECT_ERROR(with("qwen2", "num_hidden_layers", int64_t{3}), "lacks the tensor model.layers.2.");
     EXPECT_ERROR(with("qwen3", "tie_word_embeddings", false), "lacks the tensor lm_head.weight");
     EXPECT_ERROR(with("qwen3", "attention_bias", true), "q_proj.bias");
+    EXPECT_ERROR(with("rwkv7", "head_dim", int64_t{7}), "does not divide the width");
+    EXPECT_ERROR(with("rwkv6qwen2", "use_rope", true), "use_rope selects a variant");
+    EXPECT_ERROR(with("arwkv7", "wkv_layers", std::vector<int64_t>{0}), "wkv_layers selects a variant");
+    EXPECT_ERROR(with("smallthinker", "rope_layout", std::vector<int64_t>{1}), "rope_layout should list");
+    EXPECT_ERROR(with("smallthinker", "moe_num_active_primary_experts", int64_t{99}), "is 99, outside");
+    EXPECT_ERROR(with("gemma3n", "num_kv_shared_layers", int64_t{7}), "no earlier layer of its kind");
+    EXPECT_ERROR(with("gemma3n", "altup_active_idx", int64_t{3}), "names no stream");
+    EXPECT_ERROR(with("mllama", "text_config.cross_attention_layers", int64_t{9}), "should name some of the layers");
+    EXPECT_ERROR(with("mllama", "vision_config.intermediate_layers_indices", int64_t{9}), "names a layer 9");
     EXPECT_ERROR(with("llama/model.gguf", "llama.expert_count", int64_t{8}), "Mixtral");
     EXPECT_ERROR(with("llama/model.gguf", "llama.rope.dimension_count", int64_t{13}), "rotates 13");
 }

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
+
 #include "graph/memory_plan.h"
 #include "graph/trace.h"
 
@@ -15,9 +17,7 @@ Matrix matrix(int rows, int columns) {
     return tensor;
 }
 Value linear(Value x, int width) { return project(x, {matrix(width, x.width()), nullptr}); }
-Value norm(Value x) {
-    return normalize(x, {op::Norm::Kind::Rms, 1, make_constant(std::vector<float>(x.width())), nullptr});
-}
+Value norm(Value x) { return normalize(x, {op::Norm::Kind::Rms, x.width(), 1}); }
 
 Graph decoder(int layers) {
     Graph graph;
@@ -39,16 +39,39 @@ Graph decoder(int layers) {
 
 /// A letter for each node, in lower case if it computes only the wanted rows.
 std::string outline(const Graph& graph) {
-    constexpr std::string_view kLetters = "TNLEGRSAVK";  // in the order of Op: table, norm, linear ... view, keep
+    const auto letter_of = [](const Op& op) {
+        if (std::holds_alternative<op::Lookup>(op)) return 'T';
+        if (std::holds_alternative<op::Norm>(op)) return 'N';
+        if (std::holds_alternative<op::Linear>(op)) return 'L';
+        if (std::holds_alternative<op::Elementwise>(op)) return 'E';
+        if (std::holds_alternative<op::Attend>(op)) return 'A';
+        if (std::holds_alternative<op::Slice>(op)) return 'V';
+        if (std::holds_alternative<op::KeepWanted>(op)) return 'K';
+        return writes_state(op) ? 'S' : 'X';
+    };
     std::string letters;
     for (const Node& node : graph.nodes)
-        letters += static_cast<char>(kLetters[node.op.index()] | (node.rows == Rows::Wanted ? 0x20 : 0));
+        letters += static_cast<char>(letter_of(node.op) | (node.rows.wanted ? 0x20 : 0));
     return letters;
 }
 
 TEST(PruneRows, OnlyWhatFeedsAStoreKeepsAllRows) {
     EXPECT_EQ(outline(decoder(1)), "TNLLLSALENLELELENL");
     EXPECT_EQ(outline(prune_rows(decoder(1))), "TNklLLSalkenlelelenl");
+}
+
+TEST(PruneRows, RecurrentStateNeedsAllRows) {
+    Graph graph;
+    graph.output = linear(previous(norm(lookup(graph, {matrix(5, 4)}))), 9).node;
+    EXPECT_EQ(outline(prune_rows(graph)), "TNSkl");
+}
+
+TEST(PruneRows, AnImageCacheNeedsOnlyRealPatches) {
+    Graph graph;
+    const Value keys = real_patches(linear(patch_pixels(graph, 4), 8));
+    store(declare_cache(graph, {1, 8, 0, CacheSpec::Of::Image}), keys, keys);
+    graph.output = lookup(graph, {matrix(5, 4)}).node;
+    EXPECT_EQ(outline(prune_rows(graph)), "xlst");
 }
 
 TEST(PruneRows, DropsWhatNothingUses) {
@@ -78,6 +101,29 @@ TEST(Fuse, JoinsChainsButKeepsValuesThatAreUsedTwice) {
     ASSERT_EQ(outline(fused), "TEE");
     EXPECT_EQ(std::get<op::Elementwise>(fused.nodes[1].op).steps.size(), 3);
     EXPECT_EQ(std::get<op::Elementwise>(fused.nodes[2].op).steps.size(), 2);
+}
+
+TEST(Fuse, KeepsTheOrderOfASubtraction) {
+    Graph graph;
+    const Value x = lookup(graph, {matrix(5, 4)});
+    graph.output = (x - linear(x, 4)).node;
+    EXPECT_EQ(outline(fuse(graph)), "TLE");
+}
+
+TEST(MemoryPlan, RowsNeverShareSpace) {
+    const Graph graph = fuse(prune_rows(decoder(3)));
+    const BatchLimits limits{7, 2};
+    const MemoryPlan plan = plan_memory(graph, limits);
+    std::map<size_t, std::pair<int, int>> owners;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+        for (int row = 0; row < limits.of(graph.nodes[id].rows); ++row) {
+            const std::pair owner(graph.nodes[id].rows.index(), row);
+            for (int i = 0; i < graph.nodes[id].width; ++i) {
+                const size_t cell = plan.places[id].offset + row * plan.places[id].stride + i;
+                ASSERT_EQ(owners.try_emplace(cell, owner).first->second, owner);
+            }
+        }
+    }
 }
 
 TEST(MemoryPlan, NoResultIsOverwrittenBeforeItsLastUse) {

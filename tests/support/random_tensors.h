@@ -20,11 +20,6 @@ inline Tensor tensor_of(TensorType type, Shape shape, std::vector<std::byte> byt
     return tensor;
 }
 
-inline Tensor tensor_of(Shape shape, const std::vector<float>& values) {
-    const auto bytes = std::as_bytes(std::span(values));
-    return tensor_of(TensorType::F32, std::move(shape), {bytes.begin(), bytes.end()});
-}
-
 inline std::vector<TensorType> every_type() {
     std::vector<TensorType> types;
     format::for_each([&]<class Format>(Format) { types.push_back(Format::kType); });

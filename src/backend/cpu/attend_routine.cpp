@@ -1,9 +1,11 @@
-// op::Attend. A task is a tile of queries that share a sequence and a cached head.
+// op::Attend. A task is a tile of queries that share a cached head, and see the same runs of pages.
 //
 // A tile's spans are computed apart and merged in order. With plenty of tiles, one task does all of a tile's spans.
 // With few, as in decoding, the spans are spread over the team first. The arithmetic is the same either way.
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "backend/cpu/routine.h"
 
@@ -19,8 +21,60 @@ constexpr size_t kSpreadBytes = size_t{16} << 20;
 struct Tile {
     int first_query = 0;
     int count = 0;
-    int first_span = 0;
-    int end_span = 0;
+    int spans = 0;
+};
+
+using Visible = SpanAttention::Visible;
+
+/// What a tile's queries see of one span.
+struct SpanQueries {
+    std::span<const PageId> pages;  // from the span's first
+    int count = 0;
+    Visible any{};
+    std::array<Visible, kTileQueries> visible{};
+};
+
+/// What a tile's queries see. Its spans are numbered through the runs, from the first that any query sees.
+class Queries {
+public:
+    explicit Queries(std::span<const PageRun> runs) : runs_(runs) {}
+
+    bool shares_runs_with(const Sight& sight) const {
+        return sight.runs.data() == runs_.data() && sight.runs.size() == runs_.size();
+    }
+    void add(const Sight& sight) {
+        visible_[count_++] = {sight.begin, sight.end};
+        any_ = {std::min(any_.begin, sight.begin), std::max(any_.end, sight.end)};
+    }
+
+    int spans() const {
+        int spans = 0;
+        for (const PageRun& run : runs_) spans += spans_of(run);
+        return spans;
+    }
+
+    SpanQueries in(int span) const {
+        const PageRun* run = runs_.data();
+        for (; span >= spans_of(*run); ++run) span -= spans_of(*run);
+        const int start = (any_.begin / kSpanPositions + span) * kSpanPositions;
+        const auto clip = [&](Visible range) {
+            return Visible{std::max(range.begin - start, 0),
+                           std::min(std::min(range.end, run->length) - start, kSpanPositions)};
+        };
+        SpanQueries queries{run->pages.subspan(start / kPagePositions), count_, clip(any_)};
+        std::transform(visible_.begin(), visible_.begin() + count_, queries.visible.begin(), clip);
+        return queries;
+    }
+
+private:
+    int spans_of(const PageRun& run) const {
+        return divide_up(std::min(any_.end, run.length), kSpanPositions) - any_.begin / kSpanPositions;
+    }
+
+    std::span<const PageRun> runs_;
+    int count_ = 0;
+    Visible any_{std::numeric_limits<int>::max(), 0};
+    std::array<Visible, kTileQueries> visible_{};
 };
 
 /// Folds one span's result into the running one, each relative to its own largest score.
@@ -39,22 +93,21 @@ public:
     AttendRoutine(const op::Attend& op, const Node& node, const Resources& resources)
         : resources_(resources),
           op_(op),
-          spec_(resources.caches[op.cache]),
+          spec_(resources.state.cache(op.cache)),
           group_(node.width / (spec_.heads * spec_.head_size)),
-          stride_(SpanAttention::kValues + round_up(spec_.head_size, kStripRows)) {}
+          stride_(SpanAttention::kValues + round_up(spec_.head_size, kStripRows)),
+          most_tiles_(static_cast<size_t>(resources.limits.of(node.rows)) * divide_up(group_, kTileQueries)) {}
 
-    Scratch scratch() const override { return {kSpreadBytes, 3 * kTileQueries * stride_}; }
+    Scratch scratch() const override {
+        return {kSpreadBytes, kTiles * kTileQueries * stride_ + most_tiles_ * sizeof(Tile) / sizeof(float)};
+    }
 
     void run(const Work& work, Worker& worker) const override {
-        int tiles = 0;
-        int most_queries = 0;
-        int most_spans = 0;
-        for (Tile tile = tile_at(work, 0); tile.count > 0; tile = next(work, tile), ++tiles) {
-            most_queries = std::max(most_queries, tile.count);
-            most_spans = std::max(most_spans, tile.end_span - tile.first_span);
-        }
-        const int tasks = tiles * spec_.heads;
-        const size_t result_floats = most_queries * stride_;
+        const std::span<const Tile> tiles = cut_tiles(work);
+        const int tile_count = static_cast<int>(tiles.size());
+        const int most_spans = std::ranges::max(tiles, {}, &Tile::spans).spans;
+        const int tasks = tile_count * spec_.heads;
+        const size_t result_floats = std::ranges::max(tiles, {}, &Tile::count).count * stride_;
         const bool spread = most_spans > 1 && tasks < 4 * worker.team_size() &&
                             sizeof(float) * result_floats * tasks * most_spans <= kSpreadBytes;
         const auto spread_results = [&](int task, int span) {
@@ -65,52 +118,56 @@ public:
             worker.for_each(tasks * most_spans, [&](int piece) {
                 const int task = piece / most_spans;
                 const int span = piece % most_spans;
-                const Tile tile = nth_tile(work, task % tiles);
-                if (tile.first_span + span >= tile.end_span) return;
-                load_queries(work, tile, task / tiles);
-                attend(work, tile, task / tiles, tile.first_span + span, spread_results(task, span));
+                const Tile& tile = tiles[task % tile_count];
+                if (span >= tile.spans) return;
+                const Queries queries = look(work, tile);
+                load_queries(work, tile, task / tile_count);
+                attend(work, queries.in(span), task / tile_count, spread_results(task, span));
             });
         }
         worker.for_each(tasks, [&](int task) {
-            const Tile tile = nth_tile(work, task % tiles);
-            const int head = task / tiles;
+            const Tile& tile = tiles[task % tile_count];
+            const int head = task / tile_count;
             if (!spread) load_queries(work, tile, head);
-            merge_spans(work, tile, head, [&](int span) {
-                return spread ? spread_results(task, span - tile.first_span)
-                              : attend(work, tile, head, span, own(work, kSpanResults));
+            merge_spans(work, tile, head, [&](int span, const SpanQueries& queries) {
+                return spread ? spread_results(task, span) : attend(work, queries, head, own(work, kSpanResults));
             });
         });
     }
 
 private:
-    /// The three parts of a worker's scratch memory.
+    /// The parts of a worker's scratch memory.
     static constexpr int kQueries = 0;
     static constexpr int kSpanResults = 1;
     static constexpr int kMerged = 2;
+    static constexpr int kTiles = 3;
     View own(const Work& work, int part) const { return {work.own + part * kTileQueries * stride_, stride_}; }
 
-    int position_of(const Work& work, int query) const { return work.rows.positions[query / group_]; }
+    Sight sight_of(const Work& work, int query) const { return work.batch.sight(op_.cache, work.rows[query / group_]); }
     int column_of(int query, int head) const { return (head * group_ + query % group_) * spec_.head_size; }
 
-    /// Empty past the last query.
-    Tile tile_at(const Work& work, int first_query) const {
-        const std::vector<int>& sequences = work.rows.sequences;
-        if (first_query / group_ == work.rows.size()) return {};
-        const auto end_row = std::ranges::upper_bound(sequences, sequences[first_query / group_]) - sequences.begin();
-        const int count = std::min(kTileQueries, static_cast<int>(end_row) * group_ - first_query);
-        return {first_query, count, spec_.first_visible(position_of(work, first_query)) / kSpanPositions,
-                position_of(work, first_query + count - 1) / kSpanPositions + 1};
-    }
-    Tile next(const Work& work, const Tile& tile) const { return tile_at(work, tile.first_query + tile.count); }
-    Tile nth_tile(const Work& work, int index) const {
-        Tile tile = tile_at(work, 0);
-        while (index-- > 0) tile = next(work, tile);
-        return tile;
+    Queries look(const Work& work, const Tile& tile) const {
+        Queries queries(sight_of(work, tile.first_query).runs);
+        for (int i = 0; i < tile.count; ++i) queries.add(sight_of(work, tile.first_query + i));
+        return queries;
     }
 
-    SpanAttention::Visible visible(int position, int span) const {
-        const int start = span * kSpanPositions;
-        return {std::max(spec_.first_visible(position) - start, 0), std::min(position + 1 - start, kSpanPositions)};
+    /// Each worker makes its own list, which takes less time than waiting for one of them would.
+    std::span<const Tile> cut_tiles(const Work& work) const {
+        auto* tiles = reinterpret_cast<Tile*>(own(work, kTiles).data);
+        size_t count = 0;
+        for (int first = 0; first < work.count() * group_;) {
+            Queries queries(sight_of(work, first).runs);
+            int end = first;
+            for (; end < std::min(first + kTileQueries, work.count() * group_); ++end) {
+                const Sight sight = sight_of(work, end);
+                if (!queries.shares_runs_with(sight)) break;
+                queries.add(sight);
+            }
+            tiles[count++] = {first, end - first, queries.spans()};
+            first = end;
+        }
+        return {tiles, count};
     }
 
     void load_queries(const Work& work, const Tile& tile, int head) const {
@@ -123,31 +180,30 @@ private:
     }
 
     /// Returns `results`.
-    View attend(const Work& work, const Tile& tile, int head, int span, View results) const {
-        std::array<SpanAttention::Visible, kTileQueries> ranges{};
-        for (int i = 0; i < tile.count; ++i) ranges[i] = visible(position_of(work, tile.first_query + i), span);
-        SpanAttention job{spec_.head_size, tile.count, own(work, kQueries), ranges.data(), {}, {}, results};
-        const std::span<const PageId> table = work.batch.page_tables[work.rows.sequences[tile.first_query / group_]];
-        for (int i = ranges[0].begin / kPagePositions; i * kPagePositions < ranges[tile.count - 1].end; ++i) {
-            job.keys[i] = resources_.pages.keys(op_.cache, head, table[span * kSpanPages + i]);
-            job.values[i] = resources_.pages.values(op_.cache, head, table[span * kSpanPages + i]);
+    View attend(const Work& work, const SpanQueries& queries, int head, View results) const {
+        SpanAttention job{spec_.head_size, queries.count, own(work, kQueries), queries.visible.data(), {}, {}, results};
+        for (int i = queries.any.begin / kPagePositions; i * kPagePositions < queries.any.end; ++i) {
+            job.keys[i] = resources_.state.keys(op_.cache, head, queries.pages[i]);
+            job.values[i] = resources_.state.values(op_.cache, head, queries.pages[i]);
         }
-        resources_.kernels.attend(resources_.pages.type(), job);
+        resources_.kernels.attend(resources_.state.kv_type(), job);
         return results;
     }
 
     template <class ResultsOf>
     void merge_spans(const Work& work, const Tile& tile, int head, ResultsOf results_of) const {
         const View merged = own(work, kMerged);
-        for (int span = tile.first_span; span < tile.end_span; ++span) {
-            const View results = results_of(span);
+        const Queries queries = look(work, tile);
+        std::array<bool, kTileQueries> begun{};
+        for (int span = 0; span < tile.spans; ++span) {
+            const SpanQueries in_span = queries.in(span);
+            const View results = results_of(span, in_span);
             for (int i = 0; i < tile.count; ++i) {
-                const int position = position_of(work, tile.first_query + i);
-                const int own_first_span = spec_.first_visible(position) / kSpanPositions;
-                if (span == own_first_span) {
-                    std::copy_n(results.row(i), stride_, merged.row(i));
-                } else if (span > own_first_span && span <= position / kSpanPositions) {
+                if (in_span.visible[i].begin >= in_span.visible[i].end) continue;
+                if (std::exchange(begun[i], true)) {
                     merge(merged.row(i), results.row(i), spec_.head_size);
+                } else {
+                    std::copy_n(results.row(i), stride_, merged.row(i));
                 }
             }
         }
@@ -164,6 +220,7 @@ private:
     CacheSpec spec_;
     int group_;      // query heads for each cached head
     size_t stride_;  // floats in one query's result
+    size_t most_tiles_;
 };
 
 }  // namespace

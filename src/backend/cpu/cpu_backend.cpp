@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/routine.h"
+#include "backend/cpu/row_functions.h"
 
 namespace quern {
 
@@ -14,76 +14,113 @@ class CpuBackend : public Backend {
 public:
     CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options)
         : team_(options.threads),
-          resources_{select_kernels(options.instruction_set), PackedWeights(graph, team_),
-                     KvPages(graph.caches, capacity), graph.caches, capacity.batch} {
-        const MemoryPlan plan = plan_memory(graph, capacity.batch);
-        arena_ = Mapping::of_zeros(sizeof(float) * plan.arena_size);
-        const auto view_of = [&](NodeId id) {
-            return View{reinterpret_cast<float*>(arena_.data()) + plan.places[id].offset, plan.places[id].stride};
-        };
+          resources_{select_kernels(options.instruction_set), PackedWeights(graph, team_), StateMemory(graph, capacity),
+                     capacity.batch},
+          plan_(plan_memory(graph, capacity.batch)),
+          arena_(Mapping::of_zeros(sizeof(float) * plan_.arena_size)),
+          output_(view_of(graph.output)) {
+        Routine::Scratch scratch;
         for (NodeId id = 0; id < graph.size(); ++id) {
             const Node& node = graph.nodes[id];
-            Stage stage{make(node), node.rows, {}, view_of(id)};
+            Stage stage{make(node), make_row_function(graph, node, resources_), node.rows, {}, view_of(id)};
             for (const NodeId input : node.inputs) stage.inputs.push_back(view_of(input));
-            if (stage.routine) stages_.push_back(std::move(stage));
+            // A Slice has neither, since the memory plan has dealt with it.
+            if (!stage.routine && !stage.row_function) continue;
+            if (stage.routine) scratch.cover(stage.routine->scratch());
+            (node.rows.of == Rows::Of::Patches ? tower_stages_ : token_stages_).push_back(std::move(stage));
         }
-        output_ = view_of(graph.output);
-        reserve_scratch();
+        constexpr size_t kLineFloats = 16;
+        own_floats_ = round_up(scratch.own_floats, kLineFloats);
+        shared_scratch_ = Mapping::of_zeros(scratch.shared_bytes);
+        own_scratch_ = Mapping::of_zeros(sizeof(float) * own_floats_ * team_.size());
     }
 
     ConstView run(const Batch& batch) override {
-        team_.run([this, &batch](Worker& worker) {
-            float* own = reinterpret_cast<float*>(own_scratch_.data()) + worker.index() * own_floats_;
-            for (const Stage& stage : stages_) {
-                const RowSet& rows = batch.rows(stage.rows);
-                if (rows.size() > 0)
-                    stage.routine->run({batch, rows, stage.inputs, stage.output, shared_scratch_.data(), own}, worker);
-            }
-        });
+        if (batch.is_image()) {
+            run_tower_part(batch);
+            return {};
+        }
+        for (const PageCopy& copy : batch.page_copies()) resources_.state.copy(copy);
+        run_stages(token_stages_, batch);
         return output_;
     }
 
 private:
     struct Stage {
         std::unique_ptr<Routine> routine;
+        RowFunction row_function;
         Rows rows;
         std::vector<ConstView> inputs;
         View output;
     };
 
-    /// Null for a Slice, which the memory plan has already dealt with.
+    View view_of(NodeId id) const {
+        return {reinterpret_cast<float*>(arena_.data()) + plan_.places[id].offset, plan_.places[id].stride};
+    }
+
     std::unique_ptr<Routine> make(const Node& node) const {
         return std::visit(
-            [&]<class Kind>(const Kind& op) -> std::unique_ptr<Routine> {
-                if constexpr (std::is_same_v<Kind, op::Slice>) {
-                    return nullptr;
-                } else {
+            [&](const auto& op) -> std::unique_ptr<Routine> {
+                if constexpr (requires { make_routine(op, node, resources_); }) {
                     return make_routine(op, node, resources_);
+                } else {
+                    return nullptr;
                 }
             },
             node.op);
     }
 
-    void reserve_scratch() {
-        constexpr size_t kLineFloats = 16;
-        size_t shared_bytes = 0;
-        for (const Stage& stage : stages_) {
-            const Routine::Scratch scratch = stage.routine->scratch();
-            shared_bytes = std::max(shared_bytes, scratch.shared_bytes);
-            own_floats_ = std::max(own_floats_, round_up(scratch.own_floats, kLineFloats));
+    void run_tower_part(const Batch& batch) {
+        resources_.weights.pack_for_images(team_);
+        const auto start_of = [&](int part) { return tower_stages_.size() * part / Batch::kImageParts; };
+        run_stages(
+            std::span(tower_stages_).first(start_of(batch.image_part() + 1)).subspan(start_of(batch.image_part())),
+            batch);
+        // A tower's activations are large, and seldom needed.
+        if (batch.image_part() == Batch::kImageParts - 1)
+            arena_.evict(arena_.bytes().subspan(sizeof(float) * plan_.patches_offset));
+    }
+
+    void run_stages(std::span<const Stage> stages, const Batch& batch) {
+        const auto job = [&](Worker& worker) {
+            for (std::span<const Stage> rest = stages; !rest.empty();)
+                rest = rest.subspan(run_first(rest, batch, worker));
+        };
+        team_.run(std::cref(job));  // by reference, which a std::function holds without allocating
+    }
+
+    /// Runs a routine, or all the row functions that come next. Returns how many stages that was.
+    size_t run_first(std::span<const Stage> stages, const Batch& batch, Worker& worker) const {
+        const Stage& first = stages.front();
+        const RowSet rows = batch.rows(first.rows);
+        if (rows.empty()) return 1;
+        float* own = reinterpret_cast<float*>(own_scratch_.data()) + worker.index() * own_floats_;
+        const auto work_of = [&](const Stage& stage) {
+            return Work{batch, rows, stage.inputs, stage.output, shared_scratch_.data(), own};
+        };
+        if (first.routine) {
+            first.routine->run(work_of(first), worker);
+            return 1;
         }
-        shared_scratch_ = Mapping::of_zeros(shared_bytes);
-        own_scratch_ = Mapping::of_zeros(sizeof(float) * own_floats_ * team_.size());
+        const std::span run(stages.begin(), std::ranges::find_if(stages, [&](const Stage& stage) {
+                                return stage.routine || stage.rows != first.rows;
+                            }));
+        worker.for_each(static_cast<int>(rows.size()), [&](int row) {
+            for (const Stage& stage : run) stage.row_function(work_of(stage), row, stage.output.row(row));
+        });
+        return run.size();
     }
 
     ThreadTeam team_;
     Resources resources_;
+    MemoryPlan plan_;
     Mapping arena_;
+    View output_;
     Mapping shared_scratch_;
     Mapping own_scratch_;
     size_t own_floats_ = 0;
-    std::vector<Stage> stages_;
-    View output_;
+    std::vector<Stage> token_stages_;
+    std::vector<Stage> tower_stages_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/checked.h"
 #include "base/machine.h"
@@ -75,18 +76,14 @@ void pack(const Tensor& tensor, const PackedMatrix& packed, Worker& worker) {
     });
 }
 
-std::vector<const Tensor*> multiplied_tensors(const Graph& graph) {
-    std::vector<const Tensor*> tensors;
-    const auto add = [&](const op::Projection& projection) {
-        if (std::ranges::count(tensors, projection.weight.get()) == 0) tensors.push_back(projection.weight.get());
-    };
-    for (const Node& node : graph.nodes) {
-        if (const auto* linear = std::get_if<op::Linear>(&node.op)) {
-            std::ranges::for_each(linear->parts, add);
-            if (linear->partner) add(*linear->partner);
-        }
+/// Packing would otherwise go on until the kernel killed the process, with no message.
+void require_memory_for(size_t bytes) {
+    if (const auto size = static_cast<double>(bytes); size > memory_limit()) {
+        fail(
+            "the weights need {:.1f} GB of memory, and this process can have {:.1f} GB; use a smaller model or a more "
+            "quantized file",
+            size / 1e9, memory_limit() / 1e9);
     }
-    return tensors;
 }
 
 }  // namespace
@@ -109,27 +106,43 @@ void PackedMatrix::read_row(int row, float* values) const {
 
 PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team) {
     constexpr size_t kAlignment = 64;
-    const std::vector<const Tensor*> tensors = multiplied_tensors(graph);
-    std::vector<size_t> offsets{0};
-    for (const Tensor* tensor : tensors) {
-        PackedMatrix& packed = matrices_[tensor];
-        packed = {tensor->type, static_cast<int>(tensor->shape[0]), static_cast<int>(tensor->shape[1])};
-        packed.strip_bytes = kStripRows * row_bytes(packed.type, packed.columns);
-        offsets.push_back(checked_add(offsets.back(), round_up(packed.strips() * packed.strip_bytes, kAlignment),
-                                      "the size of the weights"));
-    }
-    // Packing would otherwise go on until the kernel killed the process, with no message.
-    if (const auto size = static_cast<double>(offsets.back()); size > memory_limit()) {
-        fail(
-            "the weights need {:.1f} GB of memory, and this process can have {:.1f} GB; use a smaller model or a more "
-            "quantized file",
-            size / 1e9, memory_limit() / 1e9);
-    }
-    memory_ = Mapping::of_zeros(offsets.back());
-    for (size_t i = 0; i < tensors.size(); ++i) matrices_[tensors[i]].data = memory_.data() + offsets[i];
+    std::vector<std::pair<PackedMatrix*, size_t>> offsets;
+    size_t size = 0;
+    const auto lay_out = [&](bool for_text) {
+        std::vector<Matrix> laid_out;
+        for (const Node& node : graph.nodes) {
+            if ((node.rows.of == Rows::Of::Tokens) != for_text) continue;
+            for (const Matrix& matrix : multiplied_matrices(node.op)) {
+                if (matrices_.contains(matrix.get())) continue;
+                PackedMatrix& packed = matrices_[matrix.get()];
+                packed = {matrix->type, rows_of(matrix), columns_of(matrix),
+                          kStripRows * row_bytes(matrix->type, columns_of(matrix))};
+                offsets.emplace_back(&packed, size);
+                size = checked_add(size, round_up(packed.strips() * packed.strip_bytes, kAlignment),
+                                   "the size of the weights");
+                laid_out.push_back(matrix);
+            }
+        }
+        return laid_out;
+    };
+    const std::vector<Matrix> for_text = lay_out(true);
+    require_memory_for(size);
+    for_images_ = lay_out(false);
+    memory_ = Mapping::of_zeros(size);
+    for (const auto& [packed, offset] : offsets) packed->data = memory_.data() + offset;
+    pack_all(for_text, team);
+}
+
+void PackedWeights::pack_for_images(ThreadTeam& team) {
+    if (for_images_.empty()) return;
+    require_memory_for(memory_.bytes().size());
+    pack_all(std::exchange(for_images_, {}), team);
+}
+
+void PackedWeights::pack_all(const std::vector<Matrix>& matrices, ThreadTeam& team) const {
     team.run([&](Worker& worker) {
-        for (const Tensor* tensor : tensors)
-            (tensor->transposed ? pack_transposed : pack)(*tensor, matrices_.at(tensor), worker);
+        for (const Matrix& matrix : matrices)
+            (matrix->transposed ? pack_transposed : pack)(*matrix, *find(matrix), worker);
     });
 }
 

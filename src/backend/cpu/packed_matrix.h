@@ -34,11 +34,17 @@ public:
     /// Gives the file's pages back as it goes, so the weights are never resident twice.
     PackedWeights(const Graph& graph, ThreadTeam& team);
 
+    /// The weights that only images need cost no memory until this is first called.
+    void pack_for_images(ThreadTeam& team);
+
     /// Null for a matrix that is only looked up in.
     const PackedMatrix* find(const Matrix& matrix) const;
 
 private:
+    void pack_all(const std::vector<Matrix>& matrices, ThreadTeam& team) const;
+
     Mapping memory_;
+    std::vector<Matrix> for_images_;  // not yet packed
     std::map<const Tensor*, PackedMatrix> matrices_;
 };
 

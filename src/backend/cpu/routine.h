@@ -1,10 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
-#include "backend/cpu/kv_pages.h"
 #include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/state_memory.h"
 
 namespace quern::cpu {
 
@@ -12,25 +13,31 @@ namespace quern::cpu {
 struct Resources {
     Kernels kernels;
     PackedWeights weights;
-    KvPages pages;
-    std::vector<CacheSpec> caches;
+    StateMemory state;
     BatchLimits limits;
 };
 
 /// What a routine works on in one step, as one worker sees it.
 struct Work {
     const Batch& batch;
-    const RowSet& rows;  ///< Those of the node. Never empty.
+    RowSet rows;  ///< Those of the node. Never empty.
     const std::vector<ConstView>& inputs;
     View output;
     std::byte* shared;  ///< Scratch memory for the whole team.
     float* own;         ///< Scratch memory for this worker.
+
+    int count() const { return static_cast<int>(rows.size()); }
 };
 
 /// A node, made ready to run on the team.
 class Routine {
 public:
     struct Scratch {
+        void cover(const Scratch& other) {
+            shared_bytes = std::max(shared_bytes, other.shared_bytes);
+            own_floats = std::max(own_floats, other.own_floats);
+        }
+
         size_t shared_bytes = 0;
         size_t own_floats = 0;
     };
@@ -43,18 +50,12 @@ public:
     virtual void run(const Work& work, Worker& worker) const = 0;
 };
 
-// One for each op that computes. A routine keeps no Matrix that it has a packed copy of.
-std::unique_ptr<Routine> make_routine(const op::Lookup& op, const Node& node, const Resources& resources);
-std::unique_ptr<Routine> make_routine(const op::Norm& op, const Node& node, const Resources& resources);
+// For the ops that share their work out. A routine keeps no Matrix that it has a packed copy of.
 std::unique_ptr<Routine> make_routine(const op::Linear& op, const Node& node, const Resources& resources);
-std::unique_ptr<Routine> make_routine(const op::Elementwise& op, const Node& node, const Resources& resources);
-std::unique_ptr<Routine> make_routine(const op::Angles& op, const Node& node, const Resources& resources);
-std::unique_ptr<Routine> make_routine(const op::Rotate& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_routine(const op::Store& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_routine(const op::Attend& op, const Node& node, const Resources& resources);
-std::unique_ptr<Routine> make_routine(const op::KeepWanted& op, const Node& node, const Resources& resources);
-
-/// Applies a Norm to a row of `width` features.
-void normalize(const Kernels& kernels, const op::Norm& norm, int width, const float* x, float* y);
+std::unique_ptr<Routine> make_routine(const op::Previous& op, const Node& node, const Resources& resources);
+std::unique_ptr<Routine> make_routine(const op::Recur& op, const Node& node, const Resources& resources);
+std::unique_ptr<Routine> make_routine(const op::Experts& op, const Node& node, const Resources& resources);
 
 }  // namespace quern::cpu

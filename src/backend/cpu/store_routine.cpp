@@ -24,31 +24,30 @@ void scatter(const Element* key, const Element* value, int head_size, int slot, 
 class StoreRoutine : public Routine {
 public:
     StoreRoutine(int cache, const Resources& resources)
-        : resources_(resources), cache_(cache), spec_(resources.caches[cache]) {}
+        : resources_(resources), cache_(cache), spec_(resources.state.cache(cache)) {}
 
     Scratch scratch() const override { return {0, static_cast<size_t>(spec_.head_size)}; }
 
     void run(const Work& work, Worker& worker) const override {
         // Neighbouring positions share cache lines, so one task takes a run of them.
         constexpr int kTaskRows = 64;
-        const int runs = divide_up(work.rows.size(), kTaskRows);
+        const int runs = divide_up(work.count(), kTaskRows);
         worker.for_each(spec_.heads * runs, [&](int task) {
             const int first = task % runs * kTaskRows;
-            for (int row = first; row < std::min(first + kTaskRows, work.rows.size()); ++row)
-                store(work, row, task / runs);
+            for (int row = first; row < std::min(first + kTaskRows, work.count()); ++row) store(work, row, task / runs);
         });
     }
 
 private:
     void store(const Work& work, int row, int head) const {
         const int size = spec_.head_size;
-        const int position = work.rows.positions[row];
-        const PageId page = work.batch.page_tables[work.rows.sequences[row]][position / kPagePositions];
-        std::byte* keys = resources_.pages.keys(cache_, head, page);
-        std::byte* values = resources_.pages.values(cache_, head, page);
+        const int position = work.rows[row].position;
+        const PageId page = work.batch.page_of(cache_, work.rows[row]);
+        std::byte* keys = resources_.state.keys(cache_, head, page);
+        std::byte* values = resources_.state.values(cache_, head, page);
         const float* key = work.inputs[0].row(row) + head * size;
         const float* value = work.inputs[1].row(row) + head * size;
-        if (resources_.pages.type() == TensorType::F32) {
+        if (resources_.state.kv_type() == TensorType::F32) {
             scatter(key, value, size, position % kPagePositions, keys, values);
         } else {
             auto* halves = reinterpret_cast<uint16_t*>(work.own);

@@ -5,7 +5,7 @@
 #include <map>
 #include <numbers>
 #include <numeric>
-#include <tuple>
+#include <utility>
 
 #include "base/half.h"
 
@@ -13,9 +13,9 @@ namespace quern {
 
 namespace {
 
-using Row = std::vector<double>;
+using Vector = std::vector<double>;
 
-Row weight_row(const Matrix& matrix, int index) {
+Vector weight_row(const Matrix& matrix, int index) {
     std::vector<float> values(columns_of(matrix));
     matrix->decode_row(index, values);
     return {values.begin(), values.end()};
@@ -23,8 +23,8 @@ Row weight_row(const Matrix& matrix, int index) {
 
 double dot(const double* a, const double* b, size_t size) { return std::inner_product(a, a + size, b, 0.0); }
 
-Row projected(const op::Projection& projection, const Row& x) {
-    Row y(rows_of(projection.weight));
+Vector projected(const op::Projection& projection, const Vector& x) {
+    Vector y(rows_of(projection.weight));
     for (int i = 0; i < std::ssize(y); ++i) {
         y[i] = dot(weight_row(projection.weight, i).data(), x.data(), x.size()) +
                (projection.bias ? (*projection.bias)[i] : 0);
@@ -32,13 +32,14 @@ Row projected(const op::Projection& projection, const Row& x) {
     return y;
 }
 
-Row normalized(const op::Norm& norm, Row row) {
-    const size_t size = norm.gain->size();
+Vector normalized(const op::Norm& norm, Vector row) {
+    const size_t size = norm.size;
     for (double* x = row.data(); x != row.data() + row.size(); x += size) {
         const double mean = norm.kind == op::Norm::Kind::Layer ? std::accumulate(x, x + size, 0.0) / size : 0;
         for (size_t i = 0; i < size; ++i) x[i] -= mean;
         const double deviation = std::sqrt(dot(x, x, size) / size + norm.epsilon);
-        for (size_t i = 0; i < size; ++i) x[i] = x[i] / deviation * (*norm.gain)[i] + (norm.bias ? (*norm.bias)[i] : 0);
+        for (size_t i = 0; i < size; ++i)
+            x[i] = x[i] / deviation * (norm.gain ? (*norm.gain)[i] : 1) + (norm.bias ? (*norm.bias)[i] : 0);
     }
     return row;
 }
@@ -47,36 +48,48 @@ double applied(Function function, double x, double operand) {
     switch (function) {
         case Function::Add: return x + operand;
         case Function::Multiply: return x * operand;
+        case Function::Subtract: return x - operand;
+        case Function::Divide: return x / operand;
+        case Function::Max: return std::max(x, operand);
         case Function::Relu: return std::max(x, 0.0);
         case Function::Silu: return x / (1 + std::exp(-x));
         case Function::GeluTanh:
             return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
         case Function::GeluErf: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+        case Function::Sigmoid: return 1 / (1 + std::exp(-x));
+        case Function::Tanh: return std::tanh(x);
+        case Function::Exp: return std::exp(x);
+        case Function::Sqrt: return std::sqrt(x);
+        case Function::Square: return x * x;
     }
     return x;
 }
 
 class ReferenceBackend : public Backend {
 public:
-    ReferenceBackend(Graph graph, TensorType kv_type) : graph_(std::move(graph)), kv_type_(kv_type) {}
+    ReferenceBackend(Graph graph, const Capacity& capacity)
+        : graph_(std::move(graph)), group_of_cache_(capacity.state.group_of_cache), kv_type_(capacity.kv_type) {}
 
     ConstView run(const Batch& batch) override {
+        if (batch.is_image() && batch.image_part() > 0) return {};  // the first part has done it all
+        for (const PageCopy& copy : batch.page_copies()) {
+            for (int cache = 0; cache < std::ssize(group_of_cache_); ++cache) {
+                if (group_of_cache_[cache] == copy.group) pages_[{cache, copy.to}] = pages_[{cache, copy.from}];
+            }
+        }
         results_.assign(graph_.size(), {});
         for (NodeId id = 0; id < graph_.size(); ++id) {
             const Node& node = graph_.nodes[id];
-            for (int row = 0; row < batch.rows(node.rows).size(); ++row) {
-                results_[id].push_back(std::visit(
-                    [&](const auto& op) {
-                        return compute(op, {batch, node, row});
-                    },
-                    node.op));
+            for (int row = 0; row < std::ssize(batch.rows(node.rows)); ++row) {
+                const Place at{batch, node, row, batch.rows(node.rows)[row]};
+                results_[id].push_back(std::visit([&](const auto& op) { return compute(op, at); }, node.op));
             }
         }
         // A graph that was not pruned has every row.
         const Node& output = graph_.nodes[graph_.output];
         output_.clear();
-        for (int i = 0; i < batch.wanted.size(); ++i) {
-            const Row& row = results_[graph_.output][output.rows == Rows::All ? batch.wanted_rows[i] : i];
+        for (const Row& wanted : batch.rows({Rows::Of::Tokens, true})) {
+            const Vector& row = results_[graph_.output][find_row(batch.rows(output.rows), wanted)];
             output_.insert(output_.end(), row.begin(), row.end());
         }
         return {output_.data(), static_cast<size_t>(output.width)};
@@ -87,62 +100,96 @@ private:
     struct Place {
         const Batch& batch;
         const Node& node;
-        int row;
-
-        int position() const { return batch.rows(node.rows).positions[row]; }
+        int index;
+        const Row& row;
     };
     struct Cached {
-        Row key;
-        Row value;
+        Vector key;
+        Vector value;
     };
 
-    const Row& input(const Place& at, int index) const { return results_[at.node.inputs[index]][at.row]; }
-
-    Cached& cached(const Place& at, int cache, int position) {
-        const std::span<const PageId> pages = at.batch.page_tables[at.batch.rows(at.node.rows).sequences[at.row]];
-        return state_[{cache, pages[position / kPagePositions], position % kPagePositions}];
+    /// An input's row for the same token or patch. Empty if it has none.
+    Vector input(const Place& at, int index) const {
+        const NodeId id = at.node.inputs[index];
+        const int row = find_row(at.batch.rows(graph_.nodes[id].rows), at.row);
+        return row >= 0 ? results_[id][row] : Vector();
     }
 
-    Row chained(const std::vector<Step>& steps, const Place& at, Row y, const Row& partner = {}) const {
+    /// The state that the row's token finds, and then changes.
+    Vector& state_of(const Place& at, int slot) {
+        const auto [read, write] = at.batch.slots(at.row);
+        if (at.index == 0 || at.batch.rows(at.node.rows)[at.index - 1].sequence != at.row.sequence) {
+            const SlotSpec spec = graph_.slots[slot];
+            const int size = spec.heads * spec.rows * spec.columns;
+            slots_[{slot, write}] = read == kNoPage ? Vector(size) : slots_.at({slot, read});
+        }
+        return slots_.at({slot, write});
+    }
+
+    Vector chained(const std::vector<Step>& steps, const Place& at, Vector y, const Vector& partner = {}) const {
         for (const Step& step : steps) {
-            const Row& operand = step.operand == Step::kPartner ? partner : input(at, step.operand);
-            for (size_t i = 0; i < y.size(); ++i)
-                y[i] = applied(step.function, y[i], takes_operand(step.function) ? operand[i] : 0);
+            Vector operand(y.size());
+            if (step.constant) operand.assign(step.constant->begin(), step.constant->end());
+            if (step.reads_value()) operand = step.operand == Step::kPartner ? partner : input(at, step.operand);
+            for (size_t i = 0; i < y.size(); ++i) y[i] = applied(step.function, y[i], operand[i]);
         }
         return y;
     }
 
-    static Row compute(const op::Lookup& op, const Place& at) {
-        return weight_row(
-            op.table, op.by == op::Lookup::By::TokenId ? at.batch.rows(at.node.rows).tokens[at.row] : at.position());
+    Vector compute(const op::Supplied& /*op*/, const Place& at) const {
+        return at.row.supplied != nullptr ? Vector(at.row.supplied, at.row.supplied + at.node.width) : input(at, 0);
     }
 
-    Row compute(const op::Norm& op, const Place& at) const { return normalized(op, input(at, 0)); }
+    static Vector compute(const op::Lookup& op, const Place& at) {
+        const int index = at.batch.table_row(op.by, op.label, rows_of(op.table), at.row);
+        return index >= 0 ? weight_row(op.table, index) : Vector(at.node.width);
+    }
 
-    Row compute(const op::Linear& op, const Place& at) const {
-        const Row x = op.norm ? normalized(*op.norm, input(at, 0)) : input(at, 0);
-        Row y;
+    Vector compute(const op::Norm& op, const Place& at) const { return normalized(op, input(at, 0)); }
+
+    Vector compute(const op::Linear& op, const Place& at) const {
+        const Vector x = op.norm ? normalized(*op.norm, input(at, 0)) : input(at, 0);
+        Vector y;
         for (const op::Projection& part : op.parts) std::ranges::copy(projected(part, x), std::back_inserter(y));
-        return chained(op.steps, at, y, op.partner ? projected(*op.partner, x) : Row());
+        return chained(op.steps, at, y, op.partner ? projected(*op.partner, x) : Vector());
     }
 
-    Row compute(const op::Elementwise& op, const Place& at) const { return chained(op.steps, at, input(at, 0)); }
+    Vector compute(const op::Elementwise& op, const Place& at) const { return chained(op.steps, at, input(at, 0)); }
 
-    static Row compute(const op::Angles& op, const Place& at) {
+    Vector compute(const op::Sum& op, const Place& at) const {
+        Vector y = input(at, 0);
+        for (auto run = y.begin(); run != y.end(); run += op.size)
+            std::fill_n(run, op.size, std::accumulate(run, run + op.size, 0.0));
+        return y;
+    }
+
+    Vector compute(const op::Mix& op, const Place& at) const {
+        const Vector matrix = input(at, 0);
+        const Vector vectors = input(at, 1);
+        const size_t size = op.size;
+        const size_t count = vectors.size() / size;
+        Vector y(at.node.width);
+        for (size_t i = 0; i < y.size(); ++i) {
+            for (size_t l = 0; l < count; ++l) y[i] += matrix[i / size * count + l] * vectors[l * size + i % size];
+        }
+        return y;
+    }
+
+    static Vector compute(const op::Angles& op, const Place& at) {
         const size_t pairs = op.frequencies->size();
-        Row y(2 * pairs);
+        Vector y(2 * pairs);
         for (size_t pair = 0; pair < pairs; ++pair) {
-            const double angle = static_cast<float>(at.position()) * (*op.frequencies)[pair];  // an F32 product
+            const double angle = static_cast<float>(at.row.position) * (*op.frequencies)[pair];  // an F32 product
             y[pair] = op.magnitude * std::cos(angle);
             y[pairs + pair] = op.magnitude * std::sin(angle);
         }
         return y;
     }
 
-    Row compute(const op::Rotate& op, const Place& at) const {
-        const Row& x = input(at, 0);
-        const Row& angles = input(at, 1);
-        Row y = x;
+    Vector compute(const op::Rotate& op, const Place& at) const {
+        const Vector x = input(at, 0);
+        const Vector angles = input(at, 1);
+        Vector y = x;
         for (int head = 0; head < at.node.width; head += op.head_size) {
             for (int pair = 0; pair < op.pairs; ++pair) {
                 const bool adjacent = op.pairing == op::Rotate::Pairing::Adjacent;
@@ -155,61 +202,131 @@ private:
         return y;
     }
 
-    Row compute(const op::Store& op, const Place& at) {
-        const auto rounded = [this](Row row) {
+    Vector compute(const op::Store& op, const Place& at) {
+        const auto rounded = [this](Vector row) {
             if (kv_type_ != TensorType::F16) return row;
             for (double& x : row) x = half_to_float(float_to_half(std::clamp<float>(x, -kLargestHalf, kLargestHalf)));
             return row;
         };
-        cached(at, op.cache, at.position()) = {rounded(input(at, 0)), rounded(input(at, 1))};
+        pages_[{op.cache, at.batch.page_of(op.cache, at.row)}][at.row.position % kPagePositions] = {
+            rounded(input(at, 0)), rounded(input(at, 1))};
         return {};
     }
 
-    Row compute(const op::Attend& op, const Place& at) {
+    Vector compute(const op::Attend& op, const Place& at) const {
+        const Sight sight = at.batch.sight(op.cache, at.row);
+        std::vector<const Cached*> seen;
+        for (const PageRun& run : sight.runs) {
+            for (int position = sight.begin; position < std::min(sight.end, run.length); ++position)
+                seen.push_back(&pages_.at({op.cache, run.pages[position / kPagePositions]})[position % kPagePositions]);
+        }
         const CacheSpec spec = graph_.caches[op.cache];
         const int heads = at.node.width / spec.head_size;
-        const int first = spec.first_visible(at.position());
-        Row y(at.node.width);
+        const Vector queries = input(at, 0);
+        Vector y(at.node.width);
         for (int head = 0; head < heads; ++head) {
             const int own = head * spec.head_size;
             const int shared = head / (heads / spec.heads) * spec.head_size;
-            Row weights;
-            for (int position = first; position <= at.position(); ++position) {
-                weights.push_back(op.scale *
-                                  dot(&input(at, 0)[own], &cached(at, op.cache, position).key[shared], spec.head_size));
-            }
+            Vector weights(seen.size());
+            for (size_t j = 0; j < seen.size(); ++j)
+                weights[j] = op.scale * dot(&queries[own], &seen[j]->key[shared], spec.head_size);
             const double largest = std::ranges::max(weights);
             for (double& weight : weights) weight = std::exp(weight - largest);
             const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-            for (int position = first; position <= at.position(); ++position) {
-                const Row& value = cached(at, op.cache, position).value;
-                for (int i = 0; i < spec.head_size; ++i)
-                    y[own + i] += weights[position - first] / total * value[shared + i];
+            for (size_t j = 0; j < seen.size(); ++j) {
+                for (int i = 0; i < spec.head_size; ++i) y[own + i] += weights[j] / total * seen[j]->value[shared + i];
             }
         }
         return y;
     }
 
-    Row compute(const op::Slice& op, const Place& at) const {
-        const auto start = input(at, 0).begin() + op.offset;
-        return {start, start + at.node.width};
+    Vector compute(const op::Previous& op, const Place& at) {
+        return std::exchange(state_of(at, op.slot), input(at, 0));
     }
 
-    Row compute(const op::KeepWanted& /*op*/, const Place& at) const {
-        return results_[at.node.inputs[0]][at.batch.wanted_rows[at.row]];
+    Vector compute(const op::Recur& op, const Place& at) {
+        using enum op::Recur::Input;
+        std::vector<Vector> x(Erase + 1, Vector(at.node.width));
+        for (int i = 0; i < std::ssize(at.node.inputs); ++i) x[i] = input(at, i);
+        const int size = graph_.slots[op.slot].columns;
+        Vector& state = state_of(at, op.slot);
+        Vector y(at.node.width);
+        for (int i = 0; i < at.node.width; ++i) {
+            const int head = i / size * size;
+            double* row = &state[static_cast<size_t>(i) * size];
+            const double before = dot(row, &x[Query][head], size);
+            const double found = dot(row, &x[Probe][head], size);
+            for (int j = 0; j < size; ++j)
+                row[j] = row[j] * x[Decay][head + j] + found * x[Erase][head + j] + x[Value][i] * x[Key][head + j];
+            y[i] = op.read == op::Recur::Read::BeforeUpdate ? before : dot(row, &x[Query][head], size);
+        }
+        return y;
+    }
+
+    Vector compute(const op::Route& op, const Place& at) const {
+        const Vector logits = input(at, 0);
+        std::vector<int> order(logits.size());
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::stable_sort(order, std::greater(), [&](int expert) { return logits[expert]; });
+        order.resize(op.chosen);
+        const Function gate = op.gating == op::Route::Gating::Softmax ? Function::Exp : Function::Sigmoid;
+        Vector y(logits.size());
+        for (const int expert : order) y[expert] = applied(gate, logits[expert], 0);
+        const double total = std::accumulate(y.begin(), y.end(), 0.0);
+        for (double& weight : y) weight /= total;
+        return y;
+    }
+
+    Vector compute(const op::Experts& op, const Place& at) const {
+        const Vector x = input(at, 0);
+        const Vector weights = input(at, 1);
+        Vector y(at.node.width);
+        for (size_t e = 0; e < weights.size(); ++e) {
+            if (weights[e] == 0) continue;
+            const Vector gate = projected({op.experts[e].gate, nullptr}, x);
+            Vector hidden = projected({op.experts[e].up, nullptr}, x);
+            for (size_t i = 0; i < hidden.size(); ++i) hidden[i] *= applied(op.activation, gate[i], 0);
+            const Vector result = projected({op.experts[e].down, nullptr}, hidden);
+            for (size_t i = 0; i < y.size(); ++i) y[i] += weights[e] * result[i];
+        }
+        return y;
+    }
+
+    Vector compute(const op::Slice& op, const Place& at) const {
+        const Vector x = input(at, 0);
+        return {x.begin() + op.offset, x.begin() + op.offset + at.node.width};
+    }
+
+    Vector compute(const op::Join& op, const Place& at) const {
+        Vector y;
+        for (int start = 0; std::ssize(y) < at.node.width; start += op.size) {
+            for (int i = 0; i < std::ssize(at.node.inputs); ++i) {
+                const Vector x = input(at, i);
+                y.insert(y.end(), x.begin() + start, op.size > 0 ? x.begin() + start + op.size : x.end());
+            }
+        }
+        return y;
+    }
+
+    Vector compute(const op::KeepWanted& /*op*/, const Place& at) const { return input(at, 0); }
+    Vector compute(const op::KeepSighted& /*op*/, const Place& at) const { return input(at, 0); }
+    Vector compute(const op::MergeSighted& /*op*/, const Place& at) const {
+        return input(at, input(at, 1).empty() ? 0 : 1);
     }
 
     Graph graph_;
+    std::vector<int> group_of_cache_;
     TensorType kv_type_;
-    std::map<std::tuple<int, PageId, int>, Cached> state_;  // by cache, page and slot
-    std::vector<std::vector<Row>> results_;                 // by node
+    std::map<std::pair<int, PageId>, std::array<Cached, kPagePositions>> pages_;  // by cache and page
+    std::map<std::pair<int, PageId>, Vector> slots_;                              // likewise
+    std::vector<std::vector<Vector>> results_;                                    // by node
     std::vector<float> output_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_reference_backend(Graph graph, TensorType kv_type) {
-    return std::make_unique<ReferenceBackend>(std::move(graph), kv_type);
+std::unique_ptr<Backend> make_reference_backend(Graph graph, const Capacity& capacity) {
+    return std::make_unique<ReferenceBackend>(std::move(graph), capacity);
 }
 
 }  // namespace quern

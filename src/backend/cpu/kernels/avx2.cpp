@@ -17,6 +17,7 @@ struct Avx2 {
 
     static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
     static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+    static Floats sqrt(Floats a) { return _mm256_sqrt_ps(a); }
 
     static Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
     static Floats load_bfloats(const void* from) {

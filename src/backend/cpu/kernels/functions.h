@@ -37,6 +37,13 @@ typename V::Floats silu(typename V::Floats x) {
     return x / (1.0F + exponential<V>(-x));
 }
 
+/// Near 0 the formula cancels, so the Taylor series stands in for it.
+template <class V>
+typename V::Floats hyperbolic_tangent(typename V::Floats x) {
+    const auto series = x * polynomial<V>(x * x, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
+    return x * x < 0.09F ? series : 1.0F - 2.0F / (1.0F + exponential<V>(x + x));
+}
+
 /// x (1 + tanh u) / 2 is x sigmoid(2u).
 template <class V>
 typename V::Floats gelu_tanh(typename V::Floats x) {

@@ -63,11 +63,21 @@ struct SpanAttention {
     View results;  ///< With room for the head size rounded up to whole strips.
 };
 
+/// op::Recur for one head, over consecutive tokens of a sequence.
+struct HeadScan {
+    int size;
+    int tokens;
+    bool reads_before_update;
+    View state;                       ///< [key][value], with rows padded to whole strips.
+    std::array<ConstView, 6> inputs;  ///< By op::Recur::Input. Null where absent.
+    View results;
+};
+
 struct NormParameters {
     bool centre;
     float epsilon;
     int size;
-    const float* gain;
+    const float* gain;  ///< May be null.
     const float* bias;  ///< May be null.
 };
 
@@ -75,9 +85,14 @@ struct Kernels {
     const char* name;
     ProductKernel (*product)(TensorType weights);
     void (*attend)(TensorType cache, const SpanAttention& span);
+    void (*scan)(const HeadScan& scan);
     void (*normalize)(const NormParameters& norm, const float* x, float* y);
     /// In place. `operand` is read only by the functions that take one.
     void (*apply)(Function function, View values, ConstView operand, int rows, int columns);
+    /// Fills y with the sum of x.
+    void (*spread_sum)(const float* x, int count, float* y);
+    /// y += scale * x
+    void (*add_scaled)(float scale, const float* x, int count, float* y);
     /// Turns one head's first `2 * pairs` features. `angles` is the cosines, then the sines.
     void (*rotate)(op::Rotate::Pairing pairing, int pairs, const float* angles, const float* x, float* y);
     /// Values past F16's range become its largest.

@@ -14,6 +14,10 @@ struct Portable {
     /// Rounds twice, since a true FMA is a slow library call on a processor without one.
     static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
     static Floats max(Floats a, Floats b) { return a > b ? a : b; }
+    static Floats sqrt(Floats a) {
+        for (int lane = 0; lane < kLanes; ++lane) a[lane] = __builtin_sqrtf(a[lane]);
+        return a;
+    }
 
     static Floats load_halves(const void* from) { return low_halves(widen(from)); }
     static Floats load_bfloats(const void* from) { return bits_as<Floats>(widen(from) << 16); }

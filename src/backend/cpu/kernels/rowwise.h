@@ -7,15 +7,31 @@
 namespace quern::cpu {
 
 template <class V>
+float sum_of_row(const float* x, int count) {
+    typename V::Floats sums{};
+    sweep<V>(count, [&](int i, int lanes) { sums += load<typename V::Floats>(x + i, lanes); });
+    return sum_of_lanes<V>(sums);
+}
+
+template <class V>
+[[gnu::flatten]] void spread_sum(const float* x, int count, float* y) {
+    const auto sum = splat<typename V::Floats>(sum_of_row<V>(x, count));
+    sweep<V>(count, [&](int i, int lanes) { store(y + i, sum, lanes); });
+}
+
+template <class V>
+[[gnu::flatten]] void add_scaled(float scale, const float* x, int count, float* y) {
+    using Floats = typename V::Floats;
+    sweep<V>(count, [&](int i, int lanes) {
+        store(y + i, V::fma(splat<Floats>(scale), load<Floats>(x + i, lanes), load<Floats>(y + i, lanes)), lanes);
+    });
+}
+
+template <class V>
 [[gnu::flatten]] void normalize_row(const NormParameters& norm, const float* x, float* y) {
     using Floats = typename V::Floats;
     const auto size = static_cast<float>(norm.size);
-    float mean = 0;
-    if (norm.centre) {
-        Floats sums{};
-        sweep<V>(norm.size, [&](int i, int lanes) { sums += load<Floats>(x + i, lanes); });
-        mean = sum_of_lanes<V>(sums) / size;
-    }
+    const float mean = norm.centre ? sum_of_row<V>(x, norm.size) / size : 0;
     Floats squares{};
     sweep<V>(norm.size, [&](int i, int lanes) {
         const Floats centred = lane_indices<V>() < lanes ? load<Floats>(x + i, lanes) - mean : Floats{};
@@ -23,7 +39,8 @@ template <class V>
     });
     const float scale = 1 / __builtin_sqrtf(sum_of_lanes<V>(squares) / size + norm.epsilon);
     sweep<V>(norm.size, [&](int i, int lanes) {
-        Floats value = (load<Floats>(x + i, lanes) - mean) * scale * load<Floats>(norm.gain + i, lanes);
+        Floats value = (load<Floats>(x + i, lanes) - mean) * scale;
+        if (norm.gain != nullptr) value *= load<Floats>(norm.gain + i, lanes);
         if (norm.bias != nullptr) value += load<Floats>(norm.bias + i, lanes);
         store(y + i, value, lanes);
     });
@@ -47,10 +64,18 @@ template <class V>
     switch (function) {
         case Function::Add: return apply([](Floats x, Floats y) { return x + y; });
         case Function::Multiply: return apply([](Floats x, Floats y) { return x * y; });
+        case Function::Subtract: return apply([](Floats x, Floats y) { return x - y; });
+        case Function::Divide: return apply([](Floats x, Floats y) { return x / y; });
+        case Function::Max: return apply([](Floats x, Floats y) { return V::max(y, x); });
         case Function::Relu: return apply([](Floats x) { return V::max(Floats{}, x); });
         case Function::Silu: return apply([](Floats x) { return silu<V>(x); });
         case Function::GeluTanh: return apply([](Floats x) { return gelu_tanh<V>(x); });
         case Function::GeluErf: return apply([](Floats x) { return gelu_erf<V>(x); });
+        case Function::Sigmoid: return apply([](Floats x) { return 1.0F / (1.0F + exponential<V>(-x)); });
+        case Function::Tanh: return apply([](Floats x) { return hyperbolic_tangent<V>(x); });
+        case Function::Exp: return apply([](Floats x) { return exponential<V>(x); });
+        case Function::Sqrt: return apply([](Floats x) { return V::sqrt(x); });
+        case Function::Square: return apply([](Floats x) { return x * x; });
     }
 }
 

@@ -6,6 +6,7 @@
 
 #include "backend/cpu/kernels/quantized_product.h"
 #include "backend/cpu/kernels/rowwise.h"
+#include "backend/cpu/kernels/scan.h"
 #include "backend/cpu/kernels/span_attention.h"
 
 namespace quern::cpu {
@@ -30,8 +31,11 @@ Kernels make_kernels(const char* name) {
     return {.name = name,
             .product = product_kernel<V>,
             .attend = attend_span<V>,
+            .scan = scan_head<V>,
             .normalize = normalize_row<V>,
             .apply = apply_function<V>,
+            .spread_sum = spread_sum<V>,
+            .add_scaled = add_scaled<V>,
             .rotate = rotate_head<V>,
             .to_halves = row_to_halves<V>};
 }

@@ -3,6 +3,7 @@
 //     kLanes, Floats, Ints, Words       GCC vectors of float, int32_t and uint32_t, with the usual operators
 //     fma(a, b, c)                      a * b + c
 //     max(a, b)                         b where either is NaN
+//     sqrt(a)
 //     load_halves(p), load_bfloats(p)   kLanes 16-bit floats
 //     low_halves(words)                 the F16 in the low half of each lane
 //     store_halves(p, floats)

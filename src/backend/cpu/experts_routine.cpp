@@ -1,0 +1,166 @@
+// op::Experts. The batch's tokens are grouped by expert, so that each expert's weights are read once for all of them.
+//
+// A visit is one token's use of one expert, and visits are numbered by expert, then by token. A token's results are
+// added up in the order of the experts, so they do not depend on the other tokens.
+#include <algorithm>
+
+#include "backend/cpu/product.h"
+#include "backend/cpu/routine.h"
+
+namespace quern::cpu {
+
+namespace {
+
+class ExpertsRoutine : public Routine {
+public:
+    ExpertsRoutine(const op::Experts& op, const Node& node, const Resources& resources)
+        : kernels_(resources.kernels),
+          activation_(op.activation),
+          hidden_(rows_of(op.experts[0].gate)),
+          width_(node.width),
+          most_visits_(static_cast<size_t>(resources.limits.of(node.rows)) * op.chosen) {
+        const auto bind = [&](const Matrix& weight) {
+            const PackedMatrix* matrix = resources.weights.find(weight);
+            const Weight bound{matrix, kernels_.product(matrix->type)};
+            visit_bytes_ = std::max(visit_bytes_, round_up(token_bytes(bound.kernel, matrix->columns), kLine));
+            return bound;
+        };
+        for (const auto& [gate, up, down] : op.experts) experts_.push_back({bind(gate), bind(up), bind(down)});
+        // An odd number of lines, for the reason that the arena has.
+        stride_ = (divide_up(sizeof(float) * std::max(hidden_, width_), kLine) | 1) * kLine / sizeof(float);
+    }
+
+    Scratch scratch() const override {
+        const size_t plan_ints = experts_.size() + 1 + most_visits_ * (2 + sizeof(Piece) / sizeof(int));
+        return {most_visits_ * (2 * visit_bytes_ + sizeof(float) * stride_), kBlockScratch + kBlockResult + plan_ints};
+    }
+
+    void run(const Work& work, Worker& worker) const override {
+        const Plan plan = make_plan(work);
+        // Holds each visit's hidden features, and later its result.
+        const View visits{reinterpret_cast<float*>(work.shared + 2 * plan.visits * visit_bytes_), stride_};
+        const auto for_each_product = [&](int rows, auto multiply) {
+            const int groups = divide_up(rows, kTaskColumns);
+            worker.for_each(plan.piece_count * groups, [&](int task) {
+                const Piece& piece = plan.pieces[task / groups];
+                const int column = task % groups * kTaskColumns;
+                multiply(piece, column, visits.from(plan.starts[piece.expert] + piece.block.first, column));
+            });
+        };
+
+        worker.for_each(plan.visits, [&](int visit) {
+            const int expert = plan.experts[visit];
+            const float* x = work.inputs[0].row(plan.tokens[visit]);
+            activations(work, plan, expert, &Expert::gate).prepare(visit - plan.starts[expert], x);
+            if (!experts_[expert].up_reads_as_gate())
+                activations(work, plan, expert, &Expert::up).prepare(visit - plan.starts[expert], x);
+        });
+        for_each_product(hidden_, [&](const Piece& piece, int column, View hidden) {
+            const View up{work.own + kBlockScratch, kTaskColumns};
+            const int columns = multiply(work, plan, piece, &Expert::gate, column, hidden);
+            multiply(work, plan, piece, &Expert::up, column, up);
+            kernels_.apply(activation_, hidden, up, piece.block.count, columns);
+            kernels_.apply(Function::Multiply, hidden, up, piece.block.count, columns);
+        });
+        worker.for_each(plan.visits, [&](int visit) {
+            const int expert = plan.experts[visit];
+            activations(work, plan, expert, &Expert::down).prepare(visit - plan.starts[expert], visits.row(visit));
+        });
+        for_each_product(width_, [&](const Piece& piece, int column, View result) {
+            multiply(work, plan, piece, &Expert::down, column, result);
+        });
+        worker.for_each(work.count(), [&](int token) { add_up(work, plan, visits, token); });
+    }
+
+private:
+    static constexpr size_t kLine = 64;
+
+    struct Weight {
+        const PackedMatrix* matrix;
+        ProductKernel kernel;
+    };
+    struct Expert {
+        Weight gate;
+        Weight up;
+        Weight down;
+
+        bool up_reads_as_gate() const { return up.kernel.prepare == gate.kernel.prepare; }
+    };
+    /// A block of one expert's visits.
+    struct Piece {
+        int expert;
+        Block block;
+    };
+    struct Plan {
+        int* starts;   // each expert's first visit, then the count
+        int* tokens;   // by visit
+        int* experts;  // by visit
+        Piece* pieces;
+        int visits = 0;
+        int piece_count = 0;
+    };
+
+    /// Each worker makes its own copy, which takes less time than waiting for one of them would.
+    Plan make_plan(const Work& work) const {
+        int* starts = reinterpret_cast<int*>(work.own + kBlockScratch + kBlockResult);
+        int* tokens = starts + experts_.size() + 1;
+        Plan plan{starts, tokens, tokens + most_visits_, reinterpret_cast<Piece*>(tokens + 2 * most_visits_)};
+        for (int expert = 0; expert < std::ssize(experts_); ++expert) {
+            starts[expert] = plan.visits;
+            for (int token = 0; token < work.count(); ++token) {
+                if (work.inputs[1].row(token)[expert] == 0) continue;
+                plan.tokens[plan.visits] = token;
+                plan.experts[plan.visits++] = expert;
+            }
+            const int count = plan.visits - starts[expert];
+            const int length = count > 0 ? block_length(count, visit_bytes_) : 0;
+            for (int first = 0; first < count; first += length)
+                plan.pieces[plan.piece_count++] = {expert, {first, std::min(length, count - first)}};
+        }
+        starts[experts_.size()] = plan.visits;
+        return plan;
+    }
+
+    /// The input of one of an expert's weights. The gate's and down's lie in a first area, and up's may in a second.
+    Activations activations(const Work& work, const Plan& plan, int expert, Weight Expert::*which) const {
+        const Weight& weight = experts_[expert].*which;
+        const bool apart = which == &Expert::up && !experts_[expert].up_reads_as_gate();
+        return {weight.kernel, weight.matrix->columns, plan.starts[expert + 1] - plan.starts[expert],
+                work.shared + (plan.starts[expert] + (apart ? plan.visits : 0)) * visit_bytes_};
+    }
+
+    int multiply(const Work& work, const Plan& plan, const Piece& piece, Weight Expert::*which, int column,
+                 View result) const {
+        return multiply_block(*(experts_[piece.expert].*which).matrix, column,
+                              activations(work, plan, piece.expert, which), piece.block, work.own, result);
+    }
+
+    void add_up(const Work& work, const Plan& plan, ConstView results, int token) const {
+        float* y = work.output.row(token);
+        std::fill_n(y, width_, 0.0F);
+        for (size_t expert = 0; expert < experts_.size(); ++expert) {
+            const float weight = work.inputs[1].row(token)[expert];
+            if (weight == 0) continue;
+            const int* visit =
+                std::lower_bound(plan.tokens + plan.starts[expert], plan.tokens + plan.starts[expert + 1], token);
+            kernels_.add_scaled(weight, results.row(static_cast<int>(visit - plan.tokens)), width_, y);
+        }
+    }
+
+    const Kernels& kernels_;
+    Function activation_;
+    int hidden_;
+    int width_;
+    size_t most_visits_;
+    size_t visit_bytes_ = 0;  // room for one visit's activations, in any weight's form
+    size_t stride_ = 0;
+    std::vector<Expert> experts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Routine> make_routine(const op::Experts& op, const Node& node, const Resources& resources) {
+    return std::make_unique<ExpertsRoutine>(op, node, resources);
+}
+
+}  // namespace quern::cpu

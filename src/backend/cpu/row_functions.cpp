@@ -1,0 +1,184 @@
+#include "backend/cpu/row_functions.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace quern::cpu {
+
+namespace {
+
+void route(op::Route op, int experts, const float* logits, float* weights) {
+    // A chosen expert is marked with 1 until it is weighed.
+    std::fill_n(weights, experts, 0.0F);
+    float largest = 0;
+    for (int turn = 0; turn < op.chosen; ++turn) {
+        int best = -1;
+        for (int expert = 0; expert < experts; ++expert) {
+            if (weights[expert] == 0 && (best < 0 || logits[expert] > logits[best])) best = expert;
+        }
+        weights[best] = 1;
+        if (turn == 0) largest = logits[best];
+    }
+    // Scaled alike, so that the largest is at least a half and the total cannot vanish.
+    const auto weigh = [&](float logit) {
+        if (op.gating == op::Route::Gating::Softmax) return std::exp(logit - largest);
+        const float shift = std::min(largest, 0.0F);
+        return 1 / (std::exp(shift) + std::exp(shift - logit));
+    };
+    float total = 0;
+    for (int expert = 0; expert < experts; ++expert) {
+        if (weights[expert] == 0) continue;
+        weights[expert] = weigh(logits[expert]);
+        total += weights[expert];
+    }
+    for (int expert = 0; expert < experts; ++expert) {
+        if (weights[expert] != 0) weights[expert] /= total;
+    }
+}
+
+class Maker {
+public:
+    Maker(const Graph& graph, const Node& node, const Resources& resources)
+        : resources_(resources), kernels_(&resources.kernels), width_(node.width), rows_(node.rows) {
+        for (const NodeId input : node.inputs) input_widths_.push_back(graph.nodes[input].width);
+    }
+
+    RowFunction operator()(const auto& /*op*/) const { return {}; }
+
+    RowFunction operator()(const op::Supplied& /*op*/) const {
+        return [width = width_](const Work& work, int row, float* y) {
+            const float* supplied = work.rows[row].supplied;
+            std::copy_n(supplied != nullptr ? supplied : work.inputs[0].row(row), width, y);
+        };
+    }
+
+    RowFunction operator()(const op::Lookup& op) const {
+        // A table that nothing multiplies by stays in its file, and only the rows that are used become resident.
+        const PackedMatrix* packed = resources_.weights.find(op.table);
+        return [packed, table = packed != nullptr ? nullptr : op.table, by = op.by, label = op.label,
+                rows = rows_of(op.table), width = static_cast<size_t>(width_)](const Work& work, int row, float* y) {
+            const int index = work.batch.table_row(by, label, rows, work.rows[row]);
+            if (index < 0) {
+                std::fill_n(y, width, 0.0F);
+            } else if (packed != nullptr) {
+                packed->read_row(index, y);
+            } else {
+                table->decode_row(index, {y, width});
+            }
+        };
+    }
+
+    RowFunction operator()(const op::Norm& op) const {
+        return [op, width = width_, kernels = kernels_](const Work& work, int row, float* y) {
+            normalize(*kernels, op, width, work.inputs[0].row(row), y);
+        };
+    }
+
+    RowFunction operator()(const op::Elementwise& op) const {
+        return [op, width = width_, kernels = kernels_](const Work& work, int row, float* y) {
+            std::copy_n(work.inputs[0].row(row), width, y);
+            for (const Step& step : op.steps) {
+                const float* operand = step.constant ? step.constant->data() : work.inputs[step.operand].row(row);
+                kernels->apply(step.function, {y, 0}, {operand, 0}, 1, width);
+            }
+        };
+    }
+
+    RowFunction operator()(const op::Sum& op) const {
+        return [size = op.size, width = width_, kernels = kernels_](const Work& work, int row, float* y) {
+            for (int start = 0; start < width; start += size)
+                kernels->spread_sum(work.inputs[0].row(row) + start, size, y + start);
+        };
+    }
+
+    RowFunction operator()(const op::Mix& op) const {
+        return [size = op.size, inputs = input_widths_[1] / op.size, width = width_, kernels = kernels_](
+                   const Work& work, int row, float* y) {
+            const float* coefficient = work.inputs[0].row(row);
+            std::fill_n(y, width, 0.0F);
+            for (int start = 0; start < width; start += size) {
+                for (int input = 0; input < inputs; ++input)
+                    kernels->add_scaled(*coefficient++, work.inputs[1].row(row) + input * size, size, y + start);
+            }
+        };
+    }
+
+    RowFunction operator()(const op::Angles& op) const {
+        return [op, pairs = width_ / 2](const Work& work, int row, float* y) {
+            for (int pair = 0; pair < pairs; ++pair) {
+                // Rounded to F32, as it was when the model was trained.
+                const float angle = static_cast<float>(work.rows[row].position) * (*op.frequencies)[pair];
+                y[pair] = std::cos(angle) * op.magnitude;
+                y[pairs + pair] = std::sin(angle) * op.magnitude;
+            }
+        };
+    }
+
+    RowFunction operator()(const op::Rotate& op) const {
+        return [op, width = width_, kernels = kernels_](const Work& work, int row, float* y) {
+            const float* x = work.inputs[0].row(row);
+            for (int head = 0; head < width; head += op.head_size) {
+                kernels->rotate(op.pairing, op.pairs, work.inputs[1].row(row), x + head, y + head);
+                std::copy(x + head + 2 * op.pairs, x + head + op.head_size, y + head + 2 * op.pairs);
+            }
+        };
+    }
+
+    RowFunction operator()(const op::Route& op) const {
+        return
+            [op, width = width_](const Work& work, int row, float* y) { route(op, width, work.inputs[0].row(row), y); };
+    }
+
+    RowFunction operator()(const op::Join& op) const {
+        const int turns = op.size > 0 ? input_widths_[0] / op.size : 1;
+        return [turns, widths = input_widths_](const Work& work, int row, float* y) {
+            for (int turn = 0; turn < turns; ++turn) {
+                for (size_t input = 0; input < widths.size(); ++input) {
+                    const int size = widths[input] / turns;
+                    y = std::copy_n(work.inputs[input].row(row) + turn * size, size, y);
+                }
+            }
+        };
+    }
+
+    RowFunction operator()(const op::KeepWanted& /*op*/) const { return keep_from({rows_.of, false}); }
+    RowFunction operator()(const op::KeepSighted& /*op*/) const { return keep_from({Rows::Of::Tokens, rows_.wanted}); }
+
+    RowFunction operator()(const op::MergeSighted& /*op*/) const {
+        return
+            [from = Rows{Rows::Of::SightedTokens, rows_.wanted}, width = width_](const Work& work, int row, float* y) {
+                const int sighted = find_row(work.batch.rows(from), work.rows[row]);
+                std::copy_n(sighted >= 0 ? work.inputs[1].row(sighted) : work.inputs[0].row(row), width, y);
+            };
+    }
+
+private:
+    RowFunction keep_from(Rows from) const {
+        return [from, width = width_](const Work& work, int row, float* y) {
+            std::copy_n(work.inputs[0].row(find_row(work.batch.rows(from), work.rows[row])), width, y);
+        };
+    }
+
+    const Resources& resources_;
+    const Kernels* kernels_;
+    int width_;
+    Rows rows_;
+    std::vector<int> input_widths_;
+};
+
+}  // namespace
+
+RowFunction make_row_function(const Graph& graph, const Node& node, const Resources& resources) {
+    return std::visit(Maker(graph, node, resources), node.op);
+}
+
+void normalize(const Kernels& kernels, const op::Norm& norm, int width, const float* x, float* y) {
+    const NormParameters parameters{.centre = norm.kind == op::Norm::Kind::Layer,
+                                    .epsilon = norm.epsilon,
+                                    .size = norm.size,
+                                    .gain = norm.gain ? norm.gain->data() : nullptr,
+                                    .bias = norm.bias ? norm.bias->data() : nullptr};
+    for (int start = 0; start < width; start += parameters.size) kernels.normalize(parameters, x + start, y + start);
+}
+
+}  // namespace quern::cpu

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/backend.h"
+#include "base/mapping.h"
+
+namespace quern::cpu {
+
+/// The bytes of every page and slot. Each is contiguous across layers, so memory is committed one of them at a time.
+class StateMemory {
+public:
+    StateMemory(const Graph& graph, const Capacity& capacity);
+
+    TensorType kv_type() const { return kv_type_; }
+    const CacheSpec& cache(int index) const { return caches_[index].spec; }
+    const SlotSpec& slot(int index) const { return slots_[index].spec; }
+
+    /// In a page, each cached head has its keys and then its values, as the strips that `SpanAttention` describes.
+    std::byte* keys(int cache, int head, PageId page) const {
+        const CachePlace& place = caches_[cache];
+        return pools_[place.group].page(page) + place.offset + head * place.head_bytes;
+    }
+    std::byte* values(int cache, int head, PageId page) const {
+        return keys(cache, head, page) + caches_[cache].key_bytes;
+    }
+    /// One head's matrix. Its rows are padded to whole strips.
+    View matrix(int slot, int head, PageId page) const {
+        const SlotPlace& place = slots_[slot];
+        const View heads{reinterpret_cast<float*>(slot_pool_.page(page) + place.offset), place.stride};
+        return heads.from(head * place.spec.rows, 0);
+    }
+
+    void copy(const PageCopy& copy) const;
+
+private:
+    struct Pool {
+        std::byte* page(PageId id) const { return memory.data() + id * page_bytes; }
+        /// Adds to every page, and returns where the addition starts.
+        size_t extend(size_t count, size_t bytes);
+        void map(int pages);
+
+        size_t page_bytes = 0;
+        Mapping memory;
+    };
+    struct CachePlace {
+        CacheSpec spec;
+        int group;
+        size_t offset;
+        size_t key_bytes;
+        size_t head_bytes;
+    };
+    struct SlotPlace {
+        SlotSpec spec;
+        size_t offset;
+        size_t stride;
+    };
+
+    TensorType kv_type_;
+    std::vector<Pool> pools_;  // by group
+    Pool slot_pool_;
+    std::vector<CachePlace> caches_;
+    std::vector<SlotPlace> slots_;
+};
+
+}  // namespace quern::cpu

@@ -1,0 +1,16 @@
+#include "graph/ops.h"
+
+namespace quern {
+
+std::vector<Matrix> multiplied_matrices(const Op& op) {
+    std::vector<Matrix> matrices;
+    if (const auto* linear = std::get_if<op::Linear>(&op)) {
+        for (const op::Projection& part : linear->parts) matrices.push_back(part.weight);
+        if (linear->partner) matrices.push_back(linear->partner->weight);
+    } else if (const auto* mixture = std::get_if<op::Experts>(&op)) {
+        for (const auto& [gate, up, down] : mixture->experts) matrices.insert(matrices.end(), {gate, up, down});
+    }
+    return matrices;
+}
+
+}  // namespace quern

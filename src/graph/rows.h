@@ -1,0 +1,22 @@
+#pragma once
+
+namespace quern {
+
+/// What a value has rows for. A step holds either tokens or one image's patches, and skips the nodes that have no rows.
+struct Rows {
+    enum class Of {
+        Tokens,
+        SightedTokens,  ///< Those that can see an image.
+        Patches,
+    };
+    static constexpr int kKinds = 6;
+
+    Of of = Of::Tokens;
+    /// Only the tokens whose logits are wanted, or only the patches that are not padding.
+    bool wanted = false;
+
+    int index() const { return 2 * static_cast<int>(of) + (wanted ? 1 : 0); }
+    bool operator==(const Rows&) const = default;
+};
+
+}  // namespace quern

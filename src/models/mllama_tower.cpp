@@ -1,0 +1,247 @@
+// An image is cut into tiles, and empty tiles make up a fixed number of them. A tile's rows are a class row, its
+// patches, and padding up to a multiple of 8. All tiles pass through the tower as one sequence.
+//
+// Real patches attend to the padding and the empty tiles, so those cannot be left out. Attention does not care about
+// the order of rows, though, so they come last here, which makes the tower's mask two plain ranges.
+#include "models/mllama_tower.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/rounding.h"
+#include "image/tiling.h"
+#include "layers/attention.h"
+#include "layers/feed_forward.h"
+#include "layers/keys.h"
+
+namespace quern::models {
+
+namespace {
+
+constexpr int kChannels = 3;
+constexpr Name kSection{"vision", "vision_config"};
+constexpr Name kTower{"v", "vision_model"};
+
+/// The rows of the tower's tables that a patch takes.
+enum Label { kClass, kPlace, kPlaceInGrid, kTileIfPatch, kTile, kUnlessPadding, kLabels };
+
+struct Geometry {
+    explicit Geometry(const Config& config)
+        : tile_size(config.size("image_size", 448, 4096)),
+          patch_size(config.size(kPatchSize, 14, tile_size)),
+          tiles(config.size("max_num_tiles", 4, 16)),
+          side(tile_size / patch_size),
+          places(config.product(kPatchSize, side, side) + 1) {
+        config.require("num_channels", kChannels);
+        config.product(kPatchSize, padded_places(), tiles * grids());
+    }
+
+    int padded_places() const { return round_up(places, 8); }
+    int pixels() const { return kChannels * patch_size * patch_size; }
+    int grids() const { return count_grids(tiles) + 1; }  // the tables' first entry is for no image
+
+    static constexpr Name kPatchSize = "patch_size";
+
+    int tile_size;
+    int patch_size;
+    int tiles;
+    int side;    // patches along a tile
+    int places;  // the class row and the patches
+};
+
+Patches to_patches(const Geometry& g, const TiledImage& image) {
+    Patches patches{g.tiles * g.padded_places(), image.tiles * g.places, {}, std::vector<std::vector<int>>(kLabels)};
+    patches.values.resize(static_cast<size_t>(patches.rows) * g.pixels());
+    const auto add = [&](int tile, int place) {
+        const bool is_padding = place >= g.places;
+        const int tile_in_grid = (image.grid + 1) * g.tiles + tile;
+        float* pixels = &patches.values[patches.labels[kTile].size() * g.pixels()];
+        patches.labels[kClass].push_back(place == 0 ? 0 : -1);
+        patches.labels[kPlace].push_back(is_padding ? -1 : place);
+        patches.labels[kPlaceInGrid].push_back(is_padding ? -1 : tile_in_grid * g.places + place);
+        patches.labels[kTileIfPatch].push_back(place == 0 ? -1 : tile_in_grid);
+        patches.labels[kTile].push_back(tile_in_grid);
+        patches.labels[kUnlessPadding].push_back(is_padding ? -1 : 0);
+        if (is_padding || place == 0 || tile >= image.tiles) return;
+
+        const int top = (place - 1) / g.side * g.patch_size;
+        const int left = (place - 1) % g.side * g.patch_size;
+        for (int line = 0; line < kChannels * g.patch_size; ++line) {
+            const size_t plane = tile * kChannels + line / g.patch_size;
+            const size_t start = (plane * g.tile_size + top + line % g.patch_size) * g.tile_size + left;
+            pixels = std::copy_n(&image.values[start], g.patch_size, pixels);
+        }
+    };
+    for (int row = 0; row < g.tiles * g.places; ++row) add(row / g.places, row % g.places);
+    for (int tile = 0; tile < g.tiles; ++tile) {
+        for (int place = g.places; place < g.padded_places(); ++place) add(tile, place);
+    }
+    return patches;
+}
+
+Tiling read_tiling(const Metadata& preprocessor, const Geometry& g) {
+    const auto require = [&]<class T>(const char* key, T expected) {
+        if (preprocessor.find<T>(key).value_or(expected) == expected) return;
+        fail("{}: {} should be {} for this model; correct the file or fetch it again", preprocessor.origin(), key,
+             expected);
+    };
+    for (const char* step : {"do_resize", "do_pad", "do_rescale", "do_normalize"}) require(step, true);
+    require("size.height", g.tile_size);
+    require("size.width", g.tile_size);
+    require("max_image_tiles", g.tiles);
+    require("resample", 2);  // bilinear
+    require("rescale_factor", 1.0F / 255);
+
+    const auto channels = [&](const char* key, const std::vector<double>& published) {
+        const std::vector<double> values = preprocessor.find<std::vector<double>>(key).value_or(published);
+        if (values.size() != kChannels)
+            fail("{}: {} should have three numbers; correct the file", preprocessor.origin(), key);
+        return std::array{static_cast<float>(values[0]), static_cast<float>(values[1]), static_cast<float>(values[2])};
+    };
+    return {g.tile_size, g.tiles, channels("image_mean", {0.48145466, 0.4578275, 0.40821073}),
+            channels("image_std", {0.26862954, 0.26130258, 0.27577711})};
+}
+
+AttentionShape read_shape(const Config& config) {
+    constexpr Name kHeads{keys::kHeads.gguf, "attention_heads|num_attention_heads"};
+    const int width = config.size(keys::kWidth);
+    const int heads = config.size(kHeads);
+    if (width % heads != 0) config.refuse(kHeads, "does not divide the width; correct the file or fetch it again");
+    return {width, heads, heads, width / heads};
+}
+
+class Tower {
+public:
+    Tower(Graph& graph, const Config& config, const Weights& root)
+        : graph_(graph),
+          config_(config),
+          weights_(root.at(kTower)),
+          g_(config),
+          shape_(read_shape(config)),
+          cache_(declare_cache(graph, {shape_.heads, shape_.head_size, 0, CacheSpec::Of::Tower})) {}
+
+    /// The last layer's features, then those that entered some of the first layers.
+    Value features() const {
+        std::vector<Value> layer_inputs{embed()};
+        const Weights local = weights_.at({"blk", "transformer.layers"});
+        for (int layer = 0; layer < config_.layers(); ++layer)
+            layer_inputs.push_back(block(local.at(layer), layer_inputs.back(), false));
+
+        Value x = outer_norm({"post_ln", "layernorm_post"}, layer_inputs.back());
+        x = x + tile_embedding({"post_tile_position_embd", "post_tile_positional_embedding"}, kTile);
+        const Weights global = weights_.at({"global.blk", "global_transformer.layers"});
+        for (int layer = 0; layer < config_.size({"global.block_count", "num_global_layers"}, {}, 4096); ++layer)
+            x = block(global.at(layer), x, true);
+
+        constexpr Name kTaps = "intermediate_layers_indices";
+        std::vector<Value> taps;
+        for (const int64_t layer : config_.get<std::vector<int64_t>>(kTaps)) {
+            if (layer < 0 || layer >= config_.layers())
+                config_.refuse(kTaps, fmt::format("names a layer {}, which is not there; correct the file", layer));
+            taps.push_back(real_patches(layer_inputs[layer]));
+        }
+        config_.product(kTaps, static_cast<int>(taps.size()) + 1, shape_.width);
+        return taps.empty() ? real_patches(x) : join({real_patches(x), interleave(taps, 1)});
+    }
+
+private:
+    /// GGUF stores the tower's gates ready to multiply by.
+    double gate(const Weights& weights, Name leaf) const {
+        const double stored = weights.vector(leaf, 1)[0];
+        return config_.by_format(stored, std::tanh(stored));
+    }
+
+    Value rows_for(Label label, Tensor table) const {
+        return lookup(graph_, {make_matrix(std::move(table)), op::Lookup::By::Label, label});
+    }
+
+    Value tile_embedding(Name name, Label label) const {
+        const Weights weights = weights_.at(name);
+        const Shape shape{g_.grids(), int64_t{g_.tiles} * shape_.width};
+        return rows_for(label, weights.as_matrix({"weight", "embedding.weight"}, shape, shape_.width)) *
+               gate(weights, "gate");
+    }
+
+    Value position_embedding() const {
+        const Weights own = weights_.at({"position_embd", "gated_positional_embedding"});
+        const Weights in_grid = weights_.at({"tile_position_embd", "gated_positional_embedding"});
+        const Shape grid_shape{g_.grids(), int64_t{g_.tiles} * g_.places * shape_.width};
+        const Value place = rows_for(kPlace, own.matrix({"weight", "embedding"}, g_.places, shape_.width));
+        const Value place_in_grid =
+            rows_for(kPlaceInGrid, in_grid.as_matrix({"weight", "tile_embedding.weight"}, grid_shape, shape_.width));
+        return place * config_.by_format(gate(own, "gate"), 1 - gate(own, "gate")) +
+               place_in_grid * gate(in_grid, "gate");
+    }
+
+    Value embed() const {
+        const Shape filters{shape_.width, kChannels, g_.patch_size, g_.patch_size};
+        const Linear convolution(
+            weights_.as_matrix({"patch_embd.weight", "patch_embedding.weight"}, filters, g_.pixels()));
+        Value x = convolution(patch_pixels(graph_, g_.pixels()));
+        x = x + tile_embedding({"pre_tile_position_embd", "pre_tile_positional_embedding"}, kTileIfPatch);
+        x = x + rows_for(kClass, weights_.matrix({"class_embd|class_embd.weight", "class_embedding"}, 1, shape_.width));
+        x = outer_norm({"pre_ln", "layernorm_pre"}, x + position_embedding());
+        return x * rows_for(kUnlessPadding, Tensor::of_floats({1, shape_.width}, std::vector(shape_.width, 1.0F)));
+    }
+
+    /// These two take no epsilon from the settings.
+    Value outer_norm(Name name, Value x) const { return Norm::layer(weights_.at(name), shape_.width, 1e-5F)(x); }
+
+    Value block(const Weights& weights, Value x, bool gated) const {
+        const auto norm = [&](Name name, Value input) {
+            const auto epsilon = static_cast<float>(config_.positive(keys::kLayerEpsilon, 1e-5));
+            return Norm::layer(weights.at(name), shape_.width, epsilon)(input);
+        };
+        const auto scaled = [&](Name name, Value branch) { return gated ? branch * gate(weights, name) : branch; };
+        x = x + scaled({"attn_gate", "gate_attn"}, attention(weights, norm({"attn_norm|ln1", "input_layernorm"}, x)));
+        return x + scaled({"ffn_gate", "gate_ffn"},
+                          feed_forward(weights, norm({"ffn_norm|ln2", "post_attention_layernorm"}, x)));
+    }
+
+    Value attention(const Weights& block, Value x) const {
+        const auto linear = [&](Name name, Value input) {
+            return Linear(block.at(name), shape_.width, shape_.width)(input);
+        };
+        const Value q = linear({"attn_q", "self_attn.q_proj"}, x);
+        const Value k = linear({"attn_k", "self_attn.k_proj"}, x);
+        store(cache_, k, linear({"attn_v", "self_attn.v_proj"}, x));
+        return linear({"attn_output|attn_out", "self_attn.o_proj"}, attend(q, cache_, shape_.scale()));
+    }
+
+    Value feed_forward(const Weights& block, Value x) const {
+        // The older GGUF layout has the two names the wrong way round.
+        const bool is_old = block.has("ln1.weight");
+        const int hidden = config_.size(keys::kHidden);
+        const Linear up(block.at({is_old ? "ffn_down" : "ffn_up", "mlp.fc1"}), shape_.width, hidden,
+                        Linear::Bias::Required);
+        const Linear down(block.at({is_old ? "ffn_up" : "ffn_down", "mlp.fc2"}), hidden, shape_.width,
+                          Linear::Bias::Required);
+        return down(activate(read_activation(config_, {"", "hidden_act"}, Function::GeluErf), up(x)));
+    }
+
+    Graph& graph_;
+    Config config_;
+    Weights weights_;
+    Geometry g_;
+    AttentionShape shape_;
+    Cache cache_;  // each layer overwrites the one before
+};
+
+}  // namespace
+
+bool has_mllama_tower(const Weights& root) { return !root.at(kTower).is_empty(); }
+
+Value mllama_tower(Graph& graph, const Config& config, const Weights& root, int text_width) {
+    const Value features = Tower(graph, config.section(kSection), root).features();
+    return Linear(root.at({"mm.0", "multi_modal_projector"}), features.width(), text_width,
+                  Linear::Bias::Required)(features);
+}
+
+Vision mllama_vision(const Config& config, Token token) {
+    const Geometry geometry(config.section(kSection));
+    const Tiling tiling = read_tiling(config.preprocessor(), geometry);
+    return {token, geometry.tiles * geometry.padded_places(),
+            [=](const Image& image) { return to_patches(geometry, cut_tiles(image, tiling)); }};
+}
+
+}  // namespace quern::models

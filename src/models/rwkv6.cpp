@@ -1,0 +1,150 @@
+// RWKV-6, and QRWKV6 (rwkv6qwen2), which puts a changed time mix in the place of Qwen2's attention.
+#include <map>
+
+#include "base/error.h"
+#include "layers/keys.h"
+#include "models/families.h"
+#include "models/llama.h"
+#include "models/rwkv.h"
+
+namespace quern::models {
+
+namespace {
+
+constexpr auto kTransposed = Weights::InFolder::Transposed;
+
+/// The published models have one of two ranks, by their width, and seldom say which.
+int usual_rank(int width) { return width >= 4096 ? 64 : 32; }
+
+/// The inputs of w, k, v, r and g, by letter. Each is x moved towards the previous token's, by a share that depends on
+/// both. `order` is that of the letters' low-rank matrices.
+std::map<char, Value> shift(const Config& config, const Weights& weights, Value x, std::string_view order) {
+    constexpr int kInputs = 5;
+    constexpr Name kDown{"time_mix_w1.weight", "time_maa_w1"};
+    constexpr Name kStacked{"time_mix_lerp_fused.weight", ""};
+    const int width = x.width();
+    const int rank = config.size({"time_mix_extra_dim", "lora_rank_tokenshift"},
+                                 weights.rows(kDown, kTransposed).value_or(kInputs * usual_rank(width)) / kInputs);
+    const Linear down(weights.matrix(kDown, kInputs * rank, width, kTransposed));
+    const std::vector<Tensor> ups =
+        weights.matrices({"time_mix_w2.weight", "time_maa_w2"}, kInputs, width, rank, kTransposed);
+    const auto share_of = [&](char letter) {
+        if (letter == 'x' || !weights.has(kStacked)) {
+            return make_constant(weights.vector(
+                {fmt::format("time_mix_lerp_{}.weight", letter), fmt::format("time_maa_{}", letter)}, width));
+        }
+        const std::vector<float> stacked = weights.values(kStacked, {kInputs, width});
+        const float* share = &stacked[order.find(letter) * width];
+        return make_constant({share, share + width});
+    };
+
+    const Value towards_previous = previous(x) - x;
+    const Value u = tanh(down(x + towards_previous * share_of('x')));
+    std::map<char, Value> shifted;
+    for (int i = 0; i < kInputs; ++i)
+        shifted[order[i]] = x + Linear(ups[i], share_of(order[i]))(slice(u, i * rank, rank)) * towards_previous;
+    return shifted;
+}
+
+/// The logarithm of the decay.
+Value log_decay(const Config& config, const Weights& weights, Value x_w) {
+    constexpr Name kDown{"time_mix_decay_w1.weight", "time_decay_w1"};
+    const int width = x_w.width();
+    const int rank = config.size({"time_decay_extra_dim", "lora_rank_decay"},
+                                 weights.rows(kDown, kTransposed).value_or(2 * usual_rank(width)));
+    const Linear down(weights.matrix(kDown, rank, width, kTransposed));
+    const Linear up(weights.matrix({"time_mix_decay_w2.weight", "time_decay_w2"}, width, rank, kTransposed),
+                    make_constant(weights.vector({"time_mix_decay.weight", "time_decay"}, width)));
+    return -exp(up(tanh(down(x_w))));
+}
+
+Value time_mix(const Config& config, const Weights& block, Value x) {
+    const Weights weights = block.at({"", "attention"});
+    const int width = x.width();
+    const int head_size = read_head_size(config, 64);
+    const auto linear = [&](Name name) { return Linear(weights.at(name), width, width); };
+    const Constant first =
+        make_constant(weights.values({"time_mix_first.weight", "time_faaaa"}, {width / head_size, head_size}));
+
+    const std::map<char, Value> shifted = shift(config, weights, x, "wkvrg");
+    const Value r = linear({"time_mix_receptance", "receptance"})(shifted.at('r'));
+    const Value k = linear({"time_mix_key", "key"})(shifted.at('k'));
+    const Value v = linear({"time_mix_value", "value"})(shifted.at('v'));
+    const Value g = activate(Function::Silu, linear({"time_mix_gate", "gate"})(shifted.at('g')));
+    const Value w = exp(log_decay(config, weights, shifted.at('w')));
+
+    // The token's own key and value count with the weight `first`, not through the state.
+    const Value past = recur(
+        {.head_size = head_size, .query = r, .decay = w, .key = k, .value = v, .read = op::Recur::Read::BeforeUpdate});
+    const Value y = past + v * sum(r * k * first, head_size);
+    return linear({"time_mix_output", "output"})(group_norm(config, weights.at({"time_mix_ln", "ln_x"}), y, head_size) *
+                                                 g);
+}
+
+Value gated_channel_mix(const Config& config, const Weights& block, Value x) {
+    const Weights weights = channel_weights(block);
+    const Linear receptance(weights.at({"channel_mix_receptance", "receptance"}), x.width(), x.width());
+    const Constant share = make_constant(weights.vector({"channel_mix_lerp_r.weight", "time_maa_r"}, x.width()));
+    const Value towards_previous = previous(x) - x;
+    const Value gate = sigmoid(receptance(x + towards_previous * share));
+    return channel_mix(config, block, x, towards_previous, x.width() * 7 / 2 / 32 * 32) * gate;
+}
+
+AttentionShape read_grouped_heads(const Config& config) {
+    const int width = config.size(keys::kWidth);
+    const int head_size = read_head_size(config, width / config.size({"", keys::kHeads.hf}, 1));
+    const int heads = width / head_size;
+    const int kv_heads = config.size(keys::kKvHeads, heads);
+    if (heads % kv_heads != 0) {
+        config.refuse(keys::kKvHeads,
+                      fmt::format("does not divide the {} heads; correct the file or fetch it again", heads));
+    }
+    return {width, heads, kv_heads, head_size};
+}
+
+Value grouped_time_mix(const Config& config, const Weights& block, AttentionShape shape, Value x) {
+    constexpr double kLowestLogDecay = -5;
+    const Weights weights = block.at({"", "self_attn"});
+    const auto bias = bias_if(config.get({"", "attention_bias"}, config.by_format(false, true)));
+    const auto grouped = [&](Name name, Value input) {
+        const Linear linear(weights.at(name), shape.width, shape.kv_heads * shape.head_size, bias);
+        return repeat(linear(input), shape.head_size, shape.heads / shape.kv_heads);
+    };
+    const Linear receptance(weights.at({"time_mix_receptance", "q_proj"}), shape.width, shape.width, bias);
+    const Linear gate(weights.at({"time_mix_gate", "gate"}), shape.width, shape.width);
+    const Linear output(weights.at({"time_mix_output", "o_proj"}), shape.width, shape.width,
+                        bias_if(config.get({"", "attention_output_bias"}, false)));
+
+    const std::map<char, Value> shifted = shift(config, weights, x, config.by_format("wkvrg", "rkvwg"));
+    const Value r = receptance(shifted.at('r')) * shape.scale();
+    const Value w = exp(max(log_decay(config, weights, shifted.at('w')), kLowestLogDecay));
+    const Value v = grouped({"time_mix_value", "v_proj"}, shifted.at('v'));
+    const Value raw_k = grouped({"time_mix_key", "k_proj"}, shifted.at('k'));
+    const Value y =
+        recur({.head_size = shape.head_size, .query = r, .decay = w, .key = raw_k * (-w + 1.0), .value = v});
+    return output(sigmoid(gate(shifted.at('g'))) * y);
+}
+
+}  // namespace
+
+Value rwkv6(Graph& graph, const Config& config, const Weights& root) {
+    return rwkv_stack(
+        graph, config, root, [&](const Weights& block, int /*layer*/, Value x) { return time_mix(config, block, x); },
+        [&](const Weights& block, int /*layer*/, Value x) { return gated_channel_mix(config, block, x); },
+        config.get({"rescale_every_n_layers", "rescale_every"}, 0));
+}
+
+Value rwkv6qwen2(Graph& graph, const Config& config, const Weights& root) {
+    config.require({"", "use_rope"}, false);
+    config.require({"", "groupnorm_att"}, false);
+    config.require({"", "gate_rank_type"}, 1);
+    config.require({"", "use_tokenshift"}, true);
+    config.require({"", "balance_state"}, true);
+    const AttentionShape shape = read_grouped_heads(config);
+    return llama_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
+        x = x + grouped_time_mix(config, block, shape, attention_input(config, block, x));
+        return x + feed_forward_branch(config, block, x);
+    });
+}
+
+}  // namespace quern::models

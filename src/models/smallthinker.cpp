@@ -1,0 +1,78 @@
+// SmallThinker: every layer is a mixture of ReLU experts, which are chosen before attention.
+#include "base/error.h"
+#include "layers/keys.h"
+#include "layers/mixture.h"
+#include "models/families.h"
+#include "models/llama.h"
+
+namespace quern::models {
+
+namespace {
+
+constexpr Mixture::Names kExpertNames{
+    .router = {"ffn_gate_inp.weight", "block_sparse_moe.primary_router.weight"},
+    .gate = {"ffn_gate_exps.weight", "block_sparse_moe.experts.#.gate.weight"},
+    .up = {"ffn_up_exps.weight", "block_sparse_moe.experts.#.up.weight"},
+    .down = {"ffn_down_exps.weight", "block_sparse_moe.experts.#.down.weight"},
+};
+
+op::Route::Gating read_gating(const Config& config) {
+    constexpr Name kGating{"expert_gating_func", ""};
+    constexpr int kSoftmax = 1;
+    constexpr int kSigmoid = 2;
+    const int gating =
+        config.get(kGating, config.get({"", "moe_primary_router_apply_softmax"}, false) ? kSoftmax : kSigmoid);
+    if (gating != kSoftmax && gating != kSigmoid)
+        config.refuse(kGating, fmt::format("is {}, not 1 (softmax) or 2 (sigmoid); use another model", gating));
+    return gating == kSoftmax ? op::Route::Gating::Softmax : op::Route::Gating::Sigmoid;
+}
+
+Mixture::Shape read_mixture(const Config& config) {
+    constexpr int kMostExperts = 4096;
+    const int experts = config.size({"expert_count", "moe_num_primary_experts"}, {}, kMostExperts);
+    const int chosen = config.size({"expert_used_count", "moe_num_active_primary_experts"}, {}, experts);
+    return {config.size(keys::kWidth),
+            config.size({"expert_feed_forward_length|feed_forward_length", "moe_ffn_hidden_size"}),
+            experts,
+            {chosen, read_gating(config)}};
+}
+
+/// A folder lists which layers slide and which have RoPE. GGUF has only a window, which implies the published layout:
+/// every fourth layer, from the first, is global and has no RoPE.
+LlamaVariant read_attention(const Config& config) {
+    constexpr Name kWindow{keys::kWindow.gguf, "sliding_window_size"};
+    constexpr int kPeriod = 4;
+    const auto slides = config.per_layer<int64_t>({"", "sliding_window_layout"});
+    const auto turns = config.per_layer<int64_t>({"", "rope_layout"});
+    const bool implied = config.get({kWindow.gguf, ""}, 0) != 0;
+
+    LlamaVariant variant;
+    variant.shape = AttentionShape::read(config);
+    for (int layer = 0; layer < config.layers(); ++layer) {
+        const bool is_first = layer % kPeriod == 0;
+        variant.windows.push_back((slides ? (*slides)[layer] != 0 : implied && !is_first) ? config.size(kWindow) : 0);
+        if (turns ? (*turns)[layer] == 0 : implied && is_first) variant.layers_without_rope.insert(layer);
+    }
+    return variant;
+}
+
+}  // namespace
+
+Value smallthinker(Graph& graph, const Config& config, const Weights& root) {
+    const LlamaVariant variant = read_attention(config);
+    const Mixture::Shape shape = read_mixture(config);
+    const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);
+
+    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+        const SelfAttention attention(graph, block, variant.shape, variant.windows[layer], variant.attention);
+        const Norm mixture_norm = Norm::rms(block.at(kFeedForwardNorm), shape.width, read_rms_epsilon(config));
+        const Mixture mixture(block, kExpertNames, shape, Function::Relu);
+
+        const Value weights = mixture.choose(x);
+        x = x +
+            attention(attention_input(config, block, x), variant.layers_without_rope.contains(layer) ? nullptr : &rope);
+        return x + mixture(mixture_norm(x), weights);
+    });
+}
+
+}  // namespace quern::models

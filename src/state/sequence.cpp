@@ -1,0 +1,122 @@
+#include "state/sequence.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/rounding.h"
+#include "state/state_manager.h"
+
+namespace quern {
+
+namespace {
+
+struct PageRange {
+    int begin;
+    int end;
+};
+
+/// The pages that a sequence of this length needs in order to go on.
+PageRange pages_in_window(int window, int length) {
+    return {first_visible(window, length) / kPagePositions, divide_up(length, kPagePositions)};
+}
+
+PageId only_page(const PageTable& table) { return table.size() > 0 ? table.pages()[0] : kNoPage; }
+
+}  // namespace
+
+Sequence::Sequence(StateManager& manager)
+    : layout_(&manager.layout_), slot_(manager.slots_), next_slot_(manager.slots_) {
+    for (PagePool& pool : manager.pools_) tables_.emplace_back(pool);
+}
+
+void Sequence::snapshot() {
+    if (length() == 0 || (!snapshots_.empty() && snapshots_.back().length == length())) return;
+    if (snapshots_.size() == kMostSnapshots) snapshots_.erase(snapshots_.begin());
+    snapshots_.push_back({length(), slot_});
+}
+
+bool Sequence::can_resume_at(int length) const {
+    if (layout_->slots > 0) return length == this->length();
+    for (size_t group = 0; group < tables_.size(); ++group) {
+        if (layout_->groups[group].window == 0) continue;
+        const auto [begin, end] = pages_in_window(layout_->groups[group].window, length);
+        if (std::ranges::count(tables_[group].pages().subspan(begin, end - begin), kNoPage) > 0) return false;
+    }
+    return true;
+}
+
+int Sequence::truncate(int length) {
+    QUERN_ASSERT(length >= 0 && length <= this->length());
+    std::erase_if(snapshots_, [&](const Snapshot& snapshot) { return snapshot.length > length; });
+    if (!can_resume_at(length)) {
+        length = snapshots_.empty() ? 0 : snapshots_.back().length;
+        slot_.resize(0);
+        if (!snapshots_.empty()) slot_ = snapshots_.back().slot;
+    }
+    tokens_.resize(length);
+    std::erase_if(images_, [&](const Image& image) { return image.position >= length; });
+    for (PageTable& table : tables_) table.resize(std::min(table.size(), divide_up(length, kPagePositions)));
+    return length;
+}
+
+/// This is done before a step rather than after it, so that the last step can always be undone.
+void Sequence::release_pages_behind_windows() {
+    for (size_t group = 0; group < tables_.size(); ++group) {
+        const int window = layout_->groups[group].window;
+        int page = 0;
+        const auto release_up_to = [&](PageRange kept) {
+            for (; page < kept.begin; ++page) tables_[group].release(page);
+            page = std::max(page, kept.end);
+        };
+        for (const Snapshot& snapshot : snapshots_) release_up_to(pages_in_window(window, snapshot.length));
+        release_up_to(pages_in_window(window, length()));
+    }
+}
+
+bool Sequence::last_page_is_shared(int group) const {
+    return length() % kPagePositions != 0 && tables_[group].is_shared(length() / kPagePositions);
+}
+
+int Sequence::missing_pages(int group, int tokens) const {
+    if (tokens == 0 || layout_->groups[group].of != CacheSpec::Of::Sequence) return 0;
+    return divide_up(length() + tokens, kPagePositions) - tables_[group].size() + (last_page_is_shared(group) ? 1 : 0);
+}
+
+bool Sequence::needs_new_slot(int tokens) const {
+    return tokens > 0 && layout_->slots > 0 && (slot_.size() == 0 || slot_.is_shared(0));
+}
+
+void Sequence::grow(int tokens) {
+    QUERN_ASSERT(copies_.empty() && next_slot_.size() == 0);
+    for (int group = 0; group < std::ssize(tables_); ++group) {
+        if (missing_pages(group, tokens) == 0) continue;
+        PageTable& table = tables_[group];
+        if (last_page_is_shared(group)) {
+            const PageId shared = table.pages().back();
+            table.renew(table.size() - 1);
+            copies_.push_back({group, shared, table.pages().back()});
+        }
+        table.resize(divide_up(length() + tokens, kPagePositions));
+    }
+    // The old slot stays held through the step, so that no other sequence overwrites it meanwhile.
+    if (needs_new_slot(tokens)) next_slot_.resize(1);
+}
+
+void Sequence::attach(Image image) {
+    QUERN_ASSERT(image.position >= length() && (images_.empty() || image.position > images_.back().position));
+    images_.push_back(std::move(image));
+}
+
+PageId Sequence::slot_to_read() const { return only_page(slot_); }
+PageId Sequence::slot_to_write() const { return only_page(next_slot_.size() > 0 ? next_slot_ : slot_); }
+
+void Sequence::commit(std::span<const Token> tokens, bool embedded) {
+    for (const Token token : tokens) tokens_.push_back(embedded ? kEmbedded : token);
+    copies_.clear();
+    if (next_slot_.size() == 0) return;
+    slot_ = next_slot_;
+    next_slot_.resize(0);
+}
+
+}  // namespace quern

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/token.h"
+#include "graph/patches.h"
+#include "state/layout.h"
+#include "state/page_pool.h"
+
+namespace quern {
+
+class StateManager;
+
+/// The keys and values of one image. They never change, so every sequence that holds the image shares them.
+struct ImageState {
+    SharedPatches patches;
+    PageTable pages;
+};
+
+/// A back end makes this copy before it computes a step.
+struct PageCopy {
+    int group = 0;
+    PageId from = kNoPage;
+    PageId to = kNoPage;
+};
+
+/// The tokens that a model has seen, and a claim on the state that they left. It must not outlive its manager.
+class Sequence {
+public:
+    /// Recorded for a position that was given as an embedding, so that no prompt ever matches it.
+    static constexpr Token kEmbedded = -1;
+
+    struct Image {
+        int position = 0;  ///< Of its token.
+        std::shared_ptr<const ImageState> state;
+    };
+
+    explicit Sequence(StateManager& manager);
+    Sequence(Sequence&&) noexcept = default;
+    Sequence& operator=(Sequence&&) = default;
+
+    int length() const { return static_cast<int>(tokens_.size()); }
+    std::span<const Token> tokens() const { return tokens_; }
+    std::span<const Image> images() const { return images_; }
+
+    /// A sequence with the same past. The two share state until either writes to it.
+    Sequence fork() const { return *this; }
+    /// Makes sure that `truncate` can come back to the present length. Past kMostSnapshots, the oldest is dropped.
+    void snapshot();
+    /// Forgets the tokens from `length` on, and returns the new length. That is less than was asked for if a window has
+    /// moved on, or the model is recurrent: the sequence then goes back to its last snapshot before that, or to 0.
+    [[nodiscard]] int truncate(int length);
+
+    // One step: StateManager::reserve, then these in order.
+
+    /// One of the tokens that are about to be added stands for this image.
+    void attach(Image image);
+    /// Position p lies in pages(group)[p / kPagePositions].
+    std::span<const PageId> pages(int group) const { return tables_[group].pages(); }
+    std::span<const PageCopy> pending_copies() const { return copies_; }
+    /// The slot that holds the state so far, which is kNoPage at the start, and the one for the state after the step.
+    PageId slot_to_read() const;
+    PageId slot_to_write() const;
+    /// Records tokens whose state has been written.
+    void commit(std::span<const Token> tokens, bool embedded = false);
+
+private:
+    friend class StateManager;
+
+    struct Snapshot {
+        int length;
+        PageTable slot;
+    };
+
+    Sequence(const Sequence&) = default;
+
+    bool can_resume_at(int length) const;
+    void release_pages_behind_windows();
+    bool last_page_is_shared(int group) const;
+    int missing_pages(int group, int tokens) const;
+    bool needs_new_slot(int tokens) const;
+    void grow(int tokens);
+
+    const StateLayout* layout_;
+    std::vector<Token> tokens_;
+    std::vector<Image> images_;
+    std::vector<PageTable> tables_;    // by group; empty for those that are not a sequence's own
+    PageTable slot_;                   // one page, or none at the start
+    std::vector<Snapshot> snapshots_;  // ascending
+    // Only between `reserve` and `commit`.
+    PageTable next_slot_;
+    std::vector<PageCopy> copies_;
+};
+
+}  // namespace quern

@@ -1,0 +1,78 @@
+// The cases in tests/data/models, which conformance/tiny_models writes, and ways to run them.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+
+#include "engine/engine.h"
+#include "image/decode.h"
+#include "support/compare.h"
+
+namespace quern::test {
+
+inline std::filesystem::path case_path(const std::string& name) { return "tests/data/models/" + name; }
+
+/// A model-NAME.gguf comes with its mmproj-NAME.gguf, if there is one.
+inline Model trace_case(const std::filesystem::path& path) {
+    Checkpoint checkpoint = Checkpoint::open(path);
+    if (const std::string file = path.filename(); file.starts_with("model-")) {
+        const std::filesystem::path projector = path.parent_path() / ("mmproj" + file.substr(file.find('-')));
+        if (std::filesystem::exists(projector)) checkpoint.add_projector(projector);
+    }
+    return Model::trace(checkpoint);
+}
+
+inline SharedPatches case_image(const Model& model, const std::filesystem::path& folder, size_t index) {
+    const Image image = read_image(folder / ("image" + std::to_string(index) + ".png"));
+    return std::make_shared<const Patches>(model.senses.require_vision().prepare(image));
+}
+
+/// Tokens, and an image for each image token.
+struct Prompt {
+    std::vector<Token> tokens;
+    std::vector<SharedPatches> images{};
+
+    int size() const { return static_cast<int>(tokens.size()); }
+
+    /// Up to `most` tokens from where the sequence has got to.
+    Engine::Input next(const Engine& engine, Sequence& sequence, int most, Engine::Logits wanted) const {
+        const auto part = std::span(tokens).subspan(sequence.length(), std::min(most, size() - sequence.length()));
+        return {&sequence, part, wanted,
+                std::span(images).subspan(sequence.images().size(), engine.count_images(part))};
+    }
+};
+
+/// Carries the sequence on to position `end` of the prompt.
+inline Table logits_up_to(Engine& engine, Sequence& sequence, const Prompt& prompt, int end,
+                          Engine::Logits wanted = Engine::Logits::All) {
+    Table table;
+    engine.run({prompt.next(engine, sequence, end - sequence.length(), wanted)},
+               [&](size_t, int, std::span<const float> row) { table.emplace_back(row.begin(), row.end()); });
+    return table;
+}
+
+inline Table logits_of(const Model& model, const EngineOptions& options, const Prompt& prompt,
+                       const Engine::MakeBackend& make_backend = {}) {
+    Engine engine(model, options, make_backend);
+    Sequence sequence = engine.new_sequence();
+    return logits_up_to(engine, sequence, prompt, prompt.size());
+}
+
+inline EngineOptions engine_options(int threads, int batch, TensorType kv_type,
+                                    const std::string& instruction_set = "") {
+    EngineOptions result;
+    result.threads = threads;
+    result.batch = batch;
+    result.sequences = 3;
+    result.kv_type = kv_type;
+    result.instruction_set = instruction_set;
+    return result;
+}
+
+inline Table table_of(const Tensor& matrix) {
+    Table table(matrix.shape[0], std::vector<float>(matrix.shape[1]));
+    for (size_t row = 0; row < table.size(); ++row) matrix.decode_row(static_cast<int64_t>(row), table[row]);
+    return table;
+}
+
+}  // namespace quern::test
