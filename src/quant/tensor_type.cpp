@@ -43,6 +43,14 @@ std::string type_name(TensorType type) {
     return named != kNames.end() ? std::string(named->name) : fmt::format("type {}", id);
 }
 
+std::optional<TensorType> parse_type_name(std::string_view name) {
+    const auto upper = [](char c) { return c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c; };
+    for (const NamedId& named : kNames) {
+        if (std::ranges::equal(name, named.name, {}, upper)) return static_cast<TensorType>(named.id);
+    }
+    return std::nullopt;
+}
+
 std::string runnable_type_names() {
     std::string names;
     format::for_each([&]<class Format>(Format) { names += (names.empty() ? "" : ", ") + type_name(Format::kType); });

@@ -26,6 +26,9 @@ size_t row_bytes(TensorType type, int64_t columns);
 /// Such as "Q4_K". Also names the types that quern only knows of.
 std::string type_name(TensorType type);
 
+/// The reverse of `type_name`, in any case. Empty for a name that is no type's.
+std::optional<TensorType> parse_type_name(std::string_view name);
+
 /// The types that quern can run, as a list for messages.
 std::string runnable_type_names();
 
