@@ -15,10 +15,13 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "model files are read in place");
 
-constexpr uint32_t kMaxDimensions = 4;
-constexpr int kDefaultAlignment = 32;
+using Kind = GgufKind;
 
-enum class Kind : uint32_t { U8, I8, U16, I16, U32, I32, F32, Bool, String, Array, U64, I64, F64 };
+struct Entry {
+    std::string key;
+    Metadata::Value value;
+    Kind kind;  ///< Of the value, or of its items.
+};
 
 class CutShort : public Error {
 public:
@@ -30,10 +33,11 @@ public:
 class HeaderReader {
 public:
     HeaderReader(std::span<const std::byte> bytes, std::string origin) : bytes_(bytes), origin_(std::move(origin)) {
-        if (bytes.size() < 4 || std::memcmp(take(4), "GGUF", 4) != 0) {
+        if (!starts_as_gguf(bytes)) {
             fail("{} is not a GGUF file; name a .gguf file, or the folder that holds config.json and .safetensors",
                  origin_);
         }
+        take(kGgufMagic.size());
         const auto version = read<uint32_t>();
         if (version != 0 && version % 0x10000 == 0) fail("{} is big-endian; use a little-endian file", origin_);
         if (version != 2 && version != 3) {
@@ -47,19 +51,20 @@ public:
     uint64_t tensor_count() const { return tensor_count_; }
     size_t position() const { return position_; }
 
-    std::pair<std::string, Metadata::Value> read_entry() {
+    Entry read_entry() {
         std::string key = read_string();
-        const auto kind = read<Kind>();
-        Metadata::Value value = kind == Kind::Array ? read_array(key) : read_scalar(kind, key);
-        return {std::move(key), std::move(value)};
+        const auto outer = read<Kind>();
+        const Kind kind = outer == Kind::Array ? read<Kind>() : outer;
+        Metadata::Value value = outer == Kind::Array ? read_array(kind, key) : read_scalar(kind, key);
+        return {std::move(key), std::move(value), kind};
     }
 
     Metadata read_metadata() {
         Metadata metadata(origin_);
         for (uint64_t i = 0; i < key_count_; ++i) {
-            auto [key, value] = read_entry();
+            auto [key, value, kind] = read_entry();
             if (metadata.has(key)) corrupt(fmt::format("the key {} appears twice", quote(key)));
-            metadata.set(std::move(key), std::move(value));
+            metadata.set(std::move(key), std::move(value), kind);
         }
         return metadata;
     }
@@ -69,7 +74,7 @@ public:
         Tensor tensor;
         tensor.name = read_string();
         const auto dimensions = read<uint32_t>();
-        if (dimensions > kMaxDimensions) corrupt(fmt::format("tensor {} has {} axes", quote(tensor.name), dimensions));
+        if (dimensions > kGgufMostAxes) corrupt(fmt::format("tensor {} has {} axes", quote(tensor.name), dimensions));
         for (uint32_t i = 0; i < dimensions; ++i) tensor.shape.insert(tensor.shape.begin(), read<int64_t>());
         tensor.type = read<TensorType>();
         tensor.type_name = type_name(tensor.type);
@@ -123,8 +128,7 @@ private:
         return read_integer(kind, key);
     }
 
-    Metadata::Value read_array(const std::string& key) {
-        const auto kind = read<Kind>();
+    Metadata::Value read_array(Kind kind, const std::string& key) {
         const auto count = read<uint64_t>();
         if (count > bytes_.size() - position_) throw CutShort(origin_);
         const auto list_of = [count](auto read_item) {
@@ -154,10 +158,7 @@ Metadata read_part(const std::filesystem::path& path, TensorMap& tensors) {
     for (uint64_t i = 0; i < header.tensor_count(); ++i) listed.push_back(header.read_tensor());
     file->evict(file->bytes().first(header.position()));
 
-    const int alignment = metadata.find<int>("general.alignment").value_or(kDefaultAlignment);
-    if (alignment <= 0 || !std::has_single_bit(static_cast<unsigned>(alignment))) {
-        header.corrupt(fmt::format("general.alignment is {}, not a power of two", alignment));
-    }
+    const int alignment = gguf_alignment(metadata);
     const size_t data_start = round_up(header.position(), alignment);
     for (auto& [tensor, offset] : listed) {
         const std::string what = fmt::format("{}: the offset of tensor {}", path.string(), quote(tensor.name));
@@ -202,6 +203,16 @@ void read_other_parts(const std::filesystem::path& first, int parts, GgufFile& g
 
 }  // namespace
 
+int gguf_alignment(const Metadata& metadata) {
+    constexpr int kDefault = 32;
+    const int alignment = metadata.find<int>("general.alignment").value_or(kDefault);
+    if (alignment <= 0 || !std::has_single_bit(static_cast<unsigned>(alignment))) {
+        fail("{} is corrupt: general.alignment is {}, not a power of two; fetch the file again", metadata.origin(),
+             alignment);
+    }
+    return alignment;
+}
+
 GgufFile read_gguf(const std::filesystem::path& path) {
     GgufFile gguf;
     gguf.metadata = read_part(path, gguf.tensors);
@@ -221,8 +232,8 @@ std::optional<std::string> peek_gguf_architecture(std::span<const std::byte> sta
     try {
         HeaderReader header(start, origin);
         for (uint64_t i = 0; i < header.key_count() && !seen.has(kKey); ++i) {
-            auto [key, value] = header.read_entry();
-            seen.set(std::move(key), std::move(value));
+            Entry entry = header.read_entry();
+            seen.set(std::move(entry.key), std::move(entry.value));
         }
     } catch (const CutShort&) {
         return std::nullopt;

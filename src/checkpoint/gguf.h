@@ -17,6 +17,9 @@ struct GgufFile {
     TensorMap tensors;  ///< Empty in a vocabulary-only file.
 };
 
+/// Each tensor of a file with these settings starts at a multiple of this many bytes.
+int gguf_alignment(const Metadata& metadata);
+
 /// Maps a file. Given the first part of a split model, NAME-00001-of-0000N.gguf, it maps them all.
 GgufFile read_gguf(const std::filesystem::path& path);
 

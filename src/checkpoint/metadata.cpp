@@ -110,6 +110,17 @@ Metadata Metadata::from_json_file(const std::filesystem::path& path) {
     return from_json(read_json_object(path), path.string());
 }
 
+void Metadata::set(std::string key, Value value, std::optional<GgufKind> kind) {
+    kinds_.erase(key);
+    if (kind) kinds_.emplace(key, *kind);
+    entries_.insert_or_assign(std::move(key), std::move(value));
+}
+
+std::optional<GgufKind> Metadata::stored_kind(std::string_view key) const {
+    const auto found = kinds_.find(key);
+    return found != kinds_.end() ? std::optional(found->second) : std::nullopt;
+}
+
 bool Metadata::has(std::string_view key) const {
     const auto entry = entries_.find(key);
     return entry != entries_.end() && !std::holds_alternative<std::monostate>(entry->second);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "checkpoint/gguf_format.h"
 
 namespace quern {
 
@@ -31,12 +32,15 @@ public:
     static Metadata from_json_text(std::string_view text, const std::string& origin);
     static Metadata from_json_file(const std::filesystem::path& path);
 
-    void set(std::string key, Value value) { entries_.insert_or_assign(std::move(key), std::move(value)); }
+    /// `kind` is how a GGUF file stores the value, or each item of a list. `Value` itself keeps no widths.
+    void set(std::string key, Value value, std::optional<GgufKind> kind = {});
 
     const std::string& origin() const { return origin_; }
     const Entries& entries() const { return entries_; }
     /// Present and not null.
     bool has(std::string_view key) const;
+    /// As last given to `set`.
+    std::optional<GgufKind> stored_kind(std::string_view key) const;
 
     template <class T>
     std::optional<T> find(std::string_view key) const;
@@ -56,6 +60,7 @@ public:
 private:
     std::string origin_;
     Entries entries_;
+    std::map<std::string, GgufKind, std::less<>> kinds_;
 };
 
 }  // namespace quern
