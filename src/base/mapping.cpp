@@ -48,6 +48,21 @@ Mapping Mapping::of_zeros(size_t size) {
     return mapping;
 }
 
+Mapping Mapping::of_repeats(const FileDescriptor& file, size_t period, size_t size) {
+    const auto map = [size](void* at, size_t length, int protection, int flags, int descriptor) {
+        void* address = ::mmap(at, length, protection, flags, descriptor, 0);
+        if (address == MAP_FAILED)
+            fail("cannot map {} MB: {}; try a smaller model", size / 1'000'000, last_system_error());
+        return std::span(static_cast<std::byte*>(address), length);
+    };
+    Mapping mapping;
+    mapping.whole_ = mapping.bytes_ = map(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    for (size_t offset = 0; offset < size; offset += period) {
+        map(mapping.data() + offset, std::min(period, size - offset), PROT_READ, MAP_SHARED | MAP_FIXED, file.get());
+    }
+    return mapping;
+}
+
 Mapping::~Mapping() {
     if (!whole_.empty()) ::munmap(whole_.data(), whole_.size());
 }

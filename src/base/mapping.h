@@ -7,12 +7,16 @@
 
 namespace quern {
 
+class FileDescriptor;
+
 /// Owns a range of address space: a read-only file, or zeroed memory that costs nothing until it is touched.
 class Mapping {
 public:
     static Mapping of_file(const std::filesystem::path& path);
     /// Aligned for huge pages, and asks the kernel for them.
     static Mapping of_zeros(size_t size);
+    /// The first `period` bytes of `file`, a whole number of pages, over and over. It acts as a file of `size` bytes.
+    static Mapping of_repeats(const FileDescriptor& file, size_t period, size_t size);
 
     Mapping() = default;
     Mapping(Mapping&& other) noexcept { *this = std::move(other); }
