@@ -83,6 +83,16 @@ double memory_limit() {
            static_cast<double>(machine.totalswap) * machine.mem_unit;
 }
 
+size_t peak_resident_bytes() {
+    // getrusage would count what the parent held before it ran this program.
+    std::ifstream status("/proc/self/status");
+    size_t kibibytes = 0;
+    for (std::string word; status >> word;) {
+        if (word == "VmHWM:" && status >> kibibytes) break;
+    }
+    return kibibytes * 1024;
+}
+
 int default_thread_count() {
     // Rounding a quota down keeps the team from being throttled in the middle of a step.
     const double cores = allowed_cores();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <optional>
 
@@ -12,6 +13,9 @@ std::optional<double> cgroup_memory_limit(const std::filesystem::path& root = "/
 
 /// The most bytes that this process could ever hold, swap included.
 double memory_limit();
+
+/// The most bytes that this process has had resident so far, mapped files included. 0 if the system does not say.
+size_t peak_resident_bytes();
 
 /// Threads worth running: one per physical core that the process may use, and no more than its quota.
 int default_thread_count();

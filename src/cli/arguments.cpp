@@ -8,6 +8,7 @@
 
 #include "base/environment.h"
 #include "cli/commands.h"
+#include "quant/encode.h"
 
 namespace quern::cli {
 
@@ -109,6 +110,12 @@ std::pair<Token, float> parse_logit_bias(std::string_view text) {
     return {*token, *bias};
 }
 
+TensorType parse_quant(const std::string& text) {
+    const std::optional<TensorType> type = parse_type_name(text);
+    if (type && can_encode(*type)) return *type;
+    throw CLI::ValidationError(fmt::format("--quant takes one of {}, not '{}'", encodable_type_names(), text));
+}
+
 std::vector<Token> parse_ids(const std::string& text) {
     std::vector<Token> ids;
     for (const std::string& item : CLI::detail::split(text, ',')) {
@@ -197,6 +204,11 @@ void add_bench_flags(Flags flags, Arguments& arguments) {
     flags.number("--parallel", arguments.engine.sequences, 1, 1024, "Sequences at once (default: 1)");
     flags.number("-r,--repetitions,--runs", bench.runs, 1, 1000, "Timed runs, after one warm-up (default: 5)");
     flags.toggle("--json", arguments.json, "Print one JSON object");
+    flags.toggle("--random-weights", arguments.random_weights, "Make up the weights; MODEL may be a config.json");
+    flags
+        .add("--quant", "TYPE", "The random weights' type (default: F16)",
+             [&](const std::string& text) { arguments.quant = parse_quant(text); })
+        ->needs("--random-weights");
     add_engine_flags(flags, arguments);
 }
 

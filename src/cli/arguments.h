@@ -36,6 +36,8 @@ struct Arguments {
     std::string chat_template;
     std::string stats_path;
     bool json = false;
+    bool random_weights = false;
+    std::optional<TensorType> quant;
 
     struct Run {
         std::optional<std::string> prompt;

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/open_model.h"
 #include "cli/stats.h"
@@ -78,6 +79,8 @@ void report(const Arguments& arguments, const Engine& engine, const std::vector<
             print(fmt::format("prefill {:9.2f} tokens/s over {} tokens\n", median(prefill), bench.prompt_tokens));
         if (!decode.empty())
             print(fmt::format("decode  {:9.2f} tokens/s over {} tokens\n", median(decode), bench.generated_tokens));
+        print(fmt::format("memory  {:>9} at its peak, for {} of weights\n", format_bytes(peak_resident_bytes()),
+                          format_bytes(engine.weight_bytes())));
         return;
     }
     const auto figure = [](const std::vector<double>& runs) {
@@ -85,10 +88,12 @@ void report(const Arguments& arguments, const Engine& engine, const std::vector<
     };
     print(fmt::format(
         R"({{"prefill_tps": {}, "decode_tps": {}, "prompt_tokens": {}, "generated_tokens": {}, "depth": {}, )"
-        R"("parallel": {}, "threads": {}, "prefill_runs": [{:.3f}], "decode_runs": [{:.3f}]}})"
+        R"("parallel": {}, "threads": {}, "prefill_runs": [{:.3f}], "decode_runs": [{:.3f}], )"
+        R"("peak_memory_bytes": {}, "weight_bytes": {}}})"
         "\n",
         figure(prefill), figure(decode), bench.prompt_tokens, bench.generated_tokens, bench.depth,
-        arguments.engine.sequences, engine.threads(), fmt::join(prefill, ", "), fmt::join(decode, ", ")));
+        arguments.engine.sequences, engine.threads(), fmt::join(prefill, ", "), fmt::join(decode, ", "),
+        peak_resident_bytes(), engine.weight_bytes()));
 }
 
 }  // namespace
@@ -96,7 +101,9 @@ void report(const Arguments& arguments, const Engine& engine, const std::vector<
 void bench_command(const Arguments& arguments) {
     const auto [prompt_tokens, generated_tokens, depth, runs] = arguments.bench;
     Stats stats(arguments.stats_path);
-    const Checkpoint checkpoint = open_model(arguments.model);
+    const Checkpoint checkpoint = arguments.random_weights
+                                      ? open_random_model(arguments.model, arguments.quant.value_or(TensorType::F16))
+                                      : open_model(arguments.model);
     const int longest = depth + std::max({prompt_tokens, generated_tokens, 1});
     EngineOptions options = arguments.engine;
     if (options.context == 0) options.context = longest;

@@ -1,5 +1,6 @@
 #include "cli/open_model.h"
 
+#include "checkpoint/random_weights.h"
 #include "cli/terminal.h"
 #include "models/model.h"
 
@@ -26,6 +27,10 @@ Checkpoint open_model(const std::string& model) { return Checkpoint::open(locate
 
 Checkpoint open_model_settings(const std::string& model) {
     return Checkpoint::open_settings(locate(model, hub::Need::NoWeights));
+}
+
+Checkpoint open_random_model(const std::string& model, TensorType type) {
+    return with_random_weights(locate(model, hub::Need::NoWeights), type);
 }
 
 std::filesystem::path update_model(const std::string& model) {

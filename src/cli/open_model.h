@@ -10,6 +10,8 @@ namespace quern::cli {
 Checkpoint open_model(const std::string& model);
 /// The same without the weights, which are not downloaded if they are separate files.
 Checkpoint open_model_settings(const std::string& model);
+/// The settings, with random weights of `type`. A path may also be a bare config.json.
+Checkpoint open_random_model(const std::string& model, TensorType type);
 /// Fetches the newest revision, and returns where it is.
 std::filesystem::path update_model(const std::string& model);
 
