@@ -17,6 +17,7 @@ namespace quern::cli {
 namespace {
 
 constexpr int kHistoryLength = 1000;
+constexpr char kCtrlC = '\x03';
 
 std::filesystem::path find_history_path() {
     std::filesystem::path state;
@@ -39,7 +40,7 @@ editline* start_editor() {
     return el_init("quern", stdin, stderr, stderr);
 }
 
-/// Makes Ctrl-C end a read with EINTR, for as long as it exists.
+/// Makes Ctrl-C end a read with EINTR, for as long as it exists, wherever the editor does not get it as a key.
 class InterruptibleRead {
 public:
     InterruptibleRead() {
@@ -75,11 +76,19 @@ unsigned char insert_paste(editline* editor, wint_t /*key*/) {
     constexpr std::wstring_view kEnd = L"\x1b[201~";
     std::wstring text;
     for (wchar_t c = 0; !text.ends_with(kEnd); text += c == L'\r' ? L'\n' : c) {
-        if (el_wgetc(editor, &c) != 1) return CC_ERROR;
+        if (el_wgetc(editor, &c) != 1 || c == kCtrlC) return CC_ERROR;
     }
     text.resize(text.size() - kEnd.size());
     el_winsertstr(editor, text.c_str());
     return CC_REFRESH;
+}
+
+/// Ends the line with a mark that `read_message` looks for.
+unsigned char abandon_line(editline* editor, wint_t /*key*/) {
+    const LineInfoW* line = el_wline(editor);
+    el_cursor(editor, static_cast<int>(line->lastchar - line->cursor));
+    el_insertstr(editor, std::string(1, kCtrlC).c_str());
+    return CC_NEWLINE;
 }
 
 }  // namespace
@@ -103,6 +112,11 @@ LineEditor::LineEditor()
     el_set(editor_.get(), EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
     el_wset(editor_.get(), EL_ADDFN, L"insert-paste", L"Insert pasted text", insert_paste);
     el_set(editor_.get(), EL_BIND, "\\e[200~", "insert-paste", nullptr);
+    // As a signal, Ctrl-C would be lost if it came between two reads. As a key, it waits its turn.
+    el_set(editor_.get(), EL_SETTY, "-d", "intr=", nullptr);
+    el_set(editor_.get(), EL_SETTY, "-d", "-intr", nullptr);
+    el_wset(editor_.get(), EL_ADDFN, L"abandon-line", L"Abandon the line", abandon_line);
+    el_set(editor_.get(), EL_BIND, "^C", "abandon-line", nullptr);
     el_source(editor_.get(), nullptr);
 }
 
@@ -125,6 +139,10 @@ std::optional<std::string> LineEditor::read_message() {
             return interrupted ? std::optional<std::string>("") : std::nullopt;
         }
         message += line;
+        if (message.ends_with(kCtrlC)) {
+            note("");
+            return "";
+        }
         if (!message.ends_with("\\\n")) break;
         message.erase(message.size() - 2, 1);
     }

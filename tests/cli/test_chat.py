@@ -157,3 +157,11 @@ def test_clear_forgets_images(start, vision_model, tiny):
     chat.say("/clear")
     chat.say("a")
     assert chat.leave()["prompt_tokens"] == 5
+
+
+def test_ctrl_c_is_not_lost_among_other_keys(start):
+    chat = start("-n", 1)
+    for _ in range(20):
+        chat.type("abandoned" * 5 + LEFT + CTRL_C)
+        chat.prompt()
+    assert chat.leave()["generated_tokens"] == 0
