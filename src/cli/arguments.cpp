@@ -209,6 +209,8 @@ void add_bench_flags(Flags flags, Arguments& arguments) {
         .add("--quant", "TYPE", "The random weights' type (default: F16)",
              [&](const std::string& text) { arguments.quant = parse_quant(text); })
         ->needs("--random-weights");
+    add_media_flags(flags, arguments);
+    flags.command()->get_option("--mmproj")->excludes("--random-weights");
     add_engine_flags(flags, arguments);
 }
 

@@ -72,7 +72,9 @@ def read_safetensors(path):
     for name, entry in json.loads(data[8:start]).items():
         if name != "__metadata__":
             begin, end = entry["data_offsets"]
-            values = np.frombuffer(data[start + begin : start + end], {"F32": "f4", "F16": "f2"}.get(entry["dtype"], "u2"))
+            values = np.frombuffer(
+                data[start + begin : start + end], {"F32": "f4", "F16": "f2"}.get(entry["dtype"], "u2")
+            )
             values = (values.astype("u4") << 16).view("f4") if entry["dtype"] == "BF16" else values.astype("f4")
             tensors[name] = values.reshape(entry["shape"])
     return tensors
@@ -102,7 +104,9 @@ def byte_tokenizer(*more_controls):
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
     bos_first = [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
     return {
-        "added_tokens": [{"id": 256 + i, "content": text} | flags for i, text in enumerate([*CONTROL_TOKENS, *more_controls])],
+        "added_tokens": [
+            {"id": 256 + i, "content": text} | flags for i, text in enumerate([*CONTROL_TOKENS, *more_controls])
+        ],
         "pre_tokenizer": byte_level,
         "post_processor": {
             "type": "TemplateProcessing",

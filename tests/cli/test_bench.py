@@ -65,6 +65,18 @@ def test_memory_holds_multiplied_weights_once_and_tables_not_at_all(quern, confi
     assert 0.9 * head < large[0] - small[0] < 1.3 * head
 
 
+@pytest.mark.parametrize("family", ["arwkv7", "gemma3n", "mllama", "rwkv6", "rwkv6qwen2", "rwkv7", "smallthinker"])
+def test_every_kind_of_state_goes_back_to_the_depth(quern, tiny, tmp_path, family):
+    flags = ["--random-weights", "--quant", "Q4_K", "-d", 200, "--parallel", 2, "--stats", tmp_path / "stats.json"]
+    assert bench(quern, tiny / family / "wide.json", *flags)["image_seconds"] is None
+    assert json.loads((tmp_path / "stats.json").read_text())["cached_tokens"] == 200 * 2 * 4
+
+
+def test_images_are_timed_apart(quern, tiny):
+    flags = ["--random-weights", "--image", tiny / "mllama" / "image0.png", "--parallel", 2]
+    assert bench(quern, tiny / "mllama" / "wide.json", *flags)["image_seconds"] > 0
+
+
 def test_text_output_ends_with_memory(quern, tiny):
     lines = quern("bench", tiny / "llama", *BRIEFLY).splitlines()
     assert re.fullmatch(r"memory +[\d.]+ .B at its peak, for [\d.]+ .B of weights", lines[-1])

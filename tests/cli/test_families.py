@@ -11,12 +11,16 @@ def test_each_layout_gives_the_same_logits_for_an_image(quern, tiny, tmp_path):
 
     def logits(model, image, *flags):
         output = tmp_path / "logits.npy"
-        quern("logits", case / model, "--ids", "1,37,2", "--image", case / image, "-o", output, "--kv-type", "f32", *flags)
+        quern(
+            "logits", case / model, "--ids", "1,37,2", "--image", case / image, "-o", output, "--kv-type", "f32", *flags
+        )
         return np.load(output)
 
     expected = logits(".", "image0.png")
     assert np.allclose(logits("model.gguf", "image0.png"), expected, atol=1e-4)
-    assert np.allclose(logits("model-split.gguf", "image0.png", "--mmproj", case / "mmproj-split.gguf"), expected, atol=1e-4)
+    assert np.allclose(
+        logits("model-split.gguf", "image0.png", "--mmproj", case / "mmproj-split.gguf"), expected, atol=1e-4
+    )
     other = logits(".", "image1.png")
     assert (other[0] == expected[0]).all() and not np.allclose(other[1:], expected[1:], atol=1e-2)
 
