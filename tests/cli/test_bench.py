@@ -65,6 +65,15 @@ def test_memory_holds_multiplied_weights_once_and_tables_not_at_all(quern, confi
     assert 0.9 * head < large[0] - small[0] < 1.3 * head
 
 
+def test_gemma_3ns_table_does_not_become_resident_with_use(quern, tiny, tmp_path):
+    settings = json.loads((tiny / "gemma3n" / "config.json").read_text())
+    settings |= {"vocab_size": 100_000, "vocab_size_per_layer_input": 100_000, "hidden_size_per_layer_input": 256}
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    few, many = (bench(quern, tmp_path, "--random-weights", "--chunk", 16, "-d", depth) for depth in (16, 3000))
+    assert many["weight_bytes"] > 400e6
+    assert many["peak_memory_bytes"] - few["peak_memory_bytes"] < 20e6
+
+
 @pytest.mark.parametrize("family", ["arwkv7", "gemma3n", "mllama", "rwkv6", "rwkv6qwen2", "rwkv7", "smallthinker"])
 def test_every_kind_of_state_goes_back_to_the_depth(quern, tiny, tmp_path, family):
     flags = ["--random-weights", "--quant", "Q4_K", "-d", 200, "--parallel", 2, "--stats", tmp_path / "stats.json"]

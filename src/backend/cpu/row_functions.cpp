@@ -36,6 +36,15 @@ void route(op::Route op, int experts, const float* logits, float* weights) {
     }
 }
 
+/// Reading a row also maps its neighbours, so a large table would soon be resident if they were not given back.
+void read_from_file(const Tensor& table, int row, std::span<float> values) {
+    constexpr size_t kLargeTable = size_t{64} << 20;
+    table.decode_row(row, values);
+    if (table.bytes.size() < kLargeTable) return;
+    const size_t size = row_bytes(table.type, table.shape[1]);
+    table.evict(table.bytes.subspan(row * size, size));
+}
+
 class Maker {
 public:
     Maker(const Graph& graph, const Node& node, const Resources& resources)
@@ -53,7 +62,7 @@ public:
     }
 
     RowFunction operator()(const op::Lookup& op) const {
-        // A table that nothing multiplies by stays in its file, and only the rows that are used become resident.
+        // A table that nothing multiplies by stays in its file.
         const PackedMatrix* packed = resources_.weights.find(op.table);
         return [packed, table = packed != nullptr ? nullptr : op.table, by = op.by, label = op.label,
                 rows = rows_of(op.table), width = static_cast<size_t>(width_)](const Work& work, int row, float* y) {
@@ -63,7 +72,7 @@ public:
             } else if (packed != nullptr) {
                 packed->read_row(index, y);
             } else {
-                table->decode_row(index, {y, width});
+                read_from_file(*table, index, {y, width});
             }
         };
     }
