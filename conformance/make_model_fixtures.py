@@ -18,7 +18,16 @@ from tiny_models.files import finish, write_expected
 DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
 
 # Where each type's F16 steps lie in a block. Every other byte may be anything.
-STEP_OFFSETS = {"Q4_0": [0], "Q8_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208], "F16": [0], "BF16": [0]}
+STEP_OFFSETS = {
+    "Q4_0": [0],
+    "Q8_0": [0],
+    "Q4_K": [0, 2],
+    "Q5_K": [0, 2],
+    "Q6_K": [208],
+    "F16": [0],
+    "BF16": [0],
+    "Q5_0": [0],
+}
 
 
 def write_tiny_model(name: str) -> None:

@@ -50,7 +50,11 @@ TemplateSources templates_for_gguf_vocabulary(const Metadata& gguf) {
         return tekken_templates(has("[SYSTEM_PROMPT]"));
     }
 
-    // Base models have a format's tokens too, but tuning for chat makes its end of turn the EOS.
+    // Base models have a format's tokens too, but tuning for chat makes its end of turn an EOS.
+    for (const int64_t id :
+         gguf.find<std::vector<int64_t>>("tokenizer.ggml.eos_token_ids").value_or(std::vector<int64_t>{})) {
+        if (id >= 0 && id < std::ssize(tokens) && tokens[id] == "<end_of_turn>") return only_builtin("gemma");
+    }
     const int64_t eos = gguf.find<int64_t>("tokenizer.ggml.eos_token_id").value_or(-1);
     if (eos < 0 || eos >= std::ssize(tokens)) return {};
     if (tokens[eos] == "<|im_end|>" && has("<|im_start|>") && !has("<|im_sep|>")) return only_builtin("chatml");

@@ -8,6 +8,14 @@ namespace quern {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+Metadata read_if_present(const fs::path& file) {
+    return fs::exists(file) ? Metadata::from_json_file(file) : Metadata(file.string());
+}
+
+}  // namespace
+
 Checkpoint Checkpoint::open_settings(const fs::path& path) {
     Checkpoint checkpoint;
     checkpoint.path = path;
@@ -16,12 +24,9 @@ Checkpoint Checkpoint::open_settings(const fs::path& path) {
         return checkpoint;
     }
     checkpoint.format = Format::Safetensors;
-    const auto read_if_present = [](const fs::path& file) {
-        return fs::exists(file) ? Metadata::from_json_file(file) : Metadata(file.string());
-    };
     checkpoint.settings = read_if_present(path / "config.json");
     checkpoint.generation = read_if_present(path / "generation_config.json");
-    checkpoint.preprocessor = read_if_present(path / "preprocessor_config.json");
+
     return checkpoint;
 }
 
@@ -62,6 +67,18 @@ void Checkpoint::add_projector(const fs::path& file) {
     for (const auto& [key, value] : projector.metadata.entries()) {
         if (key.starts_with(architecture + ".vision.")) settings.set(key, value);
     }
+}
+
+Metadata Checkpoint::read_image_settings() const {
+    if (!fs::is_directory(path)) return Metadata();
+    // transformers 5 saves them as a section of another file, and looks there first.
+    constexpr std::string_view kSection = "image_processor.";
+    const Metadata processor = read_if_present(path / "processor_config.json");
+    Metadata section(processor.origin());
+    for (const auto& [key, value] : processor.entries()) {
+        if (key.starts_with(kSection)) section.set(key.substr(kSection.size()), value);
+    }
+    return section.entries().empty() ? read_if_present(path / "preprocessor_config.json") : section;
 }
 
 std::string Checkpoint::family() const {

@@ -21,14 +21,17 @@ struct Checkpoint {
     /// Adds the vision tower that some GGUF models keep in a second file.
     void add_projector(const std::filesystem::path& file);
 
+    /// How a folder wants its images prepared. Empty if it does not say.
+    Metadata read_image_settings() const;
+
     /// GGUF's architecture, or config.json's model_type.
     std::string family() const;
 
     Format format = Format::Gguf;
     std::filesystem::path path;
-    Metadata settings;      ///< The GGUF header, or config.json.
-    Metadata generation;    ///< generation_config.json, if there is one.
-    Metadata preprocessor;  ///< preprocessor_config.json, likewise.
+    Metadata settings;    ///< The GGUF header, or config.json.
+    Metadata generation;  ///< generation_config.json, if there is one.
+
     TensorMap tensors;
     /// If set, stands in for `tensors`, so that settings alone can run: it makes each tensor that a family requires.
     std::function<Tensor(const std::string& name, const Shape& shape)> make_tensor;

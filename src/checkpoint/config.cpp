@@ -1,7 +1,7 @@
 #include "checkpoint/config.h"
 
 #include <algorithm>
-#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "base/error.h"
@@ -33,15 +33,20 @@ std::string Config::key(Name name) const {
     return used != all.end() ? *used : all.front();
 }
 
-int Config::checked_size(Name name, int64_t value, int largest) const {
-    if (value < 1 || value > largest) {
-        refuse(name, fmt::format("is {}, outside 1 to {}; correct the file or fetch it again", value, largest));
+int Config::in_range(Name name, int64_t value, int smallest, int largest) const {
+    if (value < smallest || value > largest) {
+        refuse(name,
+               fmt::format("is {}, outside {} to {}; correct the file or fetch it again", value, smallest, largest));
     }
     return static_cast<int>(value);
 }
 
 int Config::size(Name name, std::optional<int> fallback, int largest) const {
-    return checked_size(name, fallback ? get(name, *fallback) : get<int>(name), largest);
+    return in_range(name, fallback ? get(name, *fallback) : get<int>(name), 1, largest);
+}
+
+int Config::count(Name name, int fallback, int largest) const {
+    return in_range(name, get(name, fallback), 0, largest);
 }
 
 int Config::layers() const {
@@ -59,14 +64,15 @@ std::vector<int> Config::layer_sizes(Name name) const {
     if (listed.size() != 1) require_layer_count(name, listed.size());
     std::vector<int> sizes(layers());
     for (size_t layer = 0; layer < sizes.size(); ++layer)
-        sizes[layer] = checked_size(name, listed[layer % listed.size()], kLargestSize);
+        sizes[layer] = in_range(name, listed[layer % listed.size()], 1, kLargestSize);
     return sizes;
 }
 
 double Config::positive(Name name, std::optional<double> fallback) const {
     const double value = fallback ? get(name, *fallback) : get<double>(name);
-    if (!std::isfinite(value) || value <= 0) {
-        refuse(name, fmt::format("is {}, not a positive number; correct the file or fetch it again", value));
+    if (!(value >= std::numeric_limits<float>::min() && value <= std::numeric_limits<float>::max())) {
+        refuse(name,
+               fmt::format("is {}, not a positive number of ordinary size; correct the file or fetch it again", value));
     }
     return value;
 }
@@ -77,6 +83,11 @@ int Config::product(Name name, int a, int b) const {
                fmt::format("makes a size of {} x {}, past {}; correct the file or fetch it again", a, b, kLargestSize));
     }
     return a * b;
+}
+
+void Config::refuse_variant(Name name, const Metadata::Value& found, const Metadata::Value& supported) const {
+    refuse(name,
+           fmt::format("is {}, and only {} is supported; use another model", describe(found), describe(supported)));
 }
 
 void Config::refuse(Name name, const std::string& problem) const {

@@ -19,8 +19,7 @@ public:
 
     /// The settings under a top-level key, such as "vision_config". An empty spelling is the top itself.
     Config section(Name name) const;
-    /// How a folder wants its images prepared.
-    const Metadata& preprocessor() const { return checkpoint_->preprocessor; }
+    Metadata read_image_settings() const { return checkpoint_->read_image_settings(); }
 
     /// Spellings that are both present must agree, since readers differ on which of them wins.
     template <class T>
@@ -50,6 +49,8 @@ public:
 
     /// An integer from 1 to `largest`.
     int size(Name name, std::optional<int> fallback = {}, int largest = kLargestSize) const;
+    /// An integer from 0 to `largest`.
+    int count(Name name, int fallback, int largest = kLargestSize) const;
     int layers() const;
     /// A list with an entry for each layer, if the key is there. T is int64_t or double.
     template <class T>
@@ -61,7 +62,7 @@ public:
     void require_layer_count(Name name, size_t entries) const;
     /// A size for each layer, from a list or from one number.
     std::vector<int> layer_sizes(Name name) const;
-    /// A finite number above zero.
+    /// A number above zero, which a float can hold.
     double positive(Name name, std::optional<double> fallback = {}) const;
     /// The product of two sizes, of which `name` is one, checked to be a size too.
     int product(Name name, int a, int b) const;
@@ -69,8 +70,7 @@ public:
     /// Refuses a switch that is set to anything but the value that quern implements.
     template <class T>
     void require(Name name, T supported) const {
-        if (get(name, supported) != supported)
-            refuse(name, "selects a variant that is not supported; use another model");
+        if (const T found = get(name, supported); found != supported) refuse_variant(name, found, supported);
     }
 
     /// Declares a convention in which the formats differ.
@@ -87,7 +87,8 @@ private:
     /// The spelling that the file uses, or else the preferred one.
     std::string key(Name name) const;
 
-    int checked_size(Name name, int64_t value, int largest) const;
+    [[noreturn]] void refuse_variant(Name name, const Metadata::Value& found, const Metadata::Value& supported) const;
+    int in_range(Name name, int64_t value, int smallest, int largest) const;
 
     const Checkpoint* checkpoint_;
     std::string section_;  // empty, or ends in a dot

@@ -27,16 +27,6 @@ constexpr std::string_view kind_name() {
     return "null";
 }
 
-std::string describe(const Value& value) {
-    return std::visit(
-        []<class T>(const T& held) -> std::string {
-            if constexpr (std::is_arithmetic_v<T>) return fmt::format("{}", held);
-            if constexpr (std::is_same_v<T, std::string>) return quote(held);
-            return std::string(kind_name<T>());
-        },
-        value);
-}
-
 template <class To, class From>
 std::optional<To> convert(const From& from) {
     constexpr bool kFromNumber = std::is_same_v<From, int64_t> || std::is_same_v<From, double>;
@@ -95,6 +85,16 @@ template <class T>
 }
 
 }  // namespace
+
+std::string describe(const Metadata::Value& value) {
+    return std::visit(
+        []<class T>(const T& held) -> std::string {
+            if constexpr (std::is_arithmetic_v<T>) return fmt::format("{}", held);
+            if constexpr (std::is_same_v<T, std::string>) return quote(held);
+            return std::string(kind_name<T>());
+        },
+        value);
+}
 
 Metadata Metadata::from_json(const Json& object, std::string origin) {
     Metadata metadata(std::move(origin));

@@ -63,4 +63,7 @@ private:
     std::map<std::string, GgufKind, std::less<>> kinds_;
 };
 
+/// For messages. A list is given by its kind alone.
+std::string describe(const Metadata::Value& value);
+
 }  // namespace quern

@@ -47,8 +47,11 @@ Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpo
     if (const auto names = unapplied_generation_settings(checkpoint); !names.empty()) {
         note(fmt::format("quern: this model's generation settings {} are not applied", fmt::join(names, ", ")));
     }
-    if (const std::optional<Token> separator = tokenizer_.turn_separator(); separator && options_.raw)
+    if (const std::optional<Token> separator = tokenizer_.turn_separator()) {
+        // Other tokens can spell the same text, so a turn ends on that. Raw text does not end on it at all.
         std::erase(end_tokens_, *separator);
+        if (!options_.raw) options_.stops.push_back(tokenizer_.bytes_of(*separator));
+    }
     if (options_.system) messages_.push_back({"system", *options_.system});
 }
 
@@ -61,6 +64,8 @@ int Conversation::attached_images() const {
     for (const Message& message : messages_) attached -= message.images;
     return attached;
 }
+
+void Conversation::detach_images() { images_.resize(images_.size() - attached_images()); }
 
 void Conversation::clear() {
     messages_.resize(options_.system ? 1 : 0);

@@ -27,10 +27,12 @@ public:
     Outcome answer(const std::string& message);
     /// Adds an image to the next message.
     void attach(const std::string& image_file);
+    int attached_images() const;
+    void detach_images();
     void clear();
 
     const Engine& engine() const { return *engine_; }
-    int attached_images() const;
+
     void write_stats() { stats_.write(*engine_); }
 
 private:

@@ -80,6 +80,9 @@ void chat(Conversation& conversation, const std::string& model) {
                 note("");
             } catch (const Error& error) {
                 note(fmt::format("quern: {} (/clear starts afresh)", error.what()));
+                // They may be the cause, and would then fail every later message too.
+                if (conversation.attached_images() > 0) note("The message's images were dropped with it.");
+                conversation.detach_images();
             }
         }
     }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/media.h"
 #include "cli/open_model.h"
 #include "cli/terminal.h"
 #include "engine/model_defaults.h"
@@ -47,11 +48,20 @@ void describe_tensors(const TensorMap& tensors) {
 
 std::string describe_model(const Checkpoint& checkpoint) {
     const Model model = Model::trace(checkpoint);
-    uint64_t bytes_per_token = 0;
-    for (const CacheSpec& cache : model.graph.caches)
-        bytes_per_token += 2 * row_bytes(TensorType::F16, cache.heads * cache.head_size);
-    return fmt::format("{}, context {}, vocabulary {}, {} of KV cache per token", checkpoint.family(), model.context,
-                       model.vocabulary(), format_bytes(bytes_per_token));
+    uint64_t for_each_token = 0;
+    uint64_t for_each_sequence = 0;  // in windows and slots
+    for (const CacheSpec& cache : model.graph.caches) {
+        if (cache.of != CacheSpec::Of::Sequence) continue;
+        const uint64_t bytes = 2 * row_bytes(TensorType::F16, cache.heads * cache.head_size);
+        cache.window > 0 ? for_each_sequence += bytes* cache.window : for_each_token += bytes;
+    }
+    for (const SlotSpec& slot : model.graph.slots)
+        for_each_sequence += sizeof(float) * slot.heads * slot.rows * slot.columns;
+    std::string text =
+        fmt::format("{}, context {}, vocabulary {}", checkpoint.family(), model.context, model.vocabulary());
+    if (for_each_token > 0) text += fmt::format(", {} of KV cache per token", format_bytes(for_each_token));
+    if (for_each_sequence > 0) text += fmt::format(", {} of fixed state", format_bytes(for_each_sequence));
+    return model.senses.vision ? text + ", takes images" : text;
 }
 
 }  // namespace
@@ -69,7 +79,7 @@ void list_command(const Arguments& /*arguments*/) {
 }
 
 void show_command(const Arguments& arguments) {
-    const Checkpoint checkpoint = open_model(arguments.model);
+    const Checkpoint checkpoint = open_with_projector(arguments);
     print_row("path", checkpoint.path.string());
     print_row("format", checkpoint.format == Checkpoint::Format::Gguf ? "GGUF" : "safetensors");
     print_part("model", [&] { return describe_model(checkpoint); });

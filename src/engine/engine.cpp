@@ -66,11 +66,16 @@ Engine::Engine(const Model& model, const EngineOptions& options, const MakeBacke
                    : make_cpu_backend(fuse(prune_rows(model.graph)), capacity_, {threads_, options.instruction_set})),
       batch_(state_.layout()) {}
 
+bool Engine::needs_snapshots() const {
+    const auto has_window = [](const StateLayout::Group& group) { return group.window > 0; };
+    return capacity_.state.slots > 0 || std::ranges::any_of(capacity_.state.groups, has_window);
+}
+
 size_t Engine::count_images(std::span<const Token> tokens) const {
     return senses_.vision ? std::ranges::count(tokens, senses_.vision->token) : 0;
 }
 
-void Engine::check(int position, std::span<const Token> tokens, size_t images) const {
+void Engine::check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
     const size_t length = position + tokens.size();
     if (std::cmp_greater(length, context_)) {
         fail("the prompt has {} tokens, but the context holds {}; shorten it{}", length, context_,
@@ -85,8 +90,8 @@ void Engine::check(int position, std::span<const Token> tokens, size_t images) c
     if (count_images(tokens) != images) {
         fail("the prompt has {} image tokens for {} images; give one token for each", count_images(tokens), images);
     }
-    if (std::cmp_greater(images, most_images_))
-        fail("the prompt has {} images, but there is room for {}; use fewer", images, most_images_);
+    if (std::cmp_greater(earlier_images + images, most_images_))
+        fail("the prompt has {} images, but there is room for {}; use fewer", earlier_images + images, most_images_);
 }
 
 int Engine::admit(const Input& input, BatchLimits room) {
@@ -107,23 +112,26 @@ int Engine::admit(const Input& input, BatchLimits room) {
     return count;
 }
 
-void Engine::fill_batch(std::span<const Input> inputs) {
+void Engine::plan_step(std::span<const Input> inputs) {
     BatchLimits room = capacity_.batch;
     growths_.clear();
     arriving_.clear();
     tower_.forget_requests();
     for (const Input& input : inputs) {
-        check(input.sequence->length(), input.tokens, input.images.size());
+        check(input.sequence->length(), input.tokens, input.images.size(), input.sequence->images().size());
         if (!input.embeddings.empty() && input.embeddings.size() != input.tokens.size() * embedding_width_) {
             fail("the embeddings hold {} numbers; give {} for each of the {} tokens", input.embeddings.size(),
                  embedding_width_, input.tokens.size());
         }
+        tower_.keep(state_, input.images);
         const int count = admit(input, room);
         room.rows -= count;
         room.wanted_rows -= wanted_among(input, count);
         growths_.push_back({input.sequence, count});
     }
+}
 
+void Engine::fill_batch(std::span<const Input> inputs) {
     if (!state_.reserve(growths_)) fail("the model's state is full; end a sequence, or load it for more of them");
     for (auto& [sequence, image] : arriving_) sequence->attach(std::move(image));
 
@@ -139,6 +147,8 @@ void Engine::fill_batch(std::span<const Input> inputs) {
 }
 
 void Engine::step(std::span<Input> inputs, const LogitsHandler& on_logits) {
+    plan_step(inputs);
+    tower_.advance(state_, batch_, *backend_);
     fill_batch(inputs);
     const ConstView logits = backend_->run(batch_);
 
@@ -152,7 +162,6 @@ void Engine::step(std::span<Input> inputs, const LogitsHandler& on_logits) {
     }
     for (int index = 0; const Row& row : batch_.rows({Rows::Of::Tokens, true}))
         on_logits(row.sequence, row.position, {logits.row(index++), static_cast<size_t>(vocabulary_)});
-    tower_.advance(state_, batch_, *backend_);
 }
 
 void Engine::run(std::vector<Input> inputs, const LogitsHandler& on_logits) {

@@ -53,6 +53,8 @@ public:
     int threads() const { return threads_; }
     size_t weight_bytes() const { return weight_bytes_; }
 
+    /// Whether some of the state can go back only to a snapshot.
+    bool needs_snapshots() const;
     /// How many times the vision tower has run.
     int images_computed() const { return tower_.images_computed(); }
 
@@ -61,11 +63,11 @@ public:
     size_t count_images(std::span<const Token> tokens) const;
     /// Refuses tokens that are outside the vocabulary, that would run past the context from `position`, or that do not
     /// have one image token for each of the `images`.
-    void check(int position, std::span<const Token> tokens, size_t images) const;
+    void check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images = 0) const;
 
     /// Computes one batch, filled from `inputs` in order, and drops the computed tokens from the front of each. Inputs
     /// name different sequences. An input stops at a new image, and the tower then works on that for a while in each
-    /// step. If this throws for a bad input, nothing has changed.
+    /// step. If this throws for a bad input or for want of room, no sequence has changed.
     void step(std::span<Input> inputs, const LogitsHandler& on_logits);
     /// Steps until every input is used up.
     void run(std::vector<Input> inputs, const LogitsHandler& on_logits);
@@ -73,6 +75,7 @@ public:
 private:
     /// How many of an input's tokens can go in this step. Notes their images in `arriving_`.
     int admit(const Input& input, BatchLimits room);
+    void plan_step(std::span<const Input> inputs);
     void fill_batch(std::span<const Input> inputs);
 
     int context_;

@@ -1,6 +1,7 @@
 #include "engine/generation.h"
 
 #include <algorithm>
+#include <exception>
 
 #include "base/error.h"
 
@@ -39,22 +40,32 @@ Generation::Generation(const Engine& engine, Sequence& sequence, Request request
 Engine::Input Generation::next_input(const Engine& engine) {
     const int done = sequence_->length();
     if (status_ != Status::Running) return {sequence_, {}};
-    if (done == shared_tokens_ || done == prompt_tokens_) sequence_->snapshot();
-
     const auto images = std::span(images_).subspan(sequence_->images().size());
-    if (done >= shared_tokens_) return {sequence_, std::span(tokens_).subspan(done), Engine::Logits::Last, images};
-    // The part that could not be kept is computed on its own, so that the snapshot falls at its end.
-    const auto lost = std::span(tokens_).first(shared_tokens_).subspan(done);
-    return {sequence_, lost, Engine::Logits::None, images.first(engine.count_images(lost))};
+    if (engine.needs_snapshots()) {
+        for (const int stop : {shared_tokens_, prompt_tokens_ - 1}) {
+            if (done == stop) sequence_->snapshot();
+            if (done >= stop) continue;
+            const auto part = std::span(tokens_).first(stop).subspan(done);
+            return {sequence_, part, Engine::Logits::None, images.first(engine.count_images(part))};
+        }
+    }
+    return {sequence_, std::span(tokens_).subspan(done), Engine::Logits::Last, images};
 }
 
 void Generation::step(Engine& engine, std::span<Generation> generations) {
     std::vector<Engine::Input> inputs;
     inputs.reserve(generations.size());
     for (Generation& generation : generations) inputs.push_back(generation.next_input(engine));
+    std::exception_ptr failure;
     engine.step(inputs, [&](size_t input, int /*position*/, std::span<const float> logits) {
-        generations[input].accept(logits, engine.context());
+        try {
+            generations[input].accept(logits, engine.context());
+        } catch (const Error&) {
+            generations[input].status_ = Status::Failed;
+            failure = std::current_exception();
+        }
     });
+    if (failure) std::rethrow_exception(failure);
 }
 
 void Generation::accept(std::span<const float> logits, int context) {

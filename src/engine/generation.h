@@ -19,11 +19,11 @@ struct Request {
 
 /// A request in progress. Of the prompt, it computes only what its sequence does not already hold.
 ///
-/// Some state can go back only to a snapshot, so it takes them where a next request is likely to branch off: at the
-/// prompt's end, and where this prompt parted from the sequence's past.
+/// Some state can go back only to a snapshot, so it takes them where a next request is likely to branch off: before the
+/// prompt's last token, and where this prompt parted from the sequence's past.
 class Generation {
 public:
-    enum class Status { Running, Ended, ReachedLimit, ContextFull };
+    enum class Status { Running, Ended, ReachedLimit, ContextFull, Failed };
 
     Generation(const Engine& engine, Sequence& sequence, Request request);
 
@@ -33,7 +33,8 @@ public:
     /// The tokens sampled so far. If the status is Ended, the last is the end token.
     std::span<const Token> output() const { return std::span(tokens_).subspan(prompt_tokens_); }
 
-    /// Runs one batch for those that are Running. Each gains a token, unless it is still reading its prompt.
+    /// Runs one batch for those that are Running. Each gains a token, unless it is still reading its prompt. One that
+    /// cannot be sampled has Failed, and its error is thrown once the others have their tokens.
     static void step(Engine& engine, std::span<Generation> generations);
 
 private:

@@ -10,6 +10,15 @@ bool TowerQueue::is_under_way(const SharedPatches& image) const {
     return under_way_ && same_content(under_way_->patches, image);
 }
 
+void TowerQueue::forget_requests() {
+    kept_.clear();
+    asked_ = nullptr;
+}
+
+void TowerQueue::keep(const StateManager& state, std::span<const SharedPatches> images) {
+    for (const SharedPatches& image : images) kept_.push_back(state.find_image(image));
+}
+
 void TowerQueue::ask_for(const SharedPatches& image) {
     if (!asked_ || is_under_way(image)) asked_ = image;
 }

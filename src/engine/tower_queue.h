@@ -13,7 +13,10 @@ class TowerQueue {
 public:
     int images_computed() const { return images_computed_; }
 
-    void forget_requests() { asked_ = nullptr; }
+    /// Begins a step.
+    void forget_requests();
+    /// Protects those of the images that are already computed, which a later step will need.
+    void keep(const StateManager& state, std::span<const SharedPatches> images);
     /// Of a step's requests, the image that is under way goes first, and otherwise the first one.
     void ask_for(const SharedPatches& image);
     /// Computes the next part of the image that was asked for, if any was.
@@ -22,6 +25,7 @@ public:
 private:
     bool is_under_way(const SharedPatches& image) const;
 
+    std::vector<std::shared_ptr<const ImageState>> kept_;
     SharedPatches asked_;
     std::shared_ptr<const ImageState> under_way_;
     int next_part_ = 0;

@@ -16,9 +16,14 @@ constexpr std::string_view kTokenizerConfigFile = "tokenizer_config.json";
 constexpr std::string_view kTemplateFolder = "additional_chat_templates/";
 
 constexpr std::array<std::string_view, 2> kTemplateFiles = {"chat_template.jinja", "chat_template.json"};
-constexpr std::array<std::string_view, 7> kSettingsFiles = {
-    kConfigFile,          "generation_config.json",  kTokenizerFile, kTokenizerConfigFile, "special_tokens_map.json",
-    kWorldVocabularyFile, "preprocessor_config.json"};
+constexpr std::array<std::string_view, 8> kSettingsFiles = {kConfigFile,
+                                                            "generation_config.json",
+                                                            kTokenizerFile,
+                                                            kTokenizerConfigFile,
+                                                            "special_tokens_map.json",
+                                                            kWorldVocabularyFile,
+                                                            "preprocessor_config.json",
+                                                            "processor_config.json"};
 
 bool has_chat_template(const Listing& listing, const FileReader& read) {
     if (std::ranges::any_of(kTemplateFiles, [&](std::string_view path) { return listing.contains(path); })) return true;

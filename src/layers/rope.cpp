@@ -93,8 +93,9 @@ void scale_as_llama3(const Settings& config, Spectrum& spectrum) {
     const double factor = scaling_factor(config);
     const double few_turns = config.positive(config.scaling("", "low_freq_factor"));
     const double many_turns = config.positive(config.scaling("", "high_freq_factor"));
+    const double context = original_context(config);
     for (double& frequency : spectrum.frequencies) {
-        const double turns = original_context(config) * frequency / (2 * std::numbers::pi);
+        const double turns = context * frequency / (2 * std::numbers::pi);
         frequency = slow_down(frequency, factor, (many_turns - turns) / (many_turns - few_turns));
     }
 }
@@ -130,6 +131,9 @@ void scale_as_yarn(const Settings& config, Spectrum& spectrum) {
 }
 
 op::Angles read_angles(const Settings& config, const Weights& root, int head_size, double default_base) {
+    for (const Name group : {Name{"", "rope_scaling"}, Name{"", "rope_parameters"}}) {
+        if (config.has(group)) config.refuse(group, "should be an object or null; correct the file or fetch it again");
+    }
     const int pairs = rotated_dimensions(config, head_size) / 2;
     Spectrum spectrum;
     spectrum.base = config.positive(config.base(), default_base);
@@ -139,7 +143,8 @@ op::Angles read_angles(const Settings& config, const Weights& root, int head_siz
 
     const auto scaling = config.get<std::string>(config.type(), config.by_format("linear", "default"));
     if (scaling == "linear") {
-        for (double& frequency : spectrum.frequencies) frequency /= scaling_factor(config);
+        const double factor = scaling_factor(config);
+        for (double& frequency : spectrum.frequencies) frequency /= factor;
     } else if (scaling == "llama3") {
         scale_as_llama3(config, spectrum);
     } else if (scaling == "yarn") {

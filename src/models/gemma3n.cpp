@@ -32,8 +32,13 @@ std::vector<double> read_cutoffs(const Config& config) {
     constexpr int kUsualLayers = 10;
     std::vector<double> usual(config.layers());
     if (config.layers() > kUsualLayers) std::fill_n(usual.begin(), kUsualLayers, 0.95);
-    std::vector<double> cutoffs = config.per_layer<double>({"", "activation_sparsity_pattern"}).value_or(usual);
-    for (double& share : cutoffs) share = share > 0 ? normal_quantile(share) : -HUGE_VAL;
+    constexpr Name kShares{"", "activation_sparsity_pattern"};
+    std::vector<double> cutoffs = config.per_layer<double>(kShares).value_or(usual);
+    for (double& share : cutoffs) {
+        if (share < 0 || share >= 1)
+            config.refuse(kShares, fmt::format("has {}, which is not from 0 to below 1; correct the file", share));
+        share = share > 0 ? normal_quantile(share) : -HUGE_VAL;
+    }
     return cutoffs;
 }
 
@@ -54,21 +59,18 @@ struct Settings {
           epsilon(read_rms_epsilon(config)),
           activation(read_activation(config, {"", "hidden_activation"}, Function::GeluTanh)),
           streams(config.size({"altup.num_inputs", "altup_num_inputs"}, 4, 64)),
-          active(config.get(kActive, 0)),
+          active(config.count({"altup.active_idx", "altup_active_idx"}, 0, streams - 1)),
           input_width(config.size(kInputWidth, 256)),
           first_shared(config.layers() -
-                       config.get(kSharedLayers, config.by_format(std::max(config.layers() - 20, 0), 15))),
+                       config.count(kSharedLayers, config.by_format(std::max(config.layers() - 20, 0), 15))),
           hidden(config.layer_sizes(keys::kHidden)),
           windows(read_windows(config)),
           cutoffs(read_cutoffs(config)) {
         config.product(keys::kWidth, shape.width, streams);
         config.product(kInputWidth, input_width, config.layers());
-        if (active < 0 || active >= streams)
-            config.refuse(kActive, "names no stream; correct the file or fetch it again");
         if (first_shared <= 0) first_shared = config.layers();  // as transformers reads it
     }
 
-    static constexpr Name kActive{"altup.active_idx", "altup_active_idx"};
     static constexpr Name kInputWidth{"embedding_length_per_layer_input", "hidden_size_per_layer_input"};
 
     AttentionShape shape;

@@ -64,7 +64,7 @@ Value mllama(Graph& graph, const Config& config, const Weights& root) {
     variant.rope.default_base = config.by_format(1e4, 5e5);
     const Rope rope(graph, config, text_model, variant.shape.head_size, variant.rope);
     std::optional<Value> image;
-    if (has_mllama_tower(root)) image = mllama_tower(graph, config, root, variant.shape.width);
+    if (has_mllama_tower(config, root)) image = mllama_tower(graph, config, root, variant.shape.width);
 
     const auto trace_block = [&](const Weights& block, int layer, Value x) {
         if (std::ranges::count(cross_layers, layer) == 0) return llama_block(config, block, variant, layer, rope, x);
@@ -76,7 +76,7 @@ Value mllama(Graph& graph, const Config& config, const Weights& root) {
 }
 
 Senses mllama_senses(const Config& config, const Weights& root) {
-    if (!has_mllama_tower(root))
+    if (!has_mllama_tower(config, root))
         return {.why_no_images = "its vision tower is in a second file; name that with --mmproj"};
     const int inputs = root.at(kTextModel).at({"token_embd", "model.embed_tokens"}).rows("weight").value_or(0);
     const int first_extra = config.size("vocab_size", inputs - kExtraInputs);

@@ -229,7 +229,9 @@ private:
 
 }  // namespace
 
-bool has_mllama_tower(const Weights& root) { return !root.at(kTower).is_empty(); }
+bool has_mllama_tower(const Config& config, const Weights& root) {
+    return config.section(kSection).has(keys::kWidth) && !root.at(kTower).is_empty();
+}
 
 Value mllama_tower(Graph& graph, const Config& config, const Weights& root, int text_width) {
     const Value features = Tower(graph, config.section(kSection), root).features();
@@ -239,7 +241,7 @@ Value mllama_tower(Graph& graph, const Config& config, const Weights& root, int 
 
 Vision mllama_vision(const Config& config, Token token) {
     const Geometry geometry(config.section(kSection));
-    const Tiling tiling = read_tiling(config.preprocessor(), geometry);
+    const Tiling tiling = read_tiling(config.read_image_settings(), geometry);
     return {token, geometry.tiles * geometry.padded_places(),
             [=](const Image& image) { return to_patches(geometry, cut_tiles(image, tiling)); }};
 }

@@ -9,7 +9,7 @@
 namespace quern::models {
 
 /// The older GGUF layout keeps the tower in a second file, which text does not need.
-bool has_mllama_tower(const Weights& root);
+bool has_mllama_tower(const Config& config, const Weights& root);
 
 /// A vector of the text model's width for each real patch.
 Value mllama_tower(Graph& graph, const Config& config, const Weights& root, int text_width);

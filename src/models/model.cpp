@@ -57,6 +57,8 @@ void check_family(const std::string& name) {
 }
 
 Model Model::trace(const Checkpoint& checkpoint) {
+    if (checkpoint.settings.find<std::string>("general.type") == "projector")
+        fail("{} is only a vision tower; name its model, and pass this file with --mmproj", checkpoint.path.string());
     const models::Family& family = find_family(checkpoint);
     const Config config = Config(checkpoint).section({"", "text_config|"});
     const Weights weights(checkpoint);

@@ -131,7 +131,7 @@ Value rwkv6(Graph& graph, const Config& config, const Weights& root) {
     return rwkv_stack(
         graph, config, root, [&](const Weights& block, int /*layer*/, Value x) { return time_mix(config, block, x); },
         [&](const Weights& block, int /*layer*/, Value x) { return gated_channel_mix(config, block, x); },
-        config.get({"rescale_every_n_layers", "rescale_every"}, 0));
+        config.count({"rescale_every_n_layers", "rescale_every"}, 0));
 }
 
 Value rwkv6qwen2(Graph& graph, const Config& config, const Weights& root) {

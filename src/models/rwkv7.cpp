@@ -145,7 +145,8 @@ Value arwkv7(Graph& graph, const Config& config, const Weights& root) {
     config.require({"", "wkv_use_vfirst"}, true);
     std::vector<int64_t> every_layer(config.layers());
     std::iota(every_layer.begin(), every_layer.end(), 0);
-    config.require({"", "wkv_layers"}, every_layer);
+    if (constexpr Name kLayers{"", "wkv_layers"}; config.get(kLayers, every_layer) != every_layer)
+        config.refuse(kLayers, "leaves some layers with attention, which is not supported; use another model");
     TimeMix time_mix(config, read_head_size(config, 64));
     return llama_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
         x = x + time_mix(block, attention_input(config, block, x));

@@ -46,7 +46,11 @@ LlamaVariant read_attention(const Config& config) {
     const auto turns = config.per_layer<int64_t>({"", "rope_layout"});
     const bool implied = config.get({kWindow.gguf, ""}, 0) != 0;
 
+    config.require({"attention.sliding_window_pattern", ""}, kPeriod);
+    config.require({"rope.freq_base_swa", ""}, config.get({"rope.freq_base", ""}, 1e4));
+
     LlamaVariant variant;
+    variant.rope.default_base = config.by_format(1e4, 1e6);
     variant.shape = AttentionShape::read(config);
     for (int layer = 0; layer < config.layers(); ++layer) {
         const bool is_first = layer % kPeriod == 0;
@@ -59,6 +63,7 @@ LlamaVariant read_attention(const Config& config) {
 }  // namespace
 
 Value smallthinker(Graph& graph, const Config& config, const Weights& root) {
+    config.require({"", "moe_enable_early_router"}, true);
     const LlamaVariant variant = read_attention(config);
     const Mixture::Shape shape = read_mixture(config);
     const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);

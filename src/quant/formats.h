@@ -79,6 +79,19 @@ struct Q4_0 {
     static auto codes(const auto& block, int i) { return (block.word(i % 4) >> (i / 4 * 4)) & each_byte(0x0F); }
 };
 
+/// Q4_0 with a word before the nibbles, whose bit i is the top bit of weight i.
+struct Q5_0 {
+    static constexpr TensorType kType = TensorType::Q5_0;
+    static constexpr Layout kLayout{.weights = 32, .head_halves = 1, .words = 5, .tail_halves = 0};
+    static constexpr Coding kCoding{.weights = 32, .group = 32, .bits = 5, .zero = 16, .has_mins = false};
+    static auto step(const auto& block) { return block.half(0); }
+    static auto codes(const auto& block, int i) {
+        // The product has copies of the four bits 7 apart, which puts one of them in each byte's bit 4.
+        const auto top = (((block.word(0) >> (4 * i)) & 0x0FU) * 0x02040810U) & each_byte(0x10);
+        return ((block.word(1 + i % 4) >> (i / 4 * 4)) & each_byte(0x0F)) | top;
+    }
+};
+
 /// The step, then 32 signed bytes.
 struct Q8_0 {
     static constexpr TensorType kType = TensorType::Q8_0;
@@ -146,8 +159,8 @@ struct Q6_K {
 
 /// Calls `visit` with a value of each format.
 constexpr void for_each(auto&& visit) {
-    [&]<class... Format>(Format... formats) { (visit(formats), ...); }(F32{}, F16{}, BF16{}, Q4_0{}, Q8_0{}, Q4_K{},
-                                                                       Q5_K{}, Q6_K{});
+    [&]<class... Format>(Format... formats) { (visit(formats), ...); }(F32{}, F16{}, BF16{}, Q4_0{}, Q5_0{}, Q8_0{},
+                                                                       Q4_K{}, Q5_K{}, Q6_K{});
 }
 
 /// Calls `visit` with a value of the format of `type`, if there is one.

@@ -9,7 +9,17 @@
 namespace quern {
 
 /// How a tensor's elements are stored. The values are GGUF's type ids; a file may hold ones that have no name here.
-enum class TensorType : uint32_t { F32 = 0, F16 = 1, Q4_0 = 2, Q8_0 = 8, Q4_K = 12, Q5_K = 13, Q6_K = 14, BF16 = 30 };
+enum class TensorType : uint32_t {
+    F32 = 0,
+    F16 = 1,
+    Q4_0 = 2,
+    Q5_0 = 6,
+    Q8_0 = 8,
+    Q4_K = 12,
+    Q5_K = 13,
+    Q6_K = 14,
+    BF16 = 30
+};
 
 /// A row is a whole number of blocks.
 struct BlockSize {

@@ -25,7 +25,8 @@ public:
     int free_slots() const { return slots_.available(); }
 
     /// Makes room for every growth, or for none. Each names a different sequence, which must then commit that many
-    /// tokens before anything else is done with it.
+    /// tokens before anything else is done with it. Either way, their windows first free the pages that they have
+    /// passed.
     [[nodiscard]] bool reserve(std::span<const Growth> growths);
 
     /// The state of an image with this content, or null. An image that no sequence holds is kept until the next new

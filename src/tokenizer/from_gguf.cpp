@@ -32,11 +32,14 @@ public:
                 "or RWKV World tokenizer",
                 gguf_.origin(), quote(model));
         }
-        // Some writers of Gemma 4's tokenizer give its name only as the pre-tokenizer's.
-        const bool is_marked_bpe = model == "gemma4" || pre == "gemma4";
+        read_vocabulary(gguf_.strings(key("tokens")));
+        // Some writers of Gemma 4's tokenizer give its name only as the pre-tokenizer's. Ollama labels Gemma 3n's as
+        // GPT-2's, and only its alphabet tells.
+        const bool is_mislabelled = model == "gpt2" && pre == "default" && vocabulary_.find("▁") != kNoToken &&
+                                    vocabulary_.find("<0x00>") != kNoToken;
+        const bool is_marked_bpe = model == "gemma4" || pre == "gemma4" || is_mislabelled;
         const bool is_sentence_piece = model == "llama" && !is_marked_bpe;
 
-        read_vocabulary(gguf_.strings(key("tokens")));
         read_special_tokens(is_sentence_piece);
         pipeline_.raw_tokens = AddedTokens(collect_added_tokens());
         if (is_marked_bpe) {

@@ -158,6 +158,12 @@ TEST(TemplateChoice, KnowsAFormatByItsEos) {
     EXPECT_ERROR(prompt({"<|endoftext|>", "<|im_end|>", "<|im_start|>"}), "has no chat template");
     EXPECT_ERROR(prompt({"<|im_end|>", "<|im_start|>", "<|im_sep|>"}), "has no chat template");
     EXPECT_ERROR(prompt({"<seed:eos>"}, 1), "has no chat template");
+
+    const std::vector<std::string> gemma{"<eos>", "<start_of_turn>", "<end_of_turn>"};
+    EXPECT_ERROR(prompt(gemma), "has no chat template");
+    const Metadata tuned =
+        gguf_with({{"tokenizer.ggml.tokens", gemma}, {"tokenizer.ggml.eos_token_ids", std::vector<int64_t>{0, 2}}});
+    EXPECT_EQ(prompt_of(ChatTemplate::from_gguf(tuned, "", {{"bos_token", "<bos>"}})), prompt_of(chosen("gemma")));
 }
 
 TEST(TemplateChoice, FollowsAFoldersPrecedence) {

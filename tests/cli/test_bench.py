@@ -81,6 +81,10 @@ def test_every_kind_of_state_goes_back_to_the_depth(quern, tiny, tmp_path, famil
     assert json.loads((tmp_path / "stats.json").read_text())["cached_tokens"] == 200 * 2 * 4
 
 
+def test_a_tower_in_another_file_is_left_out(quern, tiny):
+    bench(quern, tiny / "mllama" / "model-split.gguf", "--random-weights")
+
+
 def test_images_are_timed_apart(quern, tiny):
     flags = ["--random-weights", "--image", tiny / "mllama" / "image0.png", "--parallel", 2]
     assert bench(quern, tiny / "mllama" / "wide.json", *flags)["image_seconds"] > 0

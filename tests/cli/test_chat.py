@@ -165,3 +165,11 @@ def test_ctrl_c_is_not_lost_among_other_keys(start):
         chat.type("abandoned" * 5 + LEFT + CTRL_C)
         chat.prompt()
     assert chat.leave()["generated_tokens"] == 0
+
+
+def test_an_image_that_fails_its_message_does_not_fail_the_next(start, vision_model, tiny):
+    blind = ["--chat-template", "{{ messages[-1].role }}"]
+    chat = start("-n", 1, "--image", tiny / "mllama" / "image0.png", *blind, model=vision_model)
+    assert "images were dropped" in chat.say("a")
+    chat.say("b")
+    assert chat.leave()["generated_tokens"] == 1

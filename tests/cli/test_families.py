@@ -77,5 +77,28 @@ def test_a_blank_line_ends_an_rwkv_turn_but_not_raw_text(quern, world_model, tmp
     flags = ["-n", 3, "-l", "257+9000", "--stats", stats]
     assert quern("run", world_model, "hi", *flags) == "\n"
     assert json.loads(stats.read_text())["generated_tokens"] == 1
+    assert quern("run", world_model, "hi", "-n", 9, "-l", "11+9000", "--stats", stats) == "\n"
+    assert json.loads(stats.read_text())["generated_tokens"] == 2  # one line break at a time
     assert quern("run", world_model, "hi", "--raw", *flags) == "\n" * 6
     assert json.loads(stats.read_text())["prompt_tokens"] == 2
+
+
+def test_image_settings_are_read_where_either_transformers_saves_them(quern, vision_model, tiny, tmp_path):
+    def logits():
+        image, output = tiny / "mllama" / "image0.png", tmp_path / "logits.npy"
+        quern("logits", vision_model, "--ids", "260", "--image", image, "-o", output)
+        return np.load(output).tolist()
+
+    usual, settings = logits(), {"image_mean": [0.1, 0.2, 0.3]}
+    (vision_model / "preprocessor_config.json").write_text(json.dumps(settings))
+    changed = logits()
+    (vision_model / "preprocessor_config.json").write_text("{")
+    quern("tokenize", vision_model)
+    (vision_model / "processor_config.json").write_text(json.dumps({"image_processor": settings}))
+    assert logits() == changed != usual
+
+
+def test_show_tells_growing_state_from_fixed(quern, tiny):
+    rwkv, mllama = quern("show", tiny / "rwkv7"), quern("show", tiny / "mllama")
+    assert "of fixed state" in rwkv and "per token" not in rwkv and "takes images" not in rwkv
+    assert "of fixed state" not in mllama and "per token, takes images" in mllama

@@ -98,7 +98,7 @@ void expect_exact_rollback(Engine& engine, const Prompt& prompt, const Table& wh
 
     for (const int cut : {length - 9, length / 2, third - 1}) {
         const int kept = sequence.truncate(cut);
-        ASSERT_LE(kept, cut);
+        ASSERT_TRUE(engine.needs_snapshots() ? kept <= cut : kept == cut) << kept;
         EXPECT_TRUE(same_bits(rows_of(whole, kept, cut + 5), logits_up_to(engine, sequence, prompt, cut + 5)))
             << "cut to " << cut;
     }

@@ -1,5 +1,7 @@
 #include "engine/generation.h"
 
+#include <cmath>
+
 #include "support/errors.h"
 
 namespace quern {
@@ -77,6 +79,18 @@ TEST_F(Generating, SampledOutputIsTheSameInABatch) {
     EXPECT_EQ(output(both[1]), alone(request({5}, 3)));
 }
 
+TEST_F(Generating, OneThatCannotBeSampledFailsAlone) {
+    Request hopeless = request({1}, 5);
+    for (Token token = 0; token < engine.vocabulary(); ++token)
+        hopeless.sampling.logit_bias.emplace_back(token, -HUGE_VALF);
+    Sequence other = engine.new_sequence();
+    std::vector<Generation> both{{engine, sequence, hopeless}, {engine, other, request({5}, 2)}};
+    EXPECT_THROW(Generation::step(engine, both), Error);
+    EXPECT_EQ(both[0].status(), Status::Failed);
+    Generation::step(engine, both);
+    EXPECT_EQ(output(both[1]), alone(request({5}, 2)));
+}
+
 TEST_F(Generating, ABadRequestLosesNothing) {
     generate(sequence, request({1, 2, 3}, 1));
     EXPECT_ERROR(generate(sequence, request(Tokens(41), 1)),
@@ -90,7 +104,9 @@ TEST_F(Generating, ABadRequestLosesNothing) {
 TEST(Generation, StateThatCannotBeCutResumesFromSnapshots) {
     for (const std::string name : {"rwkv7", "mistral"}) {
         SCOPED_TRACE(name);
-        Engine engine(tiny(name), {});
+        EngineOptions options;
+        options.sequences = 2;
+        Engine engine(tiny(name), options);
         const auto generate = [&](Sequence& sequence, const Tokens& prompt) {
             Generation generation(engine, sequence, {prompt, 150, {}, {}});
             while (generation.status() == Status::Running) Generation::step(engine, {&generation, 1});
@@ -105,9 +121,11 @@ TEST(Generation, StateThatCannotBeCutResumesFromSnapshots) {
         };
         Tokens prompt(10, 3);
         EXPECT_EQ(cached_for(prompt), 0);
+        EXPECT_EQ(cached_for(prompt), 9) << "asked again";
         // The reply is left out of the next prompt, as templates do with reasoning.
         prompt.resize(200, (sequence.tokens()[10] + 1) % engine.vocabulary());
-        EXPECT_EQ(cached_for(prompt), 10);
+        const int first_turn = cached_for(prompt);
+        EXPECT_TRUE(first_turn == 9 || first_turn == 10) << first_turn;  // a window has the rest of its page too
         prompt[100] = (prompt[100] + 1) % engine.vocabulary();
         EXPECT_EQ(cached_for(prompt), 10);
         prompt[100] = (prompt[100] + 1) % engine.vocabulary();
@@ -151,12 +169,22 @@ TEST(Model, SettingsThatItCannotHonourAreRefusedByName) {
     EXPECT_ERROR(with("qwen3", "tie_word_embeddings", false), "lacks the tensor lm_head.weight");
     EXPECT_ERROR(with("qwen3", "attention_bias", true), "q_proj.bias");
     EXPECT_ERROR(with("rwkv7", "head_dim", int64_t{7}), "does not divide the width");
-    EXPECT_ERROR(with("rwkv6qwen2", "use_rope", true), "use_rope selects a variant");
-    EXPECT_ERROR(with("arwkv7", "wkv_layers", std::vector<int64_t>{0}), "wkv_layers selects a variant");
+    EXPECT_ERROR(with("rwkv6qwen2", "use_rope", true), "use_rope is true, and only false is supported");
+    EXPECT_ERROR(with("arwkv7", "wkv_layers", std::vector<int64_t>{0}), "wkv_layers leaves some layers");
     EXPECT_ERROR(with("smallthinker", "rope_layout", std::vector<int64_t>{1}), "rope_layout should list");
     EXPECT_ERROR(with("smallthinker", "moe_num_active_primary_experts", int64_t{99}), "is 99, outside");
     EXPECT_ERROR(with("gemma3n", "num_kv_shared_layers", int64_t{7}), "no earlier layer of its kind");
-    EXPECT_ERROR(with("gemma3n", "altup_active_idx", int64_t{3}), "names no stream");
+    EXPECT_ERROR(with("gemma3n", "altup_active_idx", int64_t{3}), "is 3, outside 0 to 2");
+    EXPECT_ERROR(with("gemma3n", "num_kv_shared_layers", int64_t{-1}), "is -1, outside 0 to");
+    EXPECT_ERROR(with("gemma3n", "activation_sparsity_pattern", std::vector(8, 1.0)), "has 1, which is not");
+    EXPECT_ERROR(with("rwkv6", "rescale_every", int64_t{-1}), "is -1, outside 0 to");
+    EXPECT_ERROR(with("qwen2", "rope_scaling", "yarn"), "should be an object or null");
+    EXPECT_ERROR(with("qwen2", "rms_norm_eps", 1e-300), "of ordinary size");
+    EXPECT_ERROR(with("smallthinker", "moe_enable_early_router", false), "only true is supported");
+    EXPECT_ERROR(with("smallthinker/model.gguf", "smallthinker.attention.sliding_window_pattern", int64_t{2}),
+                 "only 4");
+    EXPECT_ERROR(with("smallthinker/model.gguf", "smallthinker.rope.freq_base_swa", 3.0), "freq_base_swa is 3");
+    EXPECT_ERROR(tiny("mllama/mmproj-split.gguf"), "pass this file with --mmproj");
     EXPECT_ERROR(with("mllama", "text_config.cross_attention_layers", int64_t{9}), "should name some of the layers");
     EXPECT_ERROR(with("mllama", "vision_config.intermediate_layers_indices", int64_t{9}), "names a layer 9");
     EXPECT_ERROR(with("llama/model.gguf", "llama.expert_count", int64_t{8}), "Mixtral");

@@ -108,6 +108,22 @@ TEST_F(Images, EachIsComputedOnceInAConversation) {
     EXPECT_EQ(engine.images_computed(), 2);
 }
 
+TEST_F(Images, ThoseAfterAChangedOneAreNotComputedAgain) {
+    Sequence sequence = engine.new_sequence();
+    const std::vector<Token> tokens{kImage, 1, kImage, 2, kImage, 3};
+    generate(sequence, {tokens, {image(0), image(1), image(2)}});
+    generate(sequence, {tokens, {image(3), image(1), image(2)}});
+    EXPECT_EQ(engine.images_computed(), 4);
+}
+
+TEST_F(Images, TheLimitCountsThoseThatASequenceHolds) {
+    const Prompt prompt{std::vector(4, kImage), std::vector(4, image(0))};
+    Sequence sequence = engine.new_sequence();
+    test::logits_up_to(engine, sequence, prompt, 3);
+    EXPECT_ERROR(test::logits_up_to(engine, sequence, prompt, 4), "4 images, but there is room for 3");
+    EXPECT_EQ(sequence.length(), 3);
+}
+
 TEST_F(Images, AnotherImageUnderTheSameTokenIsNotAPrefixHit) {
     Sequence sequence = engine.new_sequence();
     generate(sequence, {{1, 2, kImage, 4, 5}, {image(0)}});

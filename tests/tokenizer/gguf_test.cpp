@@ -69,6 +69,18 @@ TEST(GgufTokenizer, FollowsTheBosAndEosKeys) {
     EXPECT_EQ(load({{"add_bos_token", false}, {"add_eos_token", true}}).with_specials({4}), (Tokens{4, 2}));
 }
 
+TEST(GgufTokenizer, KnowsGemmasAlphabetUnderGpt2sName) {
+    const auto with_byte_token = [](const std::string& spelling) {
+        return load({{"model", std::string("gpt2")},
+                     {"pre", std::string("default")},
+                     {"tokens", Spellings{"<unk>", "<s>", spelling, "▁", "a", "b", "ab", "▁ab"}},
+                     {"token_type", Ids{2, 3, 1, 1, 1, 1, 1, 1}},
+                     {"merges", Spellings{"a b", "▁ ab"}}});
+    };
+    EXPECT_EQ(with_byte_token("<0x00>").encode("ab ab a"), (Tokens{6, 7, 3, 4}));
+    EXPECT_ERROR(with_byte_token("c"), "pre-tokenizer");
+}
+
 TEST(GgufTokenizer, CollectsEndTokens) {
     EXPECT_EQ(load({{"eot_token_id", int64_t{7}}, {"eos_token_ids", Ids{5, 2}}}).end_tokens(), (Tokens{2, 5, 7}));
 

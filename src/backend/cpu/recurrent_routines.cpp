@@ -17,8 +17,10 @@ int count_sequences(RowSet rows) { return rows.back().sequence - rows.front().se
 
 /// Empty for a sequence that sits the step out.
 Stretch stretch_of(RowSet rows, int index) {
-    const auto found = std::ranges::equal_range(rows, rows.front().sequence + index, {}, &Row::sequence);
-    return {static_cast<int>(found.begin() - rows.begin()), static_cast<int>(found.end() - rows.begin())};
+    const auto start_of = [&](int sequence) {
+        return static_cast<int>(std::ranges::lower_bound(rows, sequence, {}, &Row::sequence) - rows.begin());
+    };
+    return {start_of(rows.front().sequence + index), start_of(rows.front().sequence + index + 1)};
 }
 
 class PreviousRoutine : public Routine {

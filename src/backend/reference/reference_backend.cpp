@@ -245,8 +245,7 @@ private:
     }
 
     Vector compute(const op::Recur& op, const Place& at) {
-        using enum op::Recur::Input;
-        std::vector<Vector> x(Erase + 1, Vector(at.node.width));
+        std::vector<Vector> x(op::Recur::Erase + 1, Vector(at.node.width));
         for (int i = 0; i < std::ssize(at.node.inputs); ++i) x[i] = input(at, i);
         const int size = graph_.slots[op.slot].columns;
         Vector& state = state_of(at, op.slot);
@@ -254,11 +253,12 @@ private:
         for (int i = 0; i < at.node.width; ++i) {
             const int head = i / size * size;
             double* row = &state[static_cast<size_t>(i) * size];
-            const double before = dot(row, &x[Query][head], size);
-            const double found = dot(row, &x[Probe][head], size);
+            const double before = dot(row, &x[op::Recur::Query][head], size);
+            const double found = dot(row, &x[op::Recur::Probe][head], size);
             for (int j = 0; j < size; ++j)
-                row[j] = row[j] * x[Decay][head + j] + found * x[Erase][head + j] + x[Value][i] * x[Key][head + j];
-            y[i] = op.read == op::Recur::Read::BeforeUpdate ? before : dot(row, &x[Query][head], size);
+                row[j] = row[j] * x[op::Recur::Decay][head + j] + found * x[op::Recur::Erase][head + j] +
+                         x[op::Recur::Value][i] * x[op::Recur::Key][head + j];
+            y[i] = op.read == op::Recur::Read::BeforeUpdate ? before : dot(row, &x[op::Recur::Query][head], size);
         }
         return y;
     }
