@@ -23,7 +23,7 @@ constexpr Name kSection{"vision", "vision_config"};
 constexpr Name kTower{"v", "vision_model"};
 
 /// The rows of the tower's tables that a patch takes.
-enum Label { kClass, kPlace, kPlaceInGrid, kTileIfPatch, kTile, kUnlessPadding, kLabels };
+enum Label { Class, Place, PlaceInGrid, TileIfPatch, Tile, UnlessPadding, LabelCount };
 
 struct Geometry {
     explicit Geometry(const Config& config)
@@ -50,18 +50,18 @@ struct Geometry {
 };
 
 Patches to_patches(const Geometry& g, const TiledImage& image) {
-    Patches patches{g.tiles * g.padded_places(), image.tiles * g.places, {}, std::vector<std::vector<int>>(kLabels)};
+    Patches patches{g.tiles * g.padded_places(), image.tiles * g.places, {}, std::vector<std::vector<int>>(LabelCount)};
     patches.values.resize(static_cast<size_t>(patches.rows) * g.pixels());
     const auto add = [&](int tile, int place) {
         const bool is_padding = place >= g.places;
         const int tile_in_grid = (image.grid + 1) * g.tiles + tile;
-        float* pixels = &patches.values[patches.labels[kTile].size() * g.pixels()];
-        patches.labels[kClass].push_back(place == 0 ? 0 : -1);
-        patches.labels[kPlace].push_back(is_padding ? -1 : place);
-        patches.labels[kPlaceInGrid].push_back(is_padding ? -1 : tile_in_grid * g.places + place);
-        patches.labels[kTileIfPatch].push_back(place == 0 ? -1 : tile_in_grid);
-        patches.labels[kTile].push_back(tile_in_grid);
-        patches.labels[kUnlessPadding].push_back(is_padding ? -1 : 0);
+        float* pixels = &patches.values[patches.labels[Tile].size() * g.pixels()];
+        patches.labels[Class].push_back(place == 0 ? 0 : -1);
+        patches.labels[Place].push_back(is_padding ? -1 : place);
+        patches.labels[PlaceInGrid].push_back(is_padding ? -1 : tile_in_grid * g.places + place);
+        patches.labels[TileIfPatch].push_back(place == 0 ? -1 : tile_in_grid);
+        patches.labels[Tile].push_back(tile_in_grid);
+        patches.labels[UnlessPadding].push_back(is_padding ? -1 : 0);
         if (is_padding || place == 0 || tile >= image.tiles) return;
 
         const int top = (place - 1) / g.side * g.patch_size;
@@ -128,7 +128,7 @@ public:
             layer_inputs.push_back(block(local.at(layer), layer_inputs.back(), false));
 
         Value x = outer_norm({"post_ln", "layernorm_post"}, layer_inputs.back());
-        x = x + tile_embedding({"post_tile_position_embd", "post_tile_positional_embedding"}, kTile);
+        x = x + tile_embedding({"post_tile_position_embd", "post_tile_positional_embedding"}, Tile);
         const Weights global = weights_.at({"global.blk", "global_transformer.layers"});
         for (int layer = 0; layer < config_.size({"global.block_count", "num_global_layers"}, {}, 4096); ++layer)
             x = block(global.at(layer), x, true);
@@ -166,9 +166,9 @@ private:
         const Weights own = weights_.at({"position_embd", "gated_positional_embedding"});
         const Weights in_grid = weights_.at({"tile_position_embd", "gated_positional_embedding"});
         const Shape grid_shape{g_.grids(), int64_t{g_.tiles} * g_.places * shape_.width};
-        const Value place = rows_for(kPlace, own.matrix({"weight", "embedding"}, g_.places, shape_.width));
+        const Value place = rows_for(Place, own.matrix({"weight", "embedding"}, g_.places, shape_.width));
         const Value place_in_grid =
-            rows_for(kPlaceInGrid, in_grid.as_matrix({"weight", "tile_embedding.weight"}, grid_shape, shape_.width));
+            rows_for(PlaceInGrid, in_grid.as_matrix({"weight", "tile_embedding.weight"}, grid_shape, shape_.width));
         return place * config_.by_format(gate(own, "gate"), 1 - gate(own, "gate")) +
                place_in_grid * gate(in_grid, "gate");
     }
@@ -178,10 +178,10 @@ private:
         const Linear convolution(
             weights_.as_matrix({"patch_embd.weight", "patch_embedding.weight"}, filters, g_.pixels()));
         Value x = convolution(patch_pixels(graph_, g_.pixels()));
-        x = x + tile_embedding({"pre_tile_position_embd", "pre_tile_positional_embedding"}, kTileIfPatch);
-        x = x + rows_for(kClass, weights_.matrix({"class_embd|class_embd.weight", "class_embedding"}, 1, shape_.width));
+        x = x + tile_embedding({"pre_tile_position_embd", "pre_tile_positional_embedding"}, TileIfPatch);
+        x = x + rows_for(Class, weights_.matrix({"class_embd|class_embd.weight", "class_embedding"}, 1, shape_.width));
         x = outer_norm({"pre_ln", "layernorm_pre"}, x + position_embedding());
-        return x * rows_for(kUnlessPadding, Tensor::of_floats({1, shape_.width}, std::vector(shape_.width, 1.0F)));
+        return x * rows_for(UnlessPadding, Tensor::of_floats({1, shape_.width}, std::vector(shape_.width, 1.0F)));
     }
 
     /// These two take no epsilon from the settings.
