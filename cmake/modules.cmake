@@ -27,6 +27,16 @@ function(quern_module name)
         # Test bodies gain nothing from optimisation, and compile three times faster without it.
         target_compile_options(${name}_test PRIVATE -O0)
         target_link_libraries(${name}_test PRIVATE quern_${name} GTest::gmock GTest::gtest_main)
-        add_test(NAME ${name} COMMAND ${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+        # The families' suite takes most of the time, so it is cut into shards that ctest can run at once.
+        set(shards 1)
+        if(name STREQUAL "engine")
+            set(shards 6)
+        endif()
+        foreach(shard RANGE 1 ${shards})
+            math(EXPR index "${shard} - 1")
+            add_test(NAME ${name}_${shard} COMMAND ${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+            set_tests_properties(${name}_${shard} PROPERTIES ENVIRONMENT
+                                 "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}")
+        endforeach()
     endif()
 endfunction()
