@@ -119,11 +119,12 @@ Conversation::Outcome Conversation::answer(const std::string& message) {
     }
 
     stats_.add(generation);
-    // A message that was interrupted before any reply is taken back.
+    // A message that was interrupted before any reply is taken back, with its images.
     if (!generation.output().empty()) {
         messages.push_back({"assistant", outcome.text});
         messages_ = std::move(messages);
     }
+    detach_images();
     return outcome;
 }
 

@@ -173,3 +173,10 @@ def test_an_image_that_fails_its_message_does_not_fail_the_next(start, vision_mo
     assert "images were dropped" in chat.say("a")
     chat.say("b")
     assert chat.leave()["generated_tokens"] == 1
+
+
+def test_a_message_that_gets_no_reply_is_taken_back_with_its_image(start, vision_model, tiny):
+    chat = start("-n", 0, "--image", tiny / "mllama" / "image0.png", model=vision_model)
+    chat.say("a")
+    chat.say("a")
+    assert chat.leave()["prompt_tokens"] == 6 + 5
