@@ -53,7 +53,8 @@ std::string describe_model(const Checkpoint& checkpoint) {
     for (const CacheSpec& cache : model.graph.caches) {
         if (cache.of != CacheSpec::Of::Sequence) continue;
         const uint64_t bytes = 2 * row_bytes(TensorType::F16, cache.heads * cache.head_size);
-        cache.window > 0 ? for_each_sequence += bytes* cache.window : for_each_token += bytes;
+        if (cache.window == 0) for_each_token += bytes;
+        for_each_sequence += bytes * cache.window;
     }
     for (const SlotSpec& slot : model.graph.slots)
         for_each_sequence += sizeof(float) * slot.heads * slot.rows * slot.columns;

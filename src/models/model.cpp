@@ -38,14 +38,6 @@ int smallest_table(const Graph& graph, op::Lookup::By index) {
     return rows;
 }
 
-int embedding_width_of(const Graph& graph) {
-    const auto supplied = std::ranges::find_if(graph.nodes, [](const Node& node) {
-        return std::holds_alternative<op::Supplied>(node.op) && node.rows.of == Rows::Of::Tokens;
-    });
-    QUERN_ASSERT(supplied != graph.nodes.end());
-    return supplied->width;
-}
-
 }  // namespace
 
 void check_family(const std::string& name) {
@@ -69,7 +61,7 @@ Model Model::trace(const Checkpoint& checkpoint) {
     // Length costs a recurrent model nothing, whatever it was trained for.
     constexpr int kRecurrentContext = 1 << 20;
     model.context = model.graph.caches.empty() ? kRecurrentContext : config.size(keys::kContext);
-    model.embedding_width = embedding_width_of(model.graph);
+    model.embedding_width = config.size(keys::kWidth);
     model.position_limit = smallest_table(model.graph, op::Lookup::By::Position);
     model.input_tokens = smallest_table(model.graph, op::Lookup::By::TokenId);
     return model;

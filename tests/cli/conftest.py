@@ -119,6 +119,17 @@ def byte_tokenizer(*more_controls):
     }
 
 
+def with_chat_settings(folder, config, template, *more_controls):
+    files = {
+        "config": config,
+        "tokenizer": byte_tokenizer(*more_controls),
+        "tokenizer_config": {"bos_token": "<s>", "eos_token": "<|end|>", "chat_template": template},
+    }
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder
+
+
 @pytest.fixture
 def chat_model(tmp_path):
     """A random one-layer model whose tokens are bytes, in a folder with an awkward name."""
@@ -134,14 +145,8 @@ def chat_model(tmp_path):
     write_safetensors(folder / "model.safetensors", tensors)
 
     sizes = {"hidden_size": width, "intermediate_size": width, "num_attention_heads": 2, "num_hidden_layers": 1}
-    files = {
-        "config": sizes | {"model_type": "llama", "vocab_size": vocabulary, "max_position_embeddings": 1_000_000},
-        "tokenizer": byte_tokenizer(),
-        "tokenizer_config": {"bos_token": "<s>", "eos_token": "<|end|>", "chat_template": TEMPLATE},
-    }
-    for name, content in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(content))
-    return folder
+    config = sizes | {"model_type": "llama", "vocab_size": vocabulary, "max_position_embeddings": 1_000_000}
+    return with_chat_settings(folder, config, TEMPLATE)
 
 
 @pytest.fixture
@@ -150,15 +155,8 @@ def vision_model(tiny, tmp_path):
     folder, size = tmp_path / "vision", 256 + len(CONTROL_TOKENS)
     parts = "{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}"
     parts += "{{ '<|image|>' if p.type == 'image' else p.text }}{% endfor %}{% endif %}"
-    template = TEMPLATE.replace("{{ m.content }}", parts)
-    files = {
-        "config": with_vocabulary(tiny / "mllama", folder, size) | {"image_token_index": size},
-        "tokenizer": byte_tokenizer("<|image|>"),
-        "tokenizer_config": {"bos_token": "<s>", "eos_token": "<|end|>", "chat_template": template},
-    }
-    for name, content in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(content))
-    return folder
+    config = with_vocabulary(tiny / "mllama", folder, size) | {"image_token_index": size}
+    return with_chat_settings(folder, config, TEMPLATE.replace("{{ m.content }}", parts), "<|image|>")
 
 
 @pytest.fixture
