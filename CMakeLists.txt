@@ -34,6 +34,7 @@ quern_module(layers quern_graph)
 quern_module(models quern_layers quern_image)
 quern_module(hub quern_checkpoint CURL::libcurl OpenSSL::Crypto)
 quern_module(chat quern_jinja quern_tokenizer)
+quern_module(quantize quern_models)
 quern_module(engine quern_models quern_backend quern_chat)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)

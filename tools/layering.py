@@ -9,7 +9,7 @@ LAYERS = [
     {"cli"},
     {"server", "capi"},
     {"engine"},
-    {"chat", "grammar", "hub"},
+    {"chat", "grammar", "hub", "quantize"},
     {"models"},
     {"layers"},
     {"backend"},
