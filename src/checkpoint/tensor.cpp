@@ -23,15 +23,38 @@ int64_t Tensor::elements() const {
     return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
 
-void Tensor::decode_row(int64_t row, std::span<float> values) const {
-    if (!transposed) return decode(type, &bytes[row * row_bytes(type, shape.back())], values);
-    const size_t element = row_bytes(type, 1);
-    for (size_t column = 0; column < values.size(); ++column)
-        decode(type, &bytes[(column * shape[0] + row) * element], values.subspan(column, 1));
+int64_t Tensor::rows() const {
+    return shape.empty() ? 1 : std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
 }
 
-void Tensor::evict(std::span<const std::byte> part) const {
-    if (file) file->evict(part);
+std::span<const std::byte> Tensor::read_rows(int64_t first, int64_t count, std::vector<std::byte>& buffer) const {
+    QUERN_ASSERT(first >= 0 && first + count <= rows());
+    if (!maker) return bytes.subspan(first * row_size(), count * row_size());
+    buffer.resize(count * row_size());
+    maker->make(first, count, buffer.data());
+    return buffer;
+}
+
+void Tensor::release_rows(int64_t first, int64_t count) const {
+    if (maker) return maker->release(first, count);
+    if (file) file->evict(bytes.subspan(first * row_size(), count * row_size()));
+}
+
+void Tensor::decode_row(int64_t row, std::span<float> values) const {
+    if (values.empty()) return;
+    QUERN_ASSERT(std::ssize(values) % columns() == 0);
+    const int64_t count = std::ssize(values) / columns();
+    const size_t size = row_size();
+    std::vector<std::byte> buffer;
+    const std::span<const std::byte> stored = read_rows(row, count, buffer);
+    for (int64_t i = 0; i < count; ++i) decode(type, &stored[i * size], values.subspan(i * columns(), columns()));
+}
+
+std::vector<float> Tensor::decode_all() const {
+    std::vector<float> values(elements());
+    decode_row(0, values);
+    release_rows(0, rows());
+    return values;
 }
 
 uint64_t stored_bytes(const Tensor& tensor) {
@@ -43,10 +66,9 @@ uint64_t stored_bytes(const Tensor& tensor) {
     }
     const std::optional<BlockSize> block = block_size(tensor.type);
     if (!block) return 0;
-    const int64_t columns = tensor.shape.empty() ? 1 : tensor.shape.back();
-    if (columns % block->weights != 0) {
+    if (tensor.columns() % block->weights != 0) {
         fail("tensor {} has rows of {}, which do not divide into {} blocks of {}; fetch the file again",
-             quote(tensor.name), columns, tensor.type_name, block->weights);
+             quote(tensor.name), tensor.columns(), tensor.type_name, block->weights);
     }
     return checked_mul(elements / block->weights, block->bytes, what);
 }

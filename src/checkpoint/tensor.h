@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -17,27 +18,44 @@ class Mapping;
 /// Sizes with the slowest axis first, as in PyTorch: a matrix is {rows, columns} = {outputs, inputs}.
 using Shape = std::vector<int64_t>;
 
-/// A tensor's bytes, row by row, kept alive in a mapped file or in memory of its own. Cheap to copy.
+/// Makes a tensor's rows from other tensors, when they are asked for. Several threads may call it at once.
+struct RowMaker {
+    /// Writes rows [first, first + count) as the tensor's type stores them. It may throw for damaged input.
+    std::function<void(int64_t first, int64_t count, std::byte* rows)> make;
+    /// Says that what those rows are made from need not stay resident.
+    std::function<void(int64_t first, int64_t count)> release;
+};
+
+/// A tensor, row by row, where a row is its last axis. It is either stored, in a mapped file or in memory of its own,
+/// or made on demand (made_rows.h), so that changing its form never takes a second copy. Cheap to copy.
 struct Tensor {
     /// Holds a copy of the values.
     static Tensor of_floats(Shape shape, std::span<const float> values);
 
     std::string name;
+    int part = 0;           ///< Its place in a stack of matrices that share the name.
     std::string type_name;  ///< As its file calls it, also when quern cannot run it.
     TensorType type = TensorType::F32;
     Shape shape;
-    std::span<const std::byte> bytes;  ///< Empty for a type that quern cannot run.
-    /// The bytes run column by column instead. Only matrices of the float types are ever stored so.
-    bool transposed = false;
+    std::span<const std::byte> bytes;  ///< Empty if the rows are made, and for a type that quern cannot run.
     std::shared_ptr<const Mapping> file;
     std::shared_ptr<const std::vector<std::byte>> memory;
+    std::shared_ptr<const RowMaker> maker;
 
     int64_t elements() const;
+    int64_t rows() const;
+    int64_t columns() const { return shape.empty() ? 1 : shape.back(); }
+    size_t row_size() const { return row_bytes(type, columns()); }
     bool is_runnable() const { return block_size(type).has_value(); }
-    /// Of a matrix. Unless that is transposed, `values` may run on over later rows.
+
+    /// Stored rows where they lie, or made ones in `buffer`.
+    std::span<const std::byte> read_rows(int64_t first, int64_t count, std::vector<std::byte>& buffer) const;
+    /// Says that some rows have been copied elsewhere, and need not stay resident.
+    void release_rows(int64_t first, int64_t count) const;
+    /// `values` holds one row, or several whole ones from `row` on.
     void decode_row(int64_t row, std::span<float> values) const;
-    /// Says that `part` of `bytes` has been copied elsewhere, and need not stay resident.
-    void evict(std::span<const std::byte> part) const;
+    /// Every value. The rows are then released.
+    std::vector<float> decode_all() const;
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;

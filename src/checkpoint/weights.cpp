@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "checkpoint/made_rows.h"
 
 namespace quern {
 
@@ -13,13 +14,6 @@ namespace {
 Shape without_ones(Shape shape) {
     std::erase(shape, 1);
     return shape;
-}
-
-/// Quantized blocks never straddle rows, so a row of the new shape must hold whole ones.
-Tensor reshaped(Tensor tensor, Shape shape) {
-    tensor.shape = std::move(shape);
-    stored_bytes(tensor);
-    return tensor;
 }
 
 }  // namespace
@@ -101,12 +95,9 @@ Tensor Weights::take(const std::string& name, const Shape& shape) const {
 }
 
 Tensor Weights::take_matrices(const std::string& name, Shape shape, InFolder stored) const {
-    Shape in_file = shape;
-    if (flips(stored)) std::swap(in_file.end()[-1], in_file.end()[-2]);
-    Tensor tensor = take(name, in_file);
-    tensor.shape = std::move(shape);
-    tensor.transposed = flips(stored);
-    return tensor;
+    if (!flips(stored)) return take(name, shape);
+    std::swap(shape.end()[-1], shape.end()[-2]);
+    return transposed(take(name, shape));
 }
 
 Tensor Weights::matrix(Name leaf, int rows, int columns, InFolder stored) const {
@@ -122,12 +113,10 @@ std::vector<Tensor> Weights::matrices(Name leaf, int count, int rows, int column
                 take_matrices(std::string(name).replace(mark, 1, std::to_string(i)), {rows, columns}, stored));
         return found;
     }
-    Tensor stack = take_matrices(name, {count, rows, columns}, stored);
-    const std::span<const std::byte> bytes = stack.bytes;
-    stack.shape = {rows, columns};
+    const Tensor stack = take_matrices(name, {count, rows, columns}, stored);
     for (int i = 0; i < count; ++i) {
-        stack.bytes = bytes.subspan(i * (bytes.size() / count), bytes.size() / count);
-        found.push_back(stack);
+        found.push_back(some_rows(stack, int64_t{i} * rows, rows));
+        found.back().part = i;
     }
     return found;
 }
@@ -140,11 +129,7 @@ Tensor Weights::as_matrix(Name leaf, const Shape& shape, int columns) const {
 }
 
 std::vector<float> Weights::values(Name leaf, const Shape& shape) const {
-    const Tensor tensor = take(full_name(leaf), shape);
-    std::vector<float> values(tensor.elements());
-    tensor.decode_row(0, values);
-    tensor.evict(tensor.bytes);
-    return values;
+    return take(full_name(leaf), shape).decode_all();
 }
 
 void Weights::check_all_used() const {

@@ -33,7 +33,7 @@ void describe_tensors(const TensorMap& tensors) {
     std::map<std::string, int> counts;
     for (const auto& [name, tensor] : tensors) {
         parameters += static_cast<double>(tensor.elements());
-        bytes += tensor.bytes.size();
+        bytes += stored_bytes(tensor);
         ++counts[tensor.is_runnable() ? tensor.type_name : quote(tensor.type_name)];
     }
     std::vector<std::string> types;

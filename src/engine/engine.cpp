@@ -37,7 +37,7 @@ size_t matrix_bytes(const Graph& graph) {
         for (const Matrix& matrix : multiplied_matrices(node.op)) matrices.insert(matrix.get());
     }
     size_t bytes = 0;
-    for (const Tensor* matrix : matrices) bytes += matrix->bytes.size();
+    for (const Tensor* matrix : matrices) bytes += stored_bytes(*matrix);
     return bytes;
 }
 

@@ -1,5 +1,7 @@
 #include "layers/embedding.h"
 
+#include "checkpoint/made_rows.h"
+
 namespace quern {
 
 namespace {
@@ -14,10 +16,7 @@ Linear read_head(const Config& config, const Weights& head, const Matrix& table,
     const int size = rows_of(table) - extra_inputs;
     if (head.has("weight") || !config.get({"", "tie_word_embeddings"}, true)) return {head, columns_of(table), size};
     if (extra_inputs == 0) return Linear(table);
-    Tensor first_rows = *table;
-    first_rows.shape[0] = size;
-    first_rows.bytes = first_rows.bytes.first(stored_bytes(first_rows));
-    return Linear(first_rows);
+    return Linear(some_rows(*table, 0, size));
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ TEST_F(RandomWeights, OtherRowsHaveAboutUnitLengthInATypeThatFits) {
 TEST_F(RandomWeights, ValuesDependOnTheNameAloneAndOutliveEvictionAndTheCheckpoint) {
     for (const Shape& shape : {Shape{2, 256}, Shape{40'000, 256}}) {
         const Tensor first = with_random_weights(config, TensorType::Q4_K).make_tensor("a", shape);
-        first.evict(first.bytes);
+        first.release_rows(0, first.rows());
         EXPECT_NE(row_of(first, 0), row_of(checkpoint.make_tensor("b", shape), 0));
         EXPECT_EQ(row_of(first, shape[0] - 1), row_of(checkpoint.make_tensor("a", shape), shape[0] - 1));
     }

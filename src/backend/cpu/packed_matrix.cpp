@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "base/first_error.h"
 #include "base/machine.h"
 #include "quant/decode.h"
 #include "quant/formats.h"
@@ -45,35 +46,26 @@ void pack_strip(const std::byte* stored, int rows, size_t blocks, std::byte* str
     }
 }
 
-/// A strip's column is already adjacent elements of a transposed tensor. Every strip reads from all over it.
-void pack_transposed(const Tensor& tensor, const PackedMatrix& packed, Worker& worker) {
-    const size_t element = row_bytes(packed.type, 1);
-    worker.for_each(packed.strips(), [&](int strip) {
-        const int rows = std::min(kStripRows, packed.rows - strip * kStripRows);
-        for (size_t column = 0; column < static_cast<size_t>(packed.columns); ++column) {
-            std::memcpy(packed.strip(strip) + column * kStripRows * element,
-                        &tensor.bytes[(column * packed.rows + strip * kStripRows) * element], rows * element);
+void pack(const Tensor& tensor, const PackedMatrix& packed, Worker& worker, FirstError& error) {
+    // Made rows can take far longer than stored ones, so they are shared out more finely.
+    const size_t task_bytes = tensor.maker ? size_t{128} << 10 : size_t{4} << 20;
+    const int task_rows = static_cast<int>(divide_up(task_bytes, packed.strip_bytes)) * kStripRows;
+    std::vector<std::byte> buffer;
+    const auto pack_rows = [&](int first, int count) {
+        for (int row = first; row < first + count; row += kStripRows) {
+            const int rows = std::min(kStripRows, first + count - row);
+            const std::byte* stored = tensor.read_rows(row, rows, buffer).data();
+            format::with(packed.type, [&]<class Format>(Format) {
+                pack_strip<Format::kLayout>(stored, rows, packed.columns / Format::kLayout.weights,
+                                            packed.strip(row / kStripRows));
+            });
         }
+        tensor.release_rows(first, count);
+    };
+    worker.for_each(divide_up(packed.rows, task_rows), [&](int task) {
+        error.guard([&] { pack_rows(task * task_rows, std::min(task_rows, packed.rows - task * task_rows)); });
     });
-    if (worker.index() == 0) tensor.evict(tensor.bytes);
-}
-
-void pack(const Tensor& tensor, const PackedMatrix& packed, Worker& worker) {
-    constexpr size_t kTaskBytes = size_t{4} << 20;
-    const int task_strips = static_cast<int>(divide_up(kTaskBytes, packed.strip_bytes));
-    worker.for_each(divide_up(packed.strips(), task_strips), [&](int task) {
-        const int first = task * task_strips;
-        const int end = std::min(first + task_strips, packed.strips());
-        format::with(packed.type, [&]<class Format>(Format) {
-            for (int strip = first; strip < end; ++strip) {
-                pack_strip<Format::kLayout>(&tensor.bytes[strip * packed.strip_bytes],
-                                            std::min(kStripRows, packed.rows - strip * kStripRows),
-                                            packed.columns / Format::kLayout.weights, packed.strip(strip));
-            }
-        });
-        tensor.evict(tensor.bytes.first(std::min(end * packed.strip_bytes, tensor.bytes.size()))
-                         .subspan(first * packed.strip_bytes));
-    });
+    if (worker.index() == 0 && tensor.maker) tensor.release_rows(0, packed.rows);
 }
 
 /// Packing would otherwise go on until the kernel killed the process, with no message.
@@ -140,10 +132,11 @@ void PackedWeights::pack_for_images(ThreadTeam& team) {
 }
 
 void PackedWeights::pack_all(const std::vector<Matrix>& matrices, ThreadTeam& team) const {
+    FirstError error;
     team.run([&](Worker& worker) {
-        for (const Matrix& matrix : matrices)
-            (matrix->transposed ? pack_transposed : pack)(*matrix, *find(matrix), worker);
+        for (const Matrix& matrix : matrices) pack(*matrix, *find(matrix), worker, error);
     });
+    error.rethrow();
 }
 
 const PackedMatrix* PackedWeights::find(const Matrix& matrix) const {

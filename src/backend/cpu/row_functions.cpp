@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
+
 namespace quern::cpu {
 
 namespace {
@@ -39,10 +41,13 @@ void route(op::Route op, int experts, const float* logits, float* weights) {
 /// Reading a row also maps its neighbours, so a large table would soon be resident if they were not given back.
 void read_from_file(const Tensor& table, int row, std::span<float> values) {
     constexpr size_t kLargeTable = size_t{64} << 20;
-    table.decode_row(row, values);
-    if (table.bytes.size() < kLargeTable) return;
-    const size_t size = row_bytes(table.type, table.shape[1]);
-    table.evict(table.bytes.subspan(row * size, size));
+    try {
+        table.decode_row(row, values);
+    } catch (const Error&) {
+        // A made row can prove damaged, and a step cannot throw. The fault then shows in the logits.
+        std::ranges::fill(values, NAN);
+    }
+    if (table.rows() * table.row_size() >= kLargeTable) table.release_rows(row, 1);
 }
 
 class Maker {

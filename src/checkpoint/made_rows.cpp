@@ -1,0 +1,150 @@
+#include "checkpoint/made_rows.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace quern {
+
+namespace {
+
+void copy_rows(const Tensor& tensor, int64_t first, int64_t count, std::byte* rows) {
+    if (tensor.maker) return tensor.maker->make(first, count, rows);
+    std::copy_n(&tensor.bytes[first * tensor.row_size()], count * tensor.row_size(), rows);
+}
+
+/// Calls `visit(run, first row in it, count, rows before)` for each run of `length` rows that some rows overlap.
+void for_each_run(int64_t length, int64_t first, int64_t count, auto visit) {
+    for (int64_t done = 0; done < count;) {
+        const int64_t row = (first + done) % length;
+        const int64_t taken = std::min(count - done, length - row);
+        visit((first + done) / length, row, taken, done);
+        done += taken;
+    }
+}
+
+bool has_plain_elements(const Tensor& tensor) { return block_size(tensor.type)->weights == 1; }
+
+Tensor in_memory(const Tensor& tensor) {
+    auto memory = std::make_shared<std::vector<std::byte>>();
+    Tensor stored = tensor;
+    stored.bytes = tensor.read_rows(0, tensor.rows(), *memory);
+    stored.memory = std::move(memory);
+    stored.maker = nullptr;
+    tensor.release_rows(0, tensor.rows());
+    return stored;
+}
+
+}  // namespace
+
+Tensor made_from(const Tensor& source, TensorType type, Shape shape, RowMaker maker) {
+    Tensor tensor;
+    tensor.name = source.name;
+    tensor.part = source.part;
+    tensor.type = type;
+    tensor.type_name = type_name(type);
+    tensor.shape = std::move(shape);
+    tensor.maker = std::make_shared<const RowMaker>(std::move(maker));
+    return tensor;
+}
+
+Tensor reshaped(const Tensor& tensor, Shape shape) {
+    Tensor result = tensor;
+    result.shape = std::move(shape);
+    QUERN_ASSERT(result.elements() == tensor.elements());
+    if (result.columns() == tensor.columns()) return result;
+    // A row that starts with a header of its own cannot be cut or joined as it is.
+    if (stored_bytes(result) != stored_bytes(tensor)) return reshaped(scaled(tensor, 1), result.shape);
+    return tensor.maker ? reshaped(in_memory(tensor), result.shape) : result;
+}
+
+Tensor some_rows(const Tensor& tensor, int64_t first, int64_t count) {
+    QUERN_ASSERT(first >= 0 && first + count <= tensor.rows());
+    if (tensor.maker) {
+        return made_from(tensor, tensor.type, {count, tensor.columns()},
+                         {[=](int64_t row, int64_t rows, std::byte* to) { copy_rows(tensor, first + row, rows, to); },
+                          [=](int64_t row, int64_t rows) { tensor.release_rows(first + row, rows); }});
+    }
+    Tensor part = tensor;
+    part.shape = {count, tensor.columns()};
+    part.bytes = tensor.bytes.subspan(first * tensor.row_size(), count * tensor.row_size());
+    return part;
+}
+
+Tensor transposed(const Tensor& tensor) {
+    QUERN_ASSERT(tensor.shape.size() >= 2);
+    // Every new row reads from all the old ones.
+    if (!has_plain_elements(tensor)) return transposed(scaled(tensor, 1));
+    if (tensor.maker) return transposed(in_memory(tensor));
+
+    Shape shape = tensor.shape;
+    std::swap(shape.end()[-1], shape.end()[-2]);
+    const int64_t rows = tensor.columns();  // of one new matrix
+    const int64_t columns = shape.back();
+    const size_t element = row_bytes(tensor.type, 1);
+    const auto make = [=](int64_t first, int64_t count, std::byte* to) {
+        for_each_run(rows, first, count, [&](int64_t matrix, int64_t row, int64_t taken, int64_t done) {
+            for (int64_t column = 0; column < columns; ++column) {
+                const std::byte* from = &tensor.bytes[((matrix * columns + column) * rows + row) * element];
+                for (int64_t i = 0; i < taken; ++i)
+                    std::memcpy(to + ((done + i) * columns + column) * element, from + i * element, element);
+            }
+        });
+    };
+    const auto release = [=](int64_t first, int64_t count) {
+        for_each_run(rows, first, count, [&](int64_t matrix, int64_t row, int64_t taken, int64_t /*done*/) {
+            if (row + taken == rows) tensor.release_rows(matrix * columns, columns);
+        });
+    };
+    return made_from(tensor, tensor.type, std::move(shape), {make, release});
+}
+
+Tensor reordered(const Tensor& tensor, std::vector<int> order) {
+    QUERN_ASSERT(std::ssize(order) == tensor.rows());
+    const auto shared = std::make_shared<const std::vector<int>>(std::move(order));
+    const auto make = [=](int64_t first, int64_t count, std::byte* to) {
+        for (int64_t i = 0; i < count; ++i) copy_rows(tensor, (*shared)[first + i], 1, to + i * tensor.row_size());
+    };
+    const auto release = [=](int64_t first, int64_t count) {
+        if (count == 0) return;
+        const auto [lowest, highest] = std::ranges::minmax(std::span(*shared).subspan(first, count));
+        tensor.release_rows(lowest, highest - lowest + 1);
+    };
+    return made_from(tensor, tensor.type, tensor.shape, {make, release});
+}
+
+Tensor stacked(std::vector<Tensor> parts) {
+    QUERN_ASSERT(!parts.empty());
+    if (std::ranges::count(parts, parts.front().type, &Tensor::type) != std::ssize(parts)) {
+        for (Tensor& part : parts) part = scaled(part, 1);
+    }
+    const Tensor front = parts.front();
+    Shape shape = front.shape;
+    shape.insert(shape.begin(), std::ssize(parts));
+    const auto shared = std::make_shared<const std::vector<Tensor>>(std::move(parts));
+    const auto make = [=](int64_t first, int64_t count, std::byte* to) {
+        for_each_run(front.rows(), first, count, [&](int64_t part, int64_t row, int64_t taken, int64_t done) {
+            copy_rows((*shared)[part], row, taken, to + done * front.row_size());
+        });
+    };
+    const auto release = [=](int64_t first, int64_t count) {
+        for_each_run(front.rows(), first, count, [&](int64_t part, int64_t row, int64_t taken, int64_t /*done*/) {
+            (*shared)[part].release_rows(row, taken);
+        });
+    };
+    return made_from(front, front.type, std::move(shape), {make, release});
+}
+
+Tensor scaled(const Tensor& tensor, float factor) {
+    const auto make = [=](int64_t first, int64_t count, std::byte* to) {
+        std::vector<float> values(count * tensor.columns());
+        tensor.decode_row(first, values);
+        for (float& value : values) value *= factor;
+        std::ranges::copy(std::as_bytes(std::span(values)), to);
+    };
+    return made_from(tensor, TensorType::F32, tensor.shape,
+                     {make, [=](int64_t first, int64_t count) { tensor.release_rows(first, count); }});
+}
+
+}  // namespace quern

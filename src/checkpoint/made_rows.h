@@ -1,0 +1,31 @@
+// Tensors that are other tensors in another form. None of these reads a weight until its rows are asked for.
+#pragma once
+
+#include <vector>
+
+#include "checkpoint/tensor.h"
+
+namespace quern {
+
+/// Takes its name from `source`.
+Tensor made_from(const Tensor& source, TensorType type, Shape shape, RowMaker maker);
+
+/// The same values in another shape. Blocks never straddle rows, so a new row must hold whole ones.
+Tensor reshaped(const Tensor& tensor, Shape shape);
+
+/// A matrix of rows [first, first + count).
+Tensor some_rows(const Tensor& tensor, int64_t first, int64_t count);
+
+/// With its last two axes swapped.
+Tensor transposed(const Tensor& tensor);
+
+/// Row i is the tensor's row order[i].
+Tensor reordered(const Tensor& tensor, std::vector<int> order);
+
+/// Tensors of one shape, along a new first axis.
+Tensor stacked(std::vector<Tensor> parts);
+
+/// As F32, times `factor`.
+Tensor scaled(const Tensor& tensor, float factor);
+
+}  // namespace quern
