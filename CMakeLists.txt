@@ -43,7 +43,7 @@ target_link_libraries(quern PRIVATE quern_engine quern_hub CLI11::CLI11 PkgConfi
 target_compile_definitions(quern PRIVATE QUERN_VERSION="${PROJECT_VERSION}")
 quern_warnings(quern)
 # CLI11 takes most of a minute to optimise, and runs once.
-set_source_files_properties(src/cli/arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(src/cli/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # -O3 vectorises the plain loops in these.
 if(NOT QUERN_SANITIZE)

@@ -1,15 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "cli/flags.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
 
 namespace quern::cli {
+
+constexpr int kMostTokens = 1 << 24;
+
+struct Arguments;
+using Command = std::function<void(const Arguments&)>;
 
 /// Sampling flags. Those not given leave the model's own settings in force.
 struct SamplingFlags {
@@ -27,7 +34,7 @@ struct SamplingFlags {
 
 /// The command line. Each command reads the fields that it has flags for.
 struct Arguments {
-    void (*command)(const Arguments&) = nullptr;
+    Command command;
     std::string model;
     std::string projector;
     std::vector<std::string> images;
@@ -62,6 +69,9 @@ struct Arguments {
 
     bool add_bos = false;
 };
+
+/// The flags of every command that runs a model.
+void add_engine_flags(Flags& flags, Arguments& arguments);
 
 /// The arguments, or the exit status if there is nothing to run: 0 after help, 2 for wrong usage.
 std::variant<Arguments, int> parse_arguments(int argc, char** argv);

@@ -15,4 +15,8 @@ void list_command(const Arguments& arguments);
 void show_command(const Arguments& arguments);
 void remove_command(const Arguments& arguments);
 
+/// Adds a tool's flags, and returns the command. That shares ownership of the targets that are not in `arguments`,
+/// and must read the `Arguments` that it is called with, not these.
+using DeclareTool = Command (*)(Flags& flags, Arguments& arguments);
+
 }  // namespace quern::cli

@@ -1,0 +1,109 @@
+#include "cli/flags.h"
+
+#include <CLI/CLI.hpp>
+
+namespace quern::cli {
+
+namespace {
+
+constexpr int kWrongUsage = 2;
+
+/// One short line for each flag, so that help fits a screen.
+class BriefHelp : public CLI::Formatter {
+public:
+    BriefHelp() { column_width(28); }
+    std::string make_option_opts(const CLI::Option* option) const override {
+        return option->get_positional() || option->get_option_text().empty() ? "" : " " + option->get_option_text();
+    }
+    std::string make_option_name(const CLI::Option* option, bool /*is_positional*/) const override {
+        const std::string name = option->get_name();
+        return option->get_snames().empty() ? name : fmt::format("-{}, {}", option->get_snames().front(), name);
+    }
+    std::string make_positionals(const CLI::App* /*app*/) const override { return ""; }
+};
+
+CLI::callback_t for_each_use(const Flags::Take& take) {
+    return [take](const CLI::results_t& texts) {
+        for (const std::string& text : texts) take(text);
+        return true;
+    };
+}
+
+int report_wrong_usage(const CLI::App& app, std::string cause) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    std::ranges::replace(cause, '\n', ' ');
+    fmt::print(stderr, "quern: {}; see 'quern {}--help'\n", cause,
+               chosen.empty() ? "" : chosen.front()->get_name() + " ");
+    return kWrongUsage;
+}
+
+}  // namespace
+
+Flag Flag::hidden() { return Flag(option_->group("")); }
+Flag Flag::required() { return Flag(option_->required()); }
+Flag Flag::excludes(const std::string& other) { return Flag(option_->excludes(other)); }
+Flag Flag::needs(const std::string& other) { return Flag(option_->needs(other)); }
+
+Flag Flags::add(const std::string& names, const std::string& value_name, const std::string& help, const Take& take) {
+    return Flag(command_->add_option(names, for_each_use(take), help)
+                    ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+                    ->option_text(value_name));
+}
+
+Flag Flags::positional(const std::string& name, const Take& take) {
+    return Flag(command_->add_option(name, for_each_use(take), ""));
+}
+
+Flag Flags::choice(const std::string& names, const std::vector<std::string>& choices, const std::string& help,
+                   const Take& take) {
+    const std::string listed = CLI::detail::join(choices, "|");
+    return add(names, listed, help, [=](const std::string& text) {
+        if (std::ranges::count(choices, text) == 0)
+            throw WrongUsage(fmt::format("{} takes {}, not '{}'", names.substr(0, names.find(',')), listed, text));
+        take(text);
+    });
+}
+
+Flag Flags::toggle(const std::string& names, bool& target, const std::string& help) {
+    return Flag(command_->add_flag(names, target, help));
+}
+
+Flag Flags::find(const std::string& name) { return Flag(command_->get_option(name)); }
+
+void Flags::footer(const std::string& text) { command_->footer(text); }
+
+void Flags::when_chosen(const std::function<void()>& action) { command_->callback(action); }
+
+Parser::Parser(const std::string& description, const std::string& footer)
+    : app_(std::make_unique<CLI::App>(description, "quern")) {
+    app_->formatter(std::make_shared<BriefHelp>());
+    app_->set_help_flag("-h,--help", "Print this help");
+    app_->set_version_flag("--version", "quern " QUERN_VERSION, "Print the version");
+    app_->get_formatter()->label("SUBCOMMAND", "COMMAND");
+    app_->require_subcommand(0, 1);
+    app_->footer(footer);
+}
+
+Parser::~Parser() = default;
+
+Flags Parser::add_command(const std::string& name, const std::string& help) {
+    return Flags(app_->add_subcommand(name, help)->group("Commands"));
+}
+
+std::optional<int> Parser::parse(std::vector<std::string> words) {
+    std::ranges::reverse(words);
+    try {
+        app_->parse(std::move(words));
+    } catch (const CLI::Success& request) {
+        return app_->exit(request);
+    } catch (const CLI::ParseError& error) {
+        return report_wrong_usage(*app_, error.what());
+    } catch (const WrongUsage& error) {
+        return report_wrong_usage(*app_, error.what());
+    }
+    if (!app_->get_subcommands().empty()) return std::nullopt;
+    fmt::print(stderr, "{}", app_->help());
+    return kWrongUsage;
+}
+
+}  // namespace quern::cli
