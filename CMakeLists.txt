@@ -36,6 +36,7 @@ quern_module(hub quern_checkpoint CURL::libcurl OpenSSL::Crypto)
 quern_module(chat quern_jinja quern_tokenizer)
 quern_module(quantize quern_models)
 quern_module(engine quern_models quern_backend quern_chat)
+quern_module(measure quern_engine)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(quern ${cli_sources})

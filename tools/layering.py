@@ -8,6 +8,7 @@ from pathlib import Path
 LAYERS = [
     {"cli"},
     {"server", "capi"},
+    {"measure"},
     {"engine"},
     {"chat", "grammar", "hub", "quantize"},
     {"models"},
