@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+
+#include "backend/kv_type.h"
 #include "base/view.h"
 #include "graph/memory_plan.h"
 #include "state/batch.h"
@@ -10,8 +13,14 @@ namespace quern {
 struct Capacity {
     BatchLimits batch;
     StateLayout state;
-    TensorType kv_type = TensorType::F16;  ///< F16 or F32.
+    KvType kv_type{};
 };
+
+/// Sees each row that one matrix multiplies, in the order of the batch's rows, on one thread at a time. The watchers of
+/// different matrices may run at once. It must not throw.
+using InputWatcher = std::function<void(std::span<const float> row)>;
+/// Asked at load for each multiplied matrix. It may return no watcher.
+using WatchInputs = std::function<InputWatcher(const Tensor& matrix)>;
 
 /// Runs one graph. It owns its copy of the weights, the activations and the bytes of every page and slot.
 class Backend {

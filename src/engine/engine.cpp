@@ -61,9 +61,9 @@ Engine::Engine(const Model& model, const EngineOptions& options, const MakeBacke
       weight_bytes_(matrix_bytes(model.graph)),
       capacity_(choose_capacity(model, options, context_)),
       state_(capacity_.state),
-      backend_(make_backend
-                   ? make_backend(model.graph, capacity_)
-                   : make_cpu_backend(fuse(prune_rows(model.graph)), capacity_, {threads_, options.instruction_set})),
+      backend_(make_backend ? make_backend(model.graph, capacity_)
+                            : make_cpu_backend(fuse(prune_rows(model.graph)), capacity_,
+                                               {threads_, options.instruction_set, options.watch_inputs})),
       batch_(state_.layout()) {}
 
 bool Engine::needs_snapshots() const {

@@ -18,8 +18,9 @@ struct EngineOptions {
     int sequences = 1;  ///< State is sized for this many full sequences, and costs memory only as it fills.
     int batch = 512;    ///< The most tokens in one step.
     int images = 32;    ///< The most in one sequence. They too cost memory only when they are there.
-    TensorType kv_type = TensorType::F16;
+    KvType kv_type;
     std::string instruction_set;  ///< Empty for the fastest.
+    WatchInputs watch_inputs;     ///< Usually empty. Rows that no wanted logits or state depend on are not computed.
 };
 
 /// A loaded model. It computes batches of tokens from any of its sequences, and gives each sequence the logits that it

@@ -15,7 +15,7 @@ public:
     CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options)
         : team_(options.threads),
           resources_{select_kernels(options.instruction_set), PackedWeights(graph, team_), StateMemory(graph, capacity),
-                     capacity.batch},
+                     capacity.batch, options.watch_inputs},
           plan_(plan_memory(graph, capacity.batch)),
           arena_(Mapping::of_zeros(sizeof(float) * plan_.arena_size)),
           output_(view_of(graph.output)) {

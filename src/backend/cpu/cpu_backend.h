@@ -10,6 +10,7 @@ namespace quern {
 struct CpuOptions {
     int threads = 1;
     std::string instruction_set;  ///< Empty for the fastest that the processor has.
+    WatchInputs watch_inputs{};
 };
 
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const Capacity& capacity, const CpuOptions& options);

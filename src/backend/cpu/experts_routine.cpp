@@ -21,7 +21,8 @@ public:
           most_visits_(static_cast<size_t>(resources.limits.of(node.rows)) * op.chosen) {
         const auto bind = [&](const Matrix& weight) {
             const PackedMatrix* matrix = resources.weights.find(weight);
-            const Weight bound{matrix, kernels_.product(matrix->type)};
+            Weight bound{matrix, kernels_.product(matrix->type), resources.watcher_of(weight)};
+            if (bound.watcher) is_watched_ = true;
             visit_bytes_ = std::max(visit_bytes_, round_up(token_bytes(bound.kernel, matrix->columns), kLine));
             return bound;
         };
@@ -62,6 +63,10 @@ public:
             kernels_.apply(activation_, hidden, up, piece.block.count, columns);
             kernels_.apply(Function::Multiply, hidden, up, piece.block.count, columns);
         });
+        if (is_watched_) {
+            worker.for_each(static_cast<int>(experts_.size()),
+                            [&](int expert) { show_inputs(work, plan, visits, expert); });
+        }
         worker.for_each(plan.visits, [&](int visit) {
             const int expert = plan.experts[visit];
             activations(work, plan, expert, &Expert::down).prepare(visit - plan.starts[expert], visits.row(visit));
@@ -78,6 +83,11 @@ private:
     struct Weight {
         const PackedMatrix* matrix;
         ProductKernel kernel;
+        InputWatcher watcher;
+
+        void show(const float* x) const {
+            if (watcher) watcher({x, static_cast<size_t>(matrix->columns)});
+        }
     };
     struct Expert {
         Weight gate;
@@ -135,6 +145,15 @@ private:
                               activations(work, plan, piece.expert, which), piece.block, work.own, result);
     }
 
+    void show_inputs(const Work& work, const Plan& plan, ConstView hidden, int expert) const {
+        const auto& [gate, up, down] = experts_[expert];
+        for (int visit = plan.starts[expert]; visit < plan.starts[expert + 1]; ++visit) {
+            gate.show(work.inputs[0].row(plan.tokens[visit]));
+            up.show(work.inputs[0].row(plan.tokens[visit]));
+            down.show(hidden.row(visit));
+        }
+    }
+
     void add_up(const Work& work, const Plan& plan, ConstView results, int token) const {
         float* y = work.output.row(token);
         std::fill_n(y, width_, 0.0F);
@@ -154,6 +173,7 @@ private:
     size_t most_visits_;
     size_t visit_bytes_ = 0;  // room for one visit's activations, in any weight's form
     size_t stride_ = 0;
+    bool is_watched_ = false;
     std::vector<Expert> experts_;
 };
 

@@ -31,6 +31,9 @@ public:
 
     void run(const Work& work, Worker& worker) const override {
         const int tokens = work.count();
+        if (!watchers_.empty())
+            worker.for_each(static_cast<int>(watchers_.size()),
+                            [&](int index) { show_inputs(work, watchers_[index]); });
         worker.for_each(tokens, [&](int token) { prepare(work, token); });
 
         const int length = block_length(tokens, token_bytes(forms_.front().kernel, columns_));
@@ -70,6 +73,7 @@ private:
             forms_.push_back(form);
             shared_bytes_ += round_up(token_bytes(form.kernel, columns_) * most_rows_, 64);
         }
+        if (InputWatcher watcher = resources.watcher_of(projection.weight)) watchers_.push_back(std::move(watcher));
         return {matrix, projection.bias, form};
     }
 
@@ -77,12 +81,20 @@ private:
         return {form.kernel, columns_, work.count(), work.shared + form.offset};
     }
 
+    /// After the norm, if there is one. It lasts until the worker's scratch memory is used again.
+    const float* input_of(const Work& work, int token) const {
+        if (!norm_) return work.inputs[0].row(token);
+        normalize(kernels_, *norm_, columns_, work.inputs[0].row(token), work.own);
+        return work.own;
+    }
+
+    void show_inputs(const Work& work, const InputWatcher& watcher) const {
+        for (int token = 0; token < work.count(); ++token)
+            watcher({input_of(work, token), static_cast<size_t>(columns_)});
+    }
+
     void prepare(const Work& work, int token) const {
-        const float* x = work.inputs[0].row(token);
-        if (norm_) {
-            normalize(kernels_, *norm_, columns_, x, work.own);
-            x = work.own;
-        }
+        const float* x = input_of(work, token);
         for (const Form& form : forms_) activations(work, form).prepare(token, x);
     }
 
@@ -119,6 +131,7 @@ private:
     std::vector<Part> parts_;
     std::optional<Part> partner_;
     std::vector<Group> groups_;
+    std::vector<InputWatcher> watchers_;
 };
 
 }  // namespace

@@ -15,6 +15,9 @@ struct Resources {
     PackedWeights weights;
     StateMemory state;
     BatchLimits limits;
+    WatchInputs watch_inputs;
+
+    InputWatcher watcher_of(const Matrix& matrix) const { return watch_inputs ? watch_inputs(*matrix) : nullptr; }
 };
 
 /// What a routine works on in one step, as one worker sees it.

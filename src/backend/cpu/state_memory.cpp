@@ -19,7 +19,7 @@ size_t StateMemory::Pool::extend(size_t count, size_t bytes) {
 void StateMemory::Pool::map(int pages) { memory = Mapping::of_zeros(checked_mul(page_bytes, pages, kWhat)); }
 
 StateMemory::StateMemory(const Graph& graph, const Capacity& capacity)
-    : kv_type_(capacity.kv_type), pools_(capacity.state.groups.size()) {
+    : kv_type_(capacity.kv_type.keys), pools_(capacity.state.groups.size()) {
     QUERN_ASSERT(kv_type_ == TensorType::F16 || kv_type_ == TensorType::F32);
     for (const CacheSpec& spec : graph.caches) {
         const int group = capacity.state.group_of_cache[caches_.size()];

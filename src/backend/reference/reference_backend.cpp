@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/half.h"
+#include "backend/reference/reference_caches.h"
 
 namespace quern {
 
@@ -67,16 +67,11 @@ double applied(Function function, double x, double operand) {
 
 class ReferenceBackend : public Backend {
 public:
-    ReferenceBackend(Graph graph, const Capacity& capacity)
-        : graph_(std::move(graph)), group_of_cache_(capacity.state.group_of_cache), kv_type_(capacity.kv_type) {}
+    ReferenceBackend(Graph graph, const Capacity& capacity) : graph_(std::move(graph)), caches_(graph_, capacity) {}
 
     ConstView run(const Batch& batch) override {
         if (batch.is_image() && batch.image_part() > 0) return {};  // the first part has done it all
-        for (const PageCopy& copy : batch.page_copies()) {
-            for (int cache = 0; cache < std::ssize(group_of_cache_); ++cache) {
-                if (group_of_cache_[cache] == copy.group) pages_[{cache, copy.to}] = pages_[{cache, copy.from}];
-            }
-        }
+        for (const PageCopy& copy : batch.page_copies()) caches_.copy(copy);
         results_.assign(graph_.size(), {});
         for (NodeId id = 0; id < graph_.size(); ++id) {
             const Node& node = graph_.nodes[id];
@@ -102,10 +97,6 @@ private:
         const Node& node;
         int index;
         const Row& row;
-    };
-    struct Cached {
-        Vector key;
-        Vector value;
     };
 
     /// An input's row for the same token or patch. Empty if it has none.
@@ -203,41 +194,12 @@ private:
     }
 
     Vector compute(const op::Store& op, const Place& at) {
-        const auto rounded = [this](Vector row) {
-            if (kv_type_ != TensorType::F16) return row;
-            for (double& x : row) x = half_to_float(float_to_half(std::clamp<float>(x, -kLargestHalf, kLargestHalf)));
-            return row;
-        };
-        pages_[{op.cache, at.batch.page_of(op.cache, at.row)}][at.row.position % kPagePositions] = {
-            rounded(input(at, 0)), rounded(input(at, 1))};
+        caches_.store(op, at.batch, at.row, input(at, 0), input(at, 1));
         return {};
     }
 
     Vector compute(const op::Attend& op, const Place& at) const {
-        const Sight sight = at.batch.sight(op.cache, at.row);
-        std::vector<const Cached*> seen;
-        for (const PageRun& run : sight.runs) {
-            for (int position = sight.begin; position < std::min(sight.end, run.length); ++position)
-                seen.push_back(&pages_.at({op.cache, run.pages[position / kPagePositions]})[position % kPagePositions]);
-        }
-        const CacheSpec spec = graph_.caches[op.cache];
-        const int heads = at.node.width / spec.head_size;
-        const Vector queries = input(at, 0);
-        Vector y(at.node.width);
-        for (int head = 0; head < heads; ++head) {
-            const int own = head * spec.head_size;
-            const int shared = head / (heads / spec.heads) * spec.head_size;
-            Vector weights(seen.size());
-            for (size_t j = 0; j < seen.size(); ++j)
-                weights[j] = op.scale * dot(&queries[own], &seen[j]->key[shared], spec.head_size);
-            const double largest = std::ranges::max(weights);
-            for (double& weight : weights) weight = std::exp(weight - largest);
-            const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-            for (size_t j = 0; j < seen.size(); ++j) {
-                for (int i = 0; i < spec.head_size; ++i) y[own + i] += weights[j] / total * seen[j]->value[shared + i];
-            }
-        }
-        return y;
+        return caches_.attend(op, at.batch, at.row, input(at, 0));
     }
 
     Vector compute(const op::Previous& op, const Place& at) {
@@ -315,11 +277,9 @@ private:
     }
 
     Graph graph_;
-    std::vector<int> group_of_cache_;
-    TensorType kv_type_;
-    std::map<std::pair<int, PageId>, std::array<Cached, kPagePositions>> pages_;  // by cache and page
-    std::map<std::pair<int, PageId>, Vector> slots_;                              // likewise
-    std::vector<std::vector<Vector>> results_;                                    // by node
+    ReferenceCaches caches_;
+    std::map<std::pair<int, PageId>, Vector> slots_;  // by slot and page
+    std::vector<std::vector<Vector>> results_;        // by node
     std::vector<float> output_;
 };
 

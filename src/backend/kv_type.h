@@ -1,0 +1,43 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace quern {
+
+/// How cached keys and values are stored: each as F32, F16, Q8_0 or Q4_0.
+///
+/// A quantized head is cut into blocks of 32 features, of which the last may be short. A block has an F16 scale and a
+/// signed code for each feature. No block spans two positions, so what is stored never depends on other tokens.
+struct KvType {
+    static constexpr int kBlock = 32;
+
+    /// 0 for a float type.
+    static constexpr int code_bits(TensorType type) {
+        if (type == TensorType::Q8_0) return 8;
+        return type == TensorType::Q4_0 ? 4 : 0;
+    }
+
+    KvType(TensorType both = TensorType::F16) : keys(both), values(both) {}
+
+    /// A tower's cache lasts for one layer, so quantizing it would cost accuracy and save next to nothing.
+    KvType of(const CacheSpec& cache) const {
+        if (cache.of != CacheSpec::Of::Tower) return *this;
+        KvType floats = *this;
+        if (code_bits(keys) > 0) floats.keys = TensorType::F16;
+        if (code_bits(values) > 0) floats.values = TensorType::F16;
+        return floats;
+    }
+
+    /// Before a head is quantized, each run of this many features is multiplied by an orthonormal Hadamard matrix,
+    /// which spreads outliers over the run. That matrix is its own inverse. Queries are rotated as keys are, and the
+    /// result of attention as values are. 1 means no rotation.
+    int rotation_size(TensorType type, int head_size) const {
+        return rotates && code_bits(type) > 0 ? head_size & -head_size : 1;
+    }
+
+    TensorType keys;
+    TensorType values;
+    bool rotates = true;
+};
+
+}  // namespace quern

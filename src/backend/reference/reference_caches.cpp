@@ -1,0 +1,104 @@
+#include "backend/reference/reference_caches.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "base/half.h"
+
+namespace quern {
+
+namespace {
+
+using Vector = ReferenceCaches::Vector;
+
+float as_half(double x) {
+    return half_to_float(float_to_half(std::clamp(static_cast<float>(x), -kLargestHalf, kLargestHalf)));
+}
+
+/// Entry (i, j) of Sylvester's Hadamard matrix is -1 if i and j share an odd number of bits, and otherwise 1.
+Vector rotated(const Vector& x, unsigned size) {
+    const auto factor = static_cast<float>(1 / std::sqrt(size));
+    Vector y(x.size());
+    for (size_t i = 0; i < x.size(); ++i) {
+        for (size_t j = 0; j < size; ++j)
+            y[i] += (std::popcount(i & j) % 2 == 0 ? factor : -factor) * x[i / size * size + j];
+    }
+    return y;
+}
+
+/// With 8 bits, the largest magnitude gets the code 127 or -127. With 4, the extreme value gets -8, the one code that
+/// has no opposite; of two extremes, the negative one does. The arithmetic is F32's, and ties round to even.
+void quantize(std::span<double> block, int bits) {
+    const auto lowest = static_cast<float>(std::ranges::min(block));
+    const auto highest = static_cast<float>(std::ranges::max(block));
+    const float extreme = highest > -lowest ? highest : lowest;
+    const float scale = as_half(bits == 8 ? std::abs(extreme) / 127 : extreme / -8);
+    const auto limit = static_cast<float>(1 << (bits - 1));
+    const float inverse = scale != 0 ? 1 / scale : 0;
+    for (double& x : block) x = scale * std::clamp(std::nearbyint(static_cast<float>(x) * inverse), -limit, limit - 1);
+}
+
+Vector stored(Vector heads, int head_size, const KvType& kv_type, TensorType type) {
+    if (type == TensorType::F16) std::ranges::transform(heads, heads.begin(), as_half);
+    if (KvType::code_bits(type) == 0) return heads;
+    const int rotation = kv_type.rotation_size(type, head_size);
+    heads = rotated(heads, rotation);
+    for (size_t head = 0; head < heads.size(); head += head_size) {
+        for (int first = 0; first < head_size; first += KvType::kBlock) {
+            quantize(std::span(heads).subspan(head + first, std::min(KvType::kBlock, head_size - first)),
+                     KvType::code_bits(type));
+        }
+    }
+    // Rotating back here has the effect that a fast back end gets by rotating queries and results.
+    return rotated(heads, rotation);
+}
+
+}  // namespace
+
+ReferenceCaches::ReferenceCaches(const Graph& graph, const Capacity& capacity)
+    : specs_(graph.caches), group_of_cache_(capacity.state.group_of_cache), kv_type_(capacity.kv_type) {}
+
+void ReferenceCaches::copy(const PageCopy& copy) {
+    for (int cache = 0; cache < std::ssize(group_of_cache_); ++cache) {
+        if (group_of_cache_[cache] == copy.group) pages_[{cache, copy.to}] = pages_[{cache, copy.from}];
+    }
+}
+
+void ReferenceCaches::store(const op::Store& op, const Batch& batch, const Row& row, const Vector& keys,
+                            const Vector& values) {
+    const int size = specs_[op.cache].head_size;
+    const KvType type = kv_type_.of(specs_[op.cache]);
+    pages_[{op.cache, batch.page_of(op.cache, row)}][row.position % kPagePositions] = {
+        stored(keys, size, type, type.keys), stored(values, size, type, type.values)};
+}
+
+Vector ReferenceCaches::attend(const op::Attend& op, const Batch& batch, const Row& row, const Vector& queries) const {
+    const Sight sight = batch.sight(op.cache, row);
+    std::vector<const Cached*> seen;
+    for (const PageRun& run : sight.runs) {
+        for (int position = sight.begin; position < std::min(sight.end, run.length); ++position)
+            seen.push_back(&pages_.at({op.cache, run.pages[position / kPagePositions]})[position % kPagePositions]);
+    }
+    const CacheSpec spec = specs_[op.cache];
+    const int heads = static_cast<int>(queries.size()) / spec.head_size;
+    Vector y(queries.size());
+    for (int head = 0; head < heads; ++head) {
+        const int own = head * spec.head_size;
+        const int shared = head / (heads / spec.heads) * spec.head_size;
+        const double* query = &queries[own];
+        Vector weights(seen.size());
+        for (size_t j = 0; j < seen.size(); ++j)
+            weights[j] = op.scale * std::inner_product(query, query + spec.head_size, &seen[j]->keys[shared], 0.0);
+        const double largest = std::ranges::max(weights);
+        for (double& weight : weights) weight = std::exp(weight - largest);
+        const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+        for (size_t j = 0; j < seen.size(); ++j) {
+            for (int i = 0; i < spec.head_size; ++i) y[own + i] += weights[j] / total * seen[j]->values[shared + i];
+        }
+    }
+    return y;
+}
+
+}  // namespace quern

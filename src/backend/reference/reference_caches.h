@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace quern {
+
+/// The reference back end's keys and values: defines op::Store and op::Attend, for every KvType.
+class ReferenceCaches {
+public:
+    using Vector = std::vector<double>;
+
+    ReferenceCaches(const Graph& graph, const Capacity& capacity);
+
+    void copy(const PageCopy& copy);
+    void store(const op::Store& op, const Batch& batch, const Row& row, const Vector& keys, const Vector& values);
+    Vector attend(const op::Attend& op, const Batch& batch, const Row& row, const Vector& queries) const;
+
+private:
+    /// One position's heads, as they come back out of storage.
+    struct Cached {
+        Vector keys;
+        Vector values;
+    };
+
+    std::vector<CacheSpec> specs_;
+    std::vector<int> group_of_cache_;
+    KvType kv_type_;
+    std::map<std::pair<int, PageId>, std::array<Cached, kPagePositions>> pages_;  // by cache and page
+};
+
+}  // namespace quern
