@@ -46,12 +46,14 @@ quern_warnings(quern)
 # CLI11 takes most of a minute to optimise, and runs once.
 set_source_files_properties(src/cli/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+file(GLOB avx2_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/avx2*.cpp)
+file(GLOB portable_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/portable*.cpp)
 # -O3 vectorises the plain loops in these.
 if(NOT QUERN_SANITIZE)
-    set_property(SOURCE src/backend/cpu/kernels/avx2.cpp src/backend/cpu/kernels/portable.cpp
-                        src/backend/cpu/attend_routine.cpp APPEND PROPERTY COMPILE_OPTIONS -O3)
+    set_property(SOURCE ${avx2_sources} ${portable_sources} src/backend/cpu/attend_routine.cpp
+                 APPEND PROPERTY COMPILE_OPTIONS -O3)
 endif()
-# Only this file may use more than the baseline instruction set. It is chosen at run time.
+# Only these files may use more than the baseline instruction set. They are chosen at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    set_property(SOURCE src/backend/cpu/kernels/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+    set_property(SOURCE ${avx2_sources} APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
 endif()

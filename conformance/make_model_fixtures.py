@@ -6,58 +6,21 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
-import gguf
 import llama_cpp
 import numpy as np
 import real_models
 import tiny_models
 import torch
 import transformers
-from tiny_models.files import finish, write_expected
+from tiny_models.files import write_expected
 
 DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
-
-# Where each type's F16 steps lie in a block. Every other byte may be anything.
-STEP_OFFSETS = {
-    "Q4_0": [0],
-    "Q8_0": [0],
-    "Q4_K": [0, 2],
-    "Q5_K": [0, 2],
-    "Q6_K": [208],
-    "F16": [0],
-    "BF16": [0],
-    "Q5_0": [0],
-}
 
 
 def write_tiny_model(name: str) -> None:
     folder = DATA / "models" / name
     shutil.rmtree(folder, ignore_errors=True)
     write_expected(folder / "expected.gguf", tiny_models.write_case(folder, name))
-
-
-def write_blocks(path: Path) -> None:
-    """Random blocks of each type, and what the gguf package decodes them to."""
-    random = np.random.default_rng(0)
-    writer = gguf.GGUFWriter(path, "blocks")
-    for name, offsets in STEP_OFFSETS.items():
-        kind = gguf.GGMLQuantizationType[name]
-        weights, size = gguf.GGML_QUANT_SIZES[kind]
-        blocks = random.integers(256, size=(1024 // weights, size), dtype=np.uint8)
-        for offset in offsets:
-            steps = random.standard_normal((len(blocks), 1)) * 10.0 ** random.integers(-7, 2, (len(blocks), 1))
-            blocks[:, offset : offset + 2] = steps.astype(np.float16).view(np.uint8)
-        rows = blocks.reshape(2, -1)
-        writer.add_tensor(name, rows, raw_dtype=kind)
-        writer.add_tensor(f"{name}.decoded", gguf.quants.dequantize(rows, kind))
-    # For rounding to F16: random values of every size, and the midpoints between neighbouring halves.
-    halves = random.integers(0x7BFF, size=500, dtype=np.uint16)
-    midpoints = (halves.view(np.float16).astype(np.float32) + (halves + 1).view(np.float16)) / 2
-    values = np.concatenate([midpoints, random.standard_normal(500) * 10.0 ** random.integers(-9, 7, 500)])
-    with np.errstate(over="ignore"):
-        writer.add_tensor("unrounded", values.astype(np.float32))
-        writer.add_tensor("rounded", values.astype(np.float32).astype(np.float16))
-    finish(writer)
 
 
 def write_sampling(path: Path) -> None:
@@ -96,7 +59,6 @@ def write_everything() -> None:
         folder.mkdir(parents=True)
     for name in tiny_models.CASES:
         write_tiny_model(name)
-    write_blocks(DATA / "numeric" / "blocks.gguf")
     write_sampling(DATA / "numeric" / "sampling.json")
     outcome = real_models.generate(real_models.CHAT)
     expected = asdict(real_models.CHAT) | {"prompt_tokens": len(outcome.prompt), "text": outcome.text}

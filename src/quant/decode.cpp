@@ -18,9 +18,15 @@ struct StoredBlock {
     uint32_t word(int i) const { return read<uint32_t>(2 * kLayout.head_halves + 4 * i); }
     float half(int i) const { return half_to_float(read<uint16_t>(kLayout.half_offset(i))); }
     float bfloat(int i) const { return bfloat_to_float(read<uint16_t>(kLayout.half_offset(i))); }
+    uint32_t half_bits(int i) const { return read<uint16_t>(kLayout.half_offset(i)); }
     static float as_float(uint32_t word) { return std::bit_cast<float>(word); }
     static float low_half(uint32_t word) { return half_to_float(static_cast<uint16_t>(word)); }
     static float high_half(uint32_t word) { return low_half(word >> 16); }
+    static uint32_t lookup(const format::ByteTable& table, uint32_t indices) {
+        uint32_t found = 0;
+        for (int shift = 0; shift < 32; shift += 8) found |= uint32_t{table[(indices >> shift) & 0x0F]} << shift;
+        return found;
+    }
 
     template <class T>
     T read(int offset) const {
@@ -39,14 +45,19 @@ void decode_block(StoredBlock<Format::kLayout> block, float* values) {
         for (int group = 0; group < kCoding.groups(); ++group) {
             float scale = Format::step(block);
             float min = 0;
-            if constexpr (kCoding.has_scales()) {
+            if constexpr (requires { Format::scale(block, group); }) {
+                scale *= static_cast<int8_t>(Format::scale(block, group));
+            } else if constexpr (kCoding.has_scales()) {
                 scale *= static_cast<int8_t>(byte_of(Format::scales(block, group / 4), group));
             }
             if constexpr (kCoding.has_mins) {
-                min = Format::min_step(block) * byte_of(Format::mins(block, group / 4), group);
+                min = Format::min_step(block);
+                if constexpr (kCoding.has_scales()) min *= byte_of(Format::mins(block, group / 4), group);
             }
-            for (int i = group * kCoding.group; i < (group + 1) * kCoding.group; ++i) {
-                values[i] = scale * static_cast<float>(byte_of(Format::codes(block, i / 4), i) - kCoding.zero) - min;
+            for (int word = group * kCoding.group / 4; word < (group + 1) * kCoding.group / 4; ++word) {
+                const uint32_t codes = Format::codes(block, word);
+                for (int i = 0; i < 4; ++i)
+                    values[4 * word + i] = scale * static_cast<float>(byte_of(codes, i) - kCoding.zero) - min;
             }
         }
     } else {

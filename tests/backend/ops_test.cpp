@@ -90,8 +90,7 @@ TEST_P(Ops, LinearSurvivesTheLargestCodesAndActivations) {
                 if constexpr (format::Quantized<Format>) {
                     SCOPED_TRACE(testing::Message() << type_name(type) << " of bytes " << static_cast<int>(fill));
                     std::vector<std::byte> bytes(row_bytes(type, 256), fill);
-                    for (size_t at = 0; at < bytes.size(); at += Format::kLayout.bytes())
-                        test::write_steps<Format>(&bytes[at], 1);
+                    test::write_steps<Format>(bytes, [] { return 1.0F; });
                     std::vector<float> values(256, 127);
                     values.resize(512, -127);
                     check(project(input(256, values),
@@ -143,7 +142,7 @@ TEST_P(Ops, FusedLinearsMayMixTypes) {
 
 TEST_P(Ops, LookupReadsATiedTableFromItsPackedCopy) {
     for (const TensorType type : test::every_type()) {
-        const int columns = block_size(type)->weights == 256 ? 512 : 288;
+        const int columns = 256 + std::max(block_size(type)->weights, 32);
         const Matrix table = random_matrix(type, 35, columns);
         const Value head = project(int8_input(35, columns), {table, nullptr});
         check(slice(lookup(graph, {table, op::Lookup::By::Position}), columns - 35, 35) + head);

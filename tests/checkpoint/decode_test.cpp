@@ -1,9 +1,13 @@
-// Block decoding and F16 rounding against the gguf and numpy packages. The expected values are in a GGUF file, which
-// is why these tests are here and not beside quant/.
+// Block decoding and F16 rounding against the references in conformance/make_block_fixtures.py. Some expected values
+// are in a GGUF file, which is why these tests are here and not beside quant/.
 #include "quant/decode.h"
 
 #include <gtest/gtest.h>
 
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
 #include "checkpoint/gguf.h"
 #include "support/random_tensors.h"
 
@@ -16,18 +20,38 @@ std::vector<float> values_of(const Tensor& tensor) {
     return values;
 }
 
-TEST(Decode, EachTypeEqualsTheGgufPackage) {
-    const TensorMap tensors = read_gguf("tests/data/numeric/blocks.gguf").tensors;
+/// FNV-1a over the values' bits, with every NaN alike.
+std::string digest_of(std::span<const float> values) {
+    uint64_t digest = 0xCBF29CE484222325;
+    for (const float value : values)
+        digest = (digest ^ (std::isnan(value) ? 0x7FC00000 : std::bit_cast<uint32_t>(value))) * 0x100000001B3;
+    return fmt::format("{:016x}", digest);
+}
+
+// The rows are nothing but random bytes, and enough of them to reach every entry of every codebook.
+TEST(Decode, EachTypeHasTheBitsOfItsReference) {
+    const auto expected = nlohmann::json::parse(std::ifstream("tests/data/blocks/decoded.json"));
+    const size_t rows = expected.at("rows");
+    const int64_t columns = expected.at("columns");
     for (const TensorType type : test::every_type()) {
-        if (type == TensorType::F32) continue;
-        const std::string name = type_name(type);
-        EXPECT_EQ(tensors.at(name).type, type);
-        EXPECT_EQ(values_of(tensors.at(name)), values_of(tensors.at(name + ".decoded"))) << name;
+        SCOPED_TRACE(type_name(type));
+        const nlohmann::json& reference = expected.at("types").at(type_name(type));
+        const size_t size = row_bytes(type, columns);
+        EXPECT_EQ(reference.at("id"), type);
+        ASSERT_EQ(reference.at("row_bytes"), size);
+
+        std::vector<uint32_t> words(rows * size / 4);
+        std::ranges::generate(words, std::mt19937(0));
+        std::vector<float> values(rows * columns);
+        for (size_t row = 0; row < rows; ++row)
+            decode(type, &std::as_bytes(std::span(words))[row * size],
+                   std::span(values).subspan(row * columns, columns));
+        EXPECT_EQ(reference.at("digest"), digest_of(values));
     }
 }
 
 TEST(Decode, HalvesRoundAsNumpyDoes) {
-    const TensorMap tensors = read_gguf("tests/data/numeric/blocks.gguf").tensors;
+    const TensorMap tensors = read_gguf("tests/data/blocks/samples.gguf").tensors;
     std::vector<float> values = values_of(tensors.at("unrounded"));
     for (float& value : values) value = half_to_float(float_to_half(value));
     EXPECT_EQ(values, values_of(tensors.at("rounded")));

@@ -135,11 +135,11 @@ TEST_F(Files, RandomDamageToAHeaderIsReadOrRefused) {
 }
 
 TEST_F(Files, WeightsAreCheckedWhereTheyAreBound) {
-    const Checkpoint checkpoint = open_gguf(gguf({}, {tensor_entry("a", {4, 2}), tensor_entry("b", {256}, 10, 32)}));
+    const Checkpoint checkpoint = open_gguf(gguf({}, {tensor_entry("a", {4, 2}), tensor_entry("b", {256}, 15, 32)}));
     const Weights weights(checkpoint);
     EXPECT_ERROR(weights.matrix("a", 4, 2), "tensor a should have shape [4, 2] but has [2, 4]");
     EXPECT_ERROR(weights.matrix("c", 2, 4), "lacks the tensor c");
-    EXPECT_ERROR(weights.vector("b", 256), "stored as 'Q2_K'");
+    EXPECT_ERROR(weights.vector("b", 256), "stored as 'Q8_K'");
     weights.matrix("a", 2, 4);
     EXPECT_ERROR(weights.check_all_used(), "tensor 'b' that the toy family does not use");
     weights.ignore("b");

@@ -63,7 +63,7 @@ TEST_F(WriteGguf, AFileWithEveryKindOfValueComesBackByteForByte) {
 }
 
 TEST_F(WriteGguf, TheGgufPackagesFilesAreRebuiltFromBareValues) {
-    for (const char* name : {"numeric/blocks.gguf", "models/llama_yarn/model.gguf", "models/gpt2/model.gguf"}) {
+    for (const char* name : {"blocks/samples.gguf", "models/llama_yarn/model.gguf", "models/gpt2/model.gguf"}) {
         const GgufFile original = read_gguf(std::filesystem::path("tests/data") / name);
         GgufFile bare = original;
         for (const auto& [key, value] : original.metadata.entries()) bare.metadata.set(key, value);

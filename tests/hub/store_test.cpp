@@ -102,13 +102,13 @@ TEST_F(Cache, ChecksHowWeightsAreStoredBeforeFetchingThem) {
     EXPECT_ERROR(locate(), "quantized with 'gptq'");
     EXPECT_THAT(server.requests("safetensors"), IsEmpty());
 
-    // One tensor, after a long key as a vocabulary is: the name "w", no axes, type 11, offset 0.
-    const std::string tensor("\1\0\0\0\0\0\0\0w\0\0\0\0\13\0\0\0\0\0\0\0\0\0\0\0", 25);
+    // One tensor, after a long key as a vocabulary is: the name "w", no axes, type 15, offset 0.
+    const std::string tensor("\1\0\0\0\0\0\0\0w\0\0\0\0\17\0\0\0\0\0\0\0\0\0\0\0", 25);
     std::string gguf = test::gguf_file("llama", tensor + std::string(2'000'000, 'x'), std::string(100'000, 'v'));
     gguf[8] = 1;
-    files = {{"tiny-Q3_K_M.gguf", gguf}};
-    EXPECT_ERROR(locate("acme/tiny:Q3_K_M"), "tensor 'w' is stored as 'Q3_K'");
-    EXPECT_FALSE(std::filesystem::exists(repo_folder() / "blobs" / partial_blob("tiny-Q3_K_M.gguf").stem()));
+    files = {{"tiny-Q8_K.gguf", gguf}};
+    EXPECT_ERROR(locate("acme/tiny:Q8_K"), "tensor 'w' is stored as 'Q8_K'");
+    EXPECT_FALSE(std::filesystem::exists(repo_folder() / "blobs" / partial_blob("tiny-Q8_K.gguf").stem()));
 }
 
 TEST_F(Cache, RefusesPicklesButServesTheirTokenizer) {

@@ -3,10 +3,12 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 
 #include "base/half.h"
 #include "checkpoint/tensor.h"
+#include "quant/decode.h"
 #include "quant/formats.h"
 
 namespace quern::test {
@@ -32,35 +34,51 @@ inline std::vector<float> random_values(size_t count, std::minstd_rand& random, 
     return values;
 }
 
-/// Writes a block's F16 steps, sized so that its weights are within about `spread` of zero.
+/// Overwrites the steps of a row's blocks, each with the next value of `step`. Any other byte may be anything.
 template <class Format>
-void write_steps(std::byte* block, float spread) {
-    constexpr format::Coding kCoding = Format::kCoding;
-    const float step = spread / (1 << (kCoding.bits - 1)) / (kCoding.has_scales() ? 64 : 1);
-    const uint16_t halves[] = {float_to_half(step), float_to_half(spread / 64)};
-    if (kCoding.has_mins) {
-        std::memcpy(block, halves, sizeof halves);
-    } else {
-        std::memcpy(block + Format::kLayout.half_offset(0), halves, sizeof halves[0]);
+void write_steps(std::span<std::byte> row, auto step) {
+    constexpr format::Layout kLayout = Format::kLayout;
+    const auto put = [&](size_t at, auto value) { std::memcpy(&row[at], &value, sizeof value); };
+    for (size_t block = 0; block < row.size(); block += kLayout.bytes()) {
+        const size_t at = block + (kLayout.halves() > 0 ? kLayout.half_offset(0) : 0);
+        put(at, float_to_half(step()));
+        if (Format::kCoding.has_mins) put(at + 2, float_to_half(std::abs(step()) * (1 << Format::kCoding.bits) / 2));
+    }
+}
+
+/// Fills rows of `columns` with random blocks, whose weights have a root mean square of about `size`.
+template <class Format>
+void write_blocks(std::span<std::byte> bytes, int64_t columns, float size, std::minstd_rand& random) {
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(random() >> 8);
+    const size_t row = row_bytes(Format::kType, columns);
+    // The first row shows how large a step of 1 makes the weights.
+    write_steps<Format>(bytes.first(row), [] { return 1.0F; });
+    std::vector<float> values(columns);
+    decode(Format::kType, bytes.data(), values);
+    const float step =
+        size / std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 1.0F) / columns);
+    for (size_t at = 0; at < bytes.size(); at += row) {
+        write_steps<Format>(bytes.subspan(at, row), [&] {
+            return (random() % 2 == 0 ? step : -step) * (0.5F + static_cast<float>(random() % 1024) / 1024);
+        });
     }
 }
 
 /// A matrix that roughly keeps its input's size. Quantized blocks are random bytes, so no encoder is involved.
 inline Tensor random_matrix(TensorType type, int64_t rows, int64_t columns, std::minstd_rand& random) {
-    const float spread = 1.5F / std::sqrt(static_cast<float>(columns));
+    const float size = 1 / std::sqrt(static_cast<float>(columns));
     std::vector<std::byte> bytes(rows * row_bytes(type, columns));
-    for (std::byte& byte : bytes) byte = static_cast<std::byte>(random() >> 8);
     format::with(type, [&]<class Format>(Format) {
-        constexpr size_t kBytes = Format::kLayout.bytes();
-        for (size_t at = 0; const float value : random_values(bytes.size() / kBytes, random, spread)) {
-            if constexpr (format::Quantized<Format>) {
-                write_steps<Format>(&bytes[at], std::copysign(spread, value) + value / 2);
-            } else {
+        if constexpr (format::Quantized<Format>) {
+            write_blocks<Format>(bytes, columns, size, random);
+        } else {
+            constexpr size_t kBytes = Format::kLayout.bytes();
+            for (size_t at = 0; const float value : random_values(rows * columns, random, 1.5F * size)) {
                 auto bits = std::bit_cast<uint32_t>(value);
                 if (kBytes == 2) bits = type == TensorType::F16 ? float_to_half(value) : bits >> 16;
                 std::memcpy(&bytes[at], &bits, kBytes);
+                at += kBytes;
             }
-            at += kBytes;
         }
     });
     return tensor_of(type, {rows, columns}, std::move(bytes));

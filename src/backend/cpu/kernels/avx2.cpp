@@ -1,64 +1,12 @@
-// The vector layer for AVX2 with FMA and F16C. vectors.h says what each member does.
 #if defined(__x86_64__)
 
-#include <immintrin.h>
+#include "backend/cpu/kernels/avx2.h"
 
 #include "backend/cpu/kernels/table.h"
 
 namespace quern::cpu {
 
-namespace {
-
-struct Avx2 {
-    static constexpr int kLanes = 8;
-    using Floats = float __attribute__((vector_size(32)));
-    using Ints = int32_t __attribute__((vector_size(32)));
-    using Words = uint32_t __attribute__((vector_size(32)));
-
-    static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-    static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
-    static Floats sqrt(Floats a) { return _mm256_sqrt_ps(a); }
-
-    static Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
-    static Floats load_bfloats(const void* from) {
-        return bits_as<Floats>(words(_mm256_cvtepu16_epi32(load<__m128i>(from))) << 16);
-    }
-    static Floats low_halves(Words lanes) {
-        const __m256i low = raw(lanes & 0xFFFFU);
-        return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
-    }
-    static void store_halves(void* to, Floats x) { store(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
-
-    static Words narrow(Ints a, Ints b, Ints c, Ints d) {
-        // The packs work within each 128-bit half, which leaves the words interleaved.
-        const __m256i bytes =
-            _mm256_packs_epi16(_mm256_packs_epi32(raw(a), raw(b)), _mm256_packs_epi32(raw(c), raw(d)));
-        return words(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
-    }
-
-    static void hold(Words& value) { asm volatile("" : "+x"(value)); }
-
-    static Words dot_pairs(Words u, Words s) { return words(_mm256_maddubs_epi16(raw(u), raw(s))); }
-    static Words add_pairs(Words a, Words b) {
-        using Pairs = uint16_t __attribute__((vector_size(32)));
-        return bits_as<Words>(bits_as<Pairs>(a) + bits_as<Pairs>(b));
-    }
-    static Ints reduce_pairs(Words a, Words b) { return bits_as<Ints>(_mm256_madd_epi16(raw(a), raw(b))); }
-    static Words pair_of_bytes(Words lanes, int i, int j) {
-        // Move each byte to the top of its int16, and shift it back down with its sign.
-        const Words lane_starts = Words{0, 4, 8, 12, 0, 4, 8, 12} * format::each_byte(1);
-        const Words order = lane_starts + static_cast<uint32_t>(i << 8 | j << 24);
-        return words(_mm256_srai_epi16(_mm256_shuffle_epi8(raw(lanes), raw(order)), 8));
-    }
-
-private:
-    static __m256i raw(auto vector) { return bits_as<__m256i>(vector); }
-    static Words words(__m256i vector) { return bits_as<Words>(vector); }
-};
-
-}  // namespace
-
-Kernels avx2_kernels() { return make_kernels<Avx2>("avx2"); }
+Kernels avx2_kernels() { return make_kernels<Avx2>("avx2", avx2_product); }
 
 }  // namespace quern::cpu
 

@@ -1,6 +1,9 @@
 // Rounds activations to int8, in blocks as wide as the weight blocks that they will meet.
 #pragma once
 
+#include <algorithm>
+#include <bit>
+
 #include "backend/cpu/kernels/vectors.h"
 
 namespace quern::cpu {
@@ -12,17 +15,20 @@ namespace quern::cpu {
 /// nothing per weight: a run's pairs start from a seed, -zero times the activations that each will meet.
 template <format::Coding kCoding>
 struct Arithmetic {
-    static constexpr int kPlanes = kCoding.bits > 6 ? 2 : 1;
+    static constexpr int kPlanes = kCoding.bits > 7 ? 2 : 1;
     /// The zero point, which lies wholly in the top plane.
     static constexpr int kZero = kPlanes == 2 ? kCoding.zero / 16 : kCoding.zero;
-    static constexpr int kLargestWeight = kPlanes == 2 ? 15 : kZero > 0 ? kZero : (1 << kCoding.bits) - 1;
-    static constexpr int kGroups = kCoding.groups();
-    static constexpr int kGroupWords = kCoding.group / 4;
+    static constexpr int kLargestWeight = kPlanes == 2 ? 15 : std::max(kZero, (1 << kCoding.bits) - 1 - kZero);
+    /// A long block with no scales is cut into groups all the same, which keeps its loops short.
+    static constexpr int kGroupWords = std::min(kCoding.group, 32) / 4;
+    static constexpr int kGroups = kCoding.weights / 4 / kGroupWords;
     static constexpr int kRunWords =
-        kGroupWords * 2 * 127 * kLargestWeight <= INT16_MAX ? kGroupWords : kGroupWords / 2;
-    static_assert(kRunWords * 2 * 127 * kLargestWeight <= INT16_MAX);
-    static_assert(kZero == 0 || (kRunWords == kGroupWords && !kCoding.has_mins));
-    static_assert(kPlanes == 1 || !kCoding.has_scales());
+        std::min<int>(kGroupWords, std::bit_floor(INT16_MAX / (2U * 127 * kLargestWeight)));
+    /// The activations in one of a panel's sums.
+    static constexpr int kSummed = 4 * (kZero > 0 ? kRunWords : kGroupWords);
+
+    static_assert(kGroups == kCoding.groups() || !(kCoding.has_scales() || kCoding.has_mins));
+    static_assert(kZero == 0 || !kCoding.has_mins);
 };
 
 /// One token's activations for one panel.
@@ -32,14 +38,14 @@ struct QuantizedPanel {
 
     uint32_t codes[kPanelColumns / 4];  ///< Signed bytes.
     float steps[kPanelColumns / kBlock];
-    /// With a zero point, each group's seed as a pair. Without one, each group's sum, which the mins multiply.
+    /// With a zero point, each run's seed as a pair. Without one, each group's sum, which the mins multiply.
     int16_t sums[kZero > 0 ? 2 * kGroups : kGroups];
 
     uint32_t pair(int i) const { return load<uint32_t>(&sums[2 * i]); }
 };
 
 template <format::Coding kCoding>
-using PanelFor = QuantizedPanel<kCoding.weights, kCoding.group, Arithmetic<kCoding>::kZero>;
+using PanelFor = QuantizedPanel<kCoding.weights, Arithmetic<kCoding>::kSummed, Arithmetic<kCoding>::kZero>;
 
 /// Returns the step: x is about step * code.
 template <class V, int kBlock>

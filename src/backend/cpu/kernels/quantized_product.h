@@ -12,11 +12,23 @@ namespace quern::cpu {
 template <class V>
 constexpr int kQuantizedTile = 8 / kStripVectors<V>;
 
+/// Calls `visit(i)` for each i under `kCount`, in a loop that is unrolled wholly or not at all.
+template <bool kUnroll, int kCount, class Visit>
+void repeat(Visit visit) {
+    if constexpr (kUnroll) {
+        QUERN_UNROLL
+        for (int i = 0; i < kCount; ++i) visit(i);
+    } else {
+#pragma GCC unroll 1
+        for (int i = 0; i < kCount; ++i) visit(i);
+    }
+}
+
 /// A strip's block, unpacked on demand. `v` selects a vector of rows.
 template <class V, class Format>
 struct PackedBlock {
     using Rows = StripBlock<V, Format::kLayout>;
-    static constexpr bool kUnroll = true;  // a format's `codes` is only cheap for a constant index
+    static constexpr bool kUnroll = V::kUnrollsFormats;  // a format's `codes` is cheapest for a constant index
 
     const std::byte* bytes;
 
@@ -29,7 +41,11 @@ struct PackedBlock {
     }
     /// The group's scale, twice.
     auto scale(int group, int v) const {
-        return V::pair_of_bytes(Format::scales(Rows{bytes, v}, group / 4), group % 4, group % 4);
+        if constexpr (requires { Format::scale(Rows{}, group); }) {
+            return V::pair_of_bytes(Format::scale(Rows{bytes, v}, group), 0, 0);
+        } else {
+            return V::pair_of_bytes(Format::scales(Rows{bytes, v}, group / 4), group % 4, group % 4);
+        }
     }
     /// The mins of groups 2i and 2i+1.
     auto mins(int i, int v) const {
@@ -52,25 +68,26 @@ public:
 
     template <class Packed>
     void unpack(Packed packed) {
-        QUERN_UNROLL
-        for (int group = 0; group < Arithmetic<kCoding>::kGroups; ++group) {
+        using Math = Arithmetic<kCoding>;
+        repeat<Packed::kUnroll, Math::kGroups>([&](int group) {
             packed.begin_group(group);
-            QUERN_UNROLL
-            for (int v = 0; v < kVectors; ++v) {
+            repeat<Packed::kUnroll, kVectors>([&](int v) {
                 QUERN_UNROLL
-                for (int word = group * kCoding.group / 4; word < (group + 1) * kCoding.group / 4; ++word) {
+                for (int i = 0; i < Math::kGroupWords; ++i) {
+                    const int word = group * Math::kGroupWords + i;
                     QUERN_UNROLL
                     for (int plane = 0; plane < kPlanes; ++plane) codes_[plane][word][v] = packed.codes(plane, word, v);
                 }
-                if constexpr (kCoding.has_scales()) scales_[group][v] = packed.scale(group, v);
-                if constexpr (kCoding.has_mins) mins_[group / 2][v] = packed.mins(group / 2, v);
-            }
-        }
-        QUERN_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
+                if constexpr (kCoding.has_scales()) {
+                    scales_[group][v] = packed.scale(group, v);
+                    if constexpr (kCoding.has_mins) mins_[group / 2][v] = packed.mins(group / 2, v);
+                }
+            });
+        });
+        repeat<Packed::kUnroll, kVectors>([&](int v) {
             steps_[v] = packed.step(v);
             if constexpr (kCoding.has_mins) min_steps_[v] = packed.min_step(v);
-        }
+        });
     }
 
     auto step(int v) const { return steps_[v]; }
@@ -113,11 +130,12 @@ void multiply_group(Block& weights, const PanelFor<kCoding>* x, int block, int g
         const int plane = run % Math::kPlanes;
         const int first_word = group * Math::kGroupWords + run / Math::kPlanes * Math::kRunWords;
         const bool seeded = Math::kZero > 0 && plane == 0;
+        const int seed = (block * Math::kGroups + group) * (Math::kGroupWords / Math::kRunWords) + run / Math::kPlanes;
         if (plane > 0) forget(x);
 
         Words pairs[kTokens][kStripVectors<V>] = {};
         for_each_accumulator<V, kTokens>([&](int token, int v) {
-            if (seeded) pairs[token][v] = splat<Words>(x[token].pair(block * kCoding.groups() + group));
+            if (seeded) pairs[token][v] = splat<Words>(x[token].pair(seed));
         });
         QUERN_UNROLL
         for (int i = 0; i < Math::kRunWords; ++i) {
@@ -132,7 +150,10 @@ void multiply_group(Block& weights, const PanelFor<kCoding>* x, int block, int g
         }
         for_each_accumulator<V, kTokens>([&](int token, int v) {
             auto scale = splat<Words>(plane + 1 < Math::kPlanes ? 0x00100010U : 0x00010001U);
-            if constexpr (kCoding.has_scales()) scale = weights.scale(group, v);
+            if constexpr (kCoding.has_scales()) {
+                scale = weights.scale(group, v);
+                if (plane + 1 < Math::kPlanes) scale = (scale << 4) & 0xFFF0FFF0U;
+            }
             totals[token][v] += V::reduce_pairs(pairs[token][v], scale);
         });
     }
@@ -143,24 +164,21 @@ template <class V, format::Coding kCoding, int kTokens, class Block>
 void multiply_block(Block& weights, const PanelFor<kCoding>* x, int block, float* sums) {
     using Floats = typename V::Floats;
     typename V::Ints totals[kTokens][kStripVectors<V>] = {};
-    if constexpr (Block::kUnroll) {
-        QUERN_UNROLL
-        for (int group = 0; group < Arithmetic<kCoding>::kGroups; ++group)
-            multiply_group<V, kCoding>(weights, x, block, group, totals);
-    } else {
-#pragma GCC unroll 1
-        for (int group = 0; group < Arithmetic<kCoding>::kGroups; ++group)
-            multiply_group<V, kCoding>(weights, x, block, group, totals);
-    }
+    repeat<Block::kUnroll, Arithmetic<kCoding>::kGroups>(
+        [&](int group) { multiply_group<V, kCoding>(weights, x, block, group, totals); });
     for_each_accumulator<V, kTokens>([&](int token, int v) {
         float* sum = sums + token * kStripRows + v * V::kLanes;
         Floats product = __builtin_convertvector(totals[token][v], Floats) * weights.step(v);
         if constexpr (kCoding.has_mins) {
             typename V::Ints mins{};
-            QUERN_UNROLL
-            for (int i = 0; i < Arithmetic<kCoding>::kGroups / 2; ++i) {
-                mins += V::reduce_pairs(weights.mins(i, v),
-                                        splat<typename V::Words>(x[token].pair(block * kCoding.groups() / 2 + i)));
+            if constexpr (kCoding.has_scales()) {
+                QUERN_UNROLL
+                for (int i = 0; i < Arithmetic<kCoding>::kGroups / 2; ++i) {
+                    mins += V::reduce_pairs(weights.mins(i, v),
+                                            splat<typename V::Words>(x[token].pair(block * kCoding.groups() / 2 + i)));
+                }
+            } else {
+                mins += x[token].sums[block];
             }
             product = V::fma(__builtin_convertvector(mins, Floats), weights.min_step(v), product);
         }
@@ -191,15 +209,17 @@ template <class V, class Format>
          left -= kPanelBlocks, activations += product.panel_stride) {
         const int blocks = left < kPanelBlocks ? left : kPanelBlocks;
         const auto* x = reinterpret_cast<const PanelFor<kCoding>*>(activations);
-        if (product.tokens == 1) {
-            for (int block = 0; block < blocks; ++block, packed.bytes += kBlockBytes) {
-                multiply_block<V, kCoding, 1>(packed, x, block, product.sums);
+        if constexpr (PackedBlock<V, Format>::kUnroll) {
+            if (product.tokens == 1) {
+                for (int block = 0; block < blocks; ++block, packed.bytes += kBlockBytes) {
+                    multiply_block<V, kCoding, 1>(packed, x, block, product.sums);
+                }
+                continue;
             }
-        } else {
-            UnpackedBlock<V, kCoding> panel[kPanelBlocks];
-            for (int block = 0; block < blocks; ++block, packed.bytes += kBlockBytes) panel[block].unpack(packed);
-            multiply_unpacked<V, kCoding>(panel, blocks, x, product.tokens, product.sums);
         }
+        UnpackedBlock<V, kCoding> panel[kPanelBlocks];
+        for (int block = 0; block < blocks; ++block, packed.bytes += kBlockBytes) panel[block].unpack(packed);
+        multiply_unpacked<V, kCoding>(panel, blocks, x, product.tokens, product.sums);
     }
 }
 

@@ -4,7 +4,6 @@
 // kernels are flattened, so that no function compiled with those flags can stand in for a shared one at link time.
 #pragma once
 
-#include "backend/cpu/kernels/quantized_product.h"
 #include "backend/cpu/kernels/rowwise.h"
 #include "backend/cpu/kernels/scan.h"
 #include "backend/cpu/kernels/span_attention.h"
@@ -12,24 +11,9 @@
 namespace quern::cpu {
 
 template <class V>
-[[gnu::flatten]] ProductKernel product_kernel(TensorType weights) {
-    ProductKernel kernel;
-    format::with(weights, [&]<class Format>(Format) {
-        if constexpr (format::Quantized<Format>) {
-            constexpr format::Coding kCoding = Format::kCoding;
-            kernel = {quantize_activations<V, kCoding.weights, kCoding.group, Arithmetic<kCoding>::kZero>,
-                      sizeof(PanelFor<kCoding>), multiply_quantized<V, Format>};
-        } else {
-            kernel = {copy_activations<V>, sizeof(float) * kPanelColumns, multiply_floats<V, Format>};
-        }
-    });
-    return kernel;
-}
-
-template <class V>
-Kernels make_kernels(const char* name) {
+Kernels make_kernels(const char* name, ProductKernel (*product)(TensorType weights)) {
     return {.name = name,
-            .product = product_kernel<V>,
+            .product = product,
             .attend = attend_span<V>,
             .scan = scan_head<V>,
             .normalize = normalize_row<V>,

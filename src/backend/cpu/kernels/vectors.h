@@ -1,13 +1,16 @@
 // Helpers over a vector layer. Every kernel is a template over such a layer, `V`, which provides
 //
 //     kLanes, Floats, Ints, Words       GCC vectors of float, int32_t and uint32_t, with the usual operators
+//     kUnrollsFormats                   whether to compile the faster, and much longer, form of each format's kernel
 //     fma(a, b, c)                      a * b + c
 //     max(a, b)                         b where either is NaN
 //     sqrt(a)
 //     load_halves(p), load_bfloats(p)   kLanes 16-bit floats
+//     widen_halves(p)                   the same bits as Words
 //     low_halves(words)                 the F16 in the low half of each lane
 //     store_halves(p, floats)
 //     narrow(a, b, c, d)                the low bytes of four Ints, in order; each value fits a signed byte
+//     lookup(table, words)              each byte, which is under 16, replaced with that entry of a ByteTable
 //     hold(vector)                      pins a value in a register, and stops reordering across it
 //
 // and, treating each lane as a pair of int16,
@@ -102,7 +105,7 @@ void for_each_tile(int count, Visit visit, int start = 0) {
     }
 }
 
-/// The `Block` of quant/formats.h for one vector of a strip's rows.
+/// The `Block` of quant/formats/format.h for one vector of a strip's rows.
 template <class V, format::Layout kLayout>
 struct StripBlock {
     static constexpr size_t kBytes = size_t{kStripRows} * kLayout.bytes();
@@ -113,9 +116,11 @@ struct StripBlock {
     auto word(int i) const { return load<typename V::Words>(field(2 * kLayout.halves() + 4 * i, 4)); }
     auto half(int i) const { return V::load_halves(field(2 * i, 2)); }
     auto bfloat(int i) const { return V::load_bfloats(field(2 * i, 2)); }
+    auto half_bits(int i) const { return V::widen_halves(field(2 * i, 2)); }
     static auto as_float(typename V::Words words) { return bits_as<typename V::Floats>(words); }
     static auto low_half(typename V::Words words) { return V::low_halves(words); }
     static auto high_half(typename V::Words words) { return V::low_halves(words >> 16); }
+    static auto lookup(const format::ByteTable& table, typename V::Words indices) { return V::lookup(table, indices); }
 
     const std::byte* field(int offset, int size) const {
         return bytes + offset * kStripRows + vector * V::kLanes * size;
