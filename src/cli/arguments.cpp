@@ -50,6 +50,10 @@ std::vector<Token> parse_ids(const std::string& text) {
     return ids;
 }
 
+void add_stats_flag(Flags& flags, Arguments& arguments) {
+    flags.text("--stats", "FILE", arguments.stats_path, "Write token counts as JSON at exit");
+}
+
 void add_media_flags(Flags& flags, Arguments& arguments) {
     flags.add("--image", "FILE", "A JPEG, PNG or WebP image; may be repeated",
               [&](const std::string& file) { arguments.images.push_back(file); });
@@ -100,6 +104,7 @@ void add_run_flags(Flags flags, Arguments& arguments) {
     add_media_flags(flags, arguments);
     add_sampling_flags(flags, run.sampling);
     add_engine_flags(flags, arguments);
+    add_stats_flag(flags, arguments);
     flags.footer(
         "Also --top-k N, --top-p X, --min-p X, --logit-bias ID+X, --repeat-last-n N,\n"
         "--repeat-penalty X, --frequency-penalty X and --presence-penalty X.\n"
@@ -122,6 +127,7 @@ void add_bench_flags(Flags flags, Arguments& arguments) {
     add_media_flags(flags, arguments);
     flags.find("--mmproj").excludes("--random-weights");
     add_engine_flags(flags, arguments);
+    add_stats_flag(flags, arguments);
 }
 
 void add_logits_flags(Flags flags, Arguments& arguments) {
@@ -130,6 +136,7 @@ void add_logits_flags(Flags flags, Arguments& arguments) {
     flags.text("-o,--output", "OUT.npy", arguments.logits.output_path, "For float32 [tokens, vocabulary]").required();
     add_media_flags(flags, arguments);
     add_engine_flags(flags, arguments);
+    add_stats_flag(flags, arguments);
 }
 
 void add_commands(Parser& parser, Arguments& arguments) {
@@ -145,7 +152,7 @@ void add_commands(Parser& parser, Arguments& arguments) {
         return flags;
     };
     // A tool takes a MODEL, and declares the rest in its own file.
-    [[maybe_unused]] const auto tool = [&](const std::string& name, DeclareTool declare, const std::string& help) {
+    const auto tool = [&](const std::string& name, DeclareTool declare, const std::string& help) {
         Flags flags = on_model(parser.add_command(name, help));
         runs(flags, declare(flags, arguments));
     };
@@ -155,6 +162,8 @@ void add_commands(Parser& parser, Arguments& arguments) {
     on_model(command("show", show_command, "Describe a model"));
     on_model(command("rm", remove_command, "Delete a downloaded model"));
     add_bench_flags(on_model(command("bench", bench_command, "Measure prefill and decode speed")), arguments);
+    tool("perplexity", declare_perplexity, "Score a text, or compare two models on it");
+    tool("imatrix", declare_imatrix, "Gather an importance matrix for quantizing");
     add_logits_flags(on_model(command("logits", logits_command, "Write the logits for token ids")), arguments);
     on_model(command("tokenize", tokenize_command, "Turn standard input into a JSON array of ids"))
         .toggle("--bos", arguments.add_bos, "Add what raw text gets, such as BOS");
@@ -196,7 +205,6 @@ void add_engine_flags(Flags& flags, Arguments& arguments) {
                  [&](const std::string& type) { engine.kv_type = type == "f32" ? TensorType::F32 : TensorType::F16; });
     flags.number("--chunk,--batch-size,-b,--ubatch-size", engine.batch, 1, kMostRows,
                  "Most tokens in one step (default: 512)");
-    flags.text("--stats", "FILE", arguments.stats_path, "Write token counts as JSON at exit");
     // These have only values that describe what always happens, so help leaves them out.
     flags.choice("--device", {"auto", "cpu"}, "", [](const std::string&) {}).hidden();
     flags.choice("--draft", {"auto", "none"}, "", [](const std::string&) {}).hidden();

@@ -36,6 +36,7 @@ class Flag {
 public:
     explicit Flag(CLI::Option* option) : option_(option) {}
 
+    Flag help(const std::string& text);
     /// Leaves it out of help.
     Flag hidden();
     Flag required();
