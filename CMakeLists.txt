@@ -36,11 +36,12 @@ quern_module(hub quern_checkpoint CURL::libcurl OpenSSL::Crypto)
 quern_module(chat quern_jinja quern_tokenizer)
 quern_module(quantize quern_models)
 quern_module(engine quern_models quern_backend quern_chat)
+quern_module(convert quern_engine)
 quern_module(measure quern_engine)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(quern ${cli_sources})
-target_link_libraries(quern PRIVATE quern_engine quern_measure quern_hub CLI11::CLI11 PkgConfig::edit)
+target_link_libraries(quern PRIVATE quern_convert quern_engine quern_measure quern_hub CLI11::CLI11 PkgConfig::edit)
 target_compile_definitions(quern PRIVATE QUERN_VERSION="${PROJECT_VERSION}")
 quern_warnings(quern)
 # CLI11 takes most of a minute to optimise, and runs once.

@@ -8,7 +8,7 @@ from pathlib import Path
 LAYERS = [
     {"cli"},
     {"server", "capi"},
-    {"measure"},
+    {"convert", "measure"},
     {"engine"},
     {"chat", "grammar", "hub", "quantize"},
     {"models"},

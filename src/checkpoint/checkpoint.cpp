@@ -72,12 +72,7 @@ void Checkpoint::add_projector(const fs::path& file) {
 Metadata Checkpoint::read_image_settings() const {
     if (!fs::is_directory(path)) return Metadata();
     // transformers 5 saves them as a section of another file, and looks there first.
-    constexpr std::string_view kSection = "image_processor.";
-    const Metadata processor = read_if_present(path / "processor_config.json");
-    Metadata section(processor.origin());
-    for (const auto& [key, value] : processor.entries()) {
-        if (key.starts_with(kSection)) section.set(key.substr(kSection.size()), value);
-    }
+    const Metadata section = read_if_present(path / "processor_config.json").section("image_processor.");
     return section.entries().empty() ? read_if_present(path / "preprocessor_config.json") : section;
 }
 

@@ -5,12 +5,14 @@
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/transcript.h"
 
 namespace quern {
 
 Config Config::section(Name name) const {
     const Metadata::Entries& entries = checkpoint_->settings.entries();
     Config view = *this;
+    view.gguf_section_ = name.gguf.empty() ? "" : fmt::format("{}.", name.preferred_gguf());
     for (const std::string& spelling : name.spellings(checkpoint_->format)) {
         view.section_ = spelling.empty() ? "" : spelling + ".";
         const std::string prefix = view.key("");
@@ -20,17 +22,55 @@ Config Config::section(Name name) const {
     return view;
 }
 
+Metadata Config::read_image_settings() const {
+    const std::string prefix = own_key("preprocessor.");
+    if (by_format(true, false)) return checkpoint_->settings.section(prefix);
+    Metadata settings = checkpoint_->read_image_settings();
+    if (is_transcribed()) {
+        for (const auto& [key, value] : settings.entries()) transcript_->own_settings[prefix + key] = value;
+    }
+    return settings;
+}
+
+std::string Config::own_key(std::string_view spelling) const {
+    return fmt::format("quern.{}{}", gguf_section_, spelling);
+}
+
 std::vector<std::string> Config::keys(Name name) const {
-    const std::string prefix = by_format(true, false) ? checkpoint_->family() + "." + section_ : section_;
-    std::vector<std::string> spellings = name.spellings(checkpoint_->format);
+    const bool is_own = by_format(name.gguf.empty(), false);
+    const std::string prefix = is_own                   ? own_key("")
+                               : by_format(true, false) ? checkpoint_->family() + "." + section_
+                                                        : section_;
+    std::vector<std::string> spellings = name.spellings(is_own ? Checkpoint::Format::Safetensors : checkpoint_->format);
     for (std::string& spelling : spellings) spelling.insert(0, prefix);
     return spellings;
 }
 
 std::string Config::key(Name name) const {
+    const Metadata& settings = checkpoint_->settings;
     const std::vector<std::string> all = keys(name);
-    const auto used = std::ranges::find_if(all, [&](const std::string& key) { return checkpoint_->settings.has(key); });
-    return used != all.end() ? *used : all.front();
+    const auto used = std::ranges::find_if(all, [&](const std::string& key) { return settings.has(key); });
+    if (used == all.end()) return all.front();
+    if (is_transcribed() && name.gguf.empty())
+        transcript_->own_settings[own_key(used->substr(section_.size()))] = settings.entries().at(*used);
+    return *used;
+}
+
+bool Config::is_null(Name name) const {
+    const std::string marker = own_key(name.spellings(Checkpoint::Format::Safetensors).front() + ".is_null");
+    if (by_format(true, false)) return checkpoint_->settings.has(marker);
+    const bool is_null = checkpoint_->settings.entries().contains(key(name)) && !has(name);
+    if (is_null && is_transcribed()) transcript_->own_settings[marker] = true;
+    return is_null;
+}
+
+void Config::note(Name name, const Metadata::Value& value) const {
+    if (!is_transcribed() || name.gguf.empty() || name.hf.empty()) return;
+    transcript_->settings[gguf_section_ + std::string(name.preferred_gguf())] = value;
+}
+
+void Config::in_gguf(std::string_view key, const Metadata::Value& value) const {
+    if (is_transcribed()) transcript_->declared[gguf_section_ + std::string(key)] = value;
 }
 
 int Config::in_range(Name name, int64_t value, int smallest, int largest) const {
@@ -61,7 +101,7 @@ void Config::require_layer_count(Name name, size_t entries) const {
 
 std::vector<int> Config::layer_sizes(Name name) const {
     const auto listed = get<std::vector<int64_t>>(name);
-    if (listed.size() != 1) require_layer_count(name, listed.size());
+    listed.size() == 1 ? note(name, listed.front()) : require_layer_count(name, listed.size());
     std::vector<int> sizes(layers());
     for (size_t layer = 0; layer < sizes.size(); ++layer)
         sizes[layer] = in_range(name, listed[layer % listed.size()], 1, kLargestSize);

@@ -8,18 +8,24 @@
 
 namespace quern {
 
+struct Transcript;
+
 /// A family's view of its settings, the same for both formats. GGUF keys are written without their "ARCHITECTURE."
 /// prefix, and an empty name means that the format has no such key. T is any type that `Metadata` serves.
+///
+/// What is read from a folder goes into the transcript, and so into a GGUF file that is made from it. A setting that
+/// GGUF has no key for is written, and read back, under "quern." and the folder's spelling.
 class Config {
 public:
     /// No single size of a model comes near this. It keeps small multiples of a size inside an int.
     static constexpr int kLargestSize = 1 << 24;
 
-    explicit Config(const Checkpoint& checkpoint) : checkpoint_(&checkpoint) {}
+    explicit Config(const Checkpoint& checkpoint, Transcript* transcript = nullptr)
+        : checkpoint_(&checkpoint), transcript_(transcript) {}
 
     /// The settings under a top-level key, such as "vision_config". An empty spelling is the top itself.
     Config section(Name name) const;
-    Metadata read_image_settings() const { return checkpoint_->read_image_settings(); }
+    Metadata read_image_settings() const;
 
     /// Spellings that are both present must agree, since readers differ on which of them wins.
     template <class T>
@@ -30,6 +36,7 @@ public:
                 refuse(name, "contradicts " + other + "; remove one of them");
             }
         }
+        if (value) note(name, as_value(*value));
         return value;
     }
     template <class T>
@@ -40,11 +47,12 @@ public:
     }
     template <class T>
     T get(Name name, T fallback) const {
+        note(name, as_value(fallback));
         return find<T>(name).value_or(std::move(fallback));
     }
     bool has(Name name) const { return checkpoint_->settings.has(key(name)); }
     /// Written as null, which some configs mean differently from leaving the key out.
-    bool is_null(Name name) const { return checkpoint_->settings.entries().contains(key(name)) && !has(name); }
+    bool is_null(Name name) const;
     const std::vector<std::string>& strings(Name name) const { return checkpoint_->settings.strings(key(name)); }
 
     /// An integer from 1 to `largest`.
@@ -79,10 +87,21 @@ public:
         return checkpoint_->format == Checkpoint::Format::Gguf ? gguf : hf;
     }
 
+    /// Declares what GGUF says under a key, where that is not just the folder's setting. A null leaves the key out.
+    void in_gguf(std::string_view key, const Metadata::Value& value) const;
+
     /// Refuses the model. `problem` continues a sentence that starts with the key.
     [[noreturn]] void refuse(Name name, const std::string& problem) const;
 
 private:
+    template <class T>
+    static Metadata::Value as_value(const T& value) {
+        return std::conditional_t<std::is_same_v<T, int>, int64_t, const T&>(value);
+    }
+    bool is_transcribed() const { return transcript_ != nullptr && by_format(false, true); }
+    void note(Name name, const Metadata::Value& value) const;
+    std::string own_key(std::string_view spelling) const;
+
     std::vector<std::string> keys(Name name) const;
     /// The spelling that the file uses, or else the preferred one.
     std::string key(Name name) const;
@@ -91,7 +110,10 @@ private:
     int in_range(Name name, int64_t value, int smallest, int largest) const;
 
     const Checkpoint* checkpoint_;
-    std::string section_;  // empty, or ends in a dot
+    Transcript* transcript_;
+    // Each is empty, or ends in a dot.
+    std::string section_;
+    std::string gguf_section_;
 };
 
 }  // namespace quern

@@ -101,7 +101,7 @@ Tensor transposed(const Tensor& tensor) {
 }
 
 Tensor reordered(const Tensor& tensor, std::vector<int> order) {
-    QUERN_ASSERT(std::ssize(order) == tensor.rows());
+    const Shape shape = std::ssize(order) == tensor.rows() ? tensor.shape : Shape{std::ssize(order), tensor.columns()};
     const auto shared = std::make_shared<const std::vector<int>>(std::move(order));
     const auto make = [=](int64_t first, int64_t count, std::byte* to) {
         for (int64_t i = 0; i < count; ++i) copy_rows(tensor, (*shared)[first + i], 1, to + i * tensor.row_size());
@@ -111,7 +111,7 @@ Tensor reordered(const Tensor& tensor, std::vector<int> order) {
         const auto [lowest, highest] = std::ranges::minmax(std::span(*shared).subspan(first, count));
         tensor.release_rows(lowest, highest - lowest + 1);
     };
-    return made_from(tensor, tensor.type, tensor.shape, {make, release});
+    return made_from(tensor, tensor.type, shape, {make, release});
 }
 
 Tensor stacked(std::vector<Tensor> parts) {
@@ -134,6 +134,13 @@ Tensor stacked(std::vector<Tensor> parts) {
         });
     };
     return made_from(front, front.type, std::move(shape), {make, release});
+}
+
+Tensor zeros(Shape shape) {
+    const size_t size = row_bytes(TensorType::F32, shape.back());
+    return made_from({}, TensorType::F32, std::move(shape),
+                     {[=](int64_t /*first*/, int64_t count, std::byte* to) { std::memset(to, 0, count * size); },
+                      [](int64_t /*first*/, int64_t /*count*/) {}});
 }
 
 Tensor scaled(const Tensor& tensor, float factor) {

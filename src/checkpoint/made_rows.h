@@ -19,11 +19,13 @@ Tensor some_rows(const Tensor& tensor, int64_t first, int64_t count);
 /// With its last two axes swapped.
 Tensor transposed(const Tensor& tensor);
 
-/// Row i is the tensor's row order[i].
+/// Row i is the tensor's row order[i]. If that changes the number of rows, the result is a matrix.
 Tensor reordered(const Tensor& tensor, std::vector<int> order);
 
 /// Tensors of one shape, along a new first axis.
 Tensor stacked(std::vector<Tensor> parts);
+
+Tensor zeros(Shape shape);
 
 /// As F32, times `factor`.
 Tensor scaled(const Tensor& tensor, float factor);

@@ -116,6 +116,14 @@ void Metadata::set(std::string key, Value value, std::optional<GgufKind> kind) {
     entries_.insert_or_assign(std::move(key), std::move(value));
 }
 
+Metadata Metadata::section(std::string_view prefix) const {
+    Metadata found(origin_);
+    for (const auto& [key, value] : entries_) {
+        if (key.starts_with(prefix)) found.set(key.substr(prefix.size()), value);
+    }
+    return found;
+}
+
 std::optional<GgufKind> Metadata::stored_kind(std::string_view key) const {
     const auto found = kinds_.find(key);
     return found != kinds_.end() ? std::optional(found->second) : std::nullopt;

@@ -37,6 +37,8 @@ public:
 
     const std::string& origin() const { return origin_; }
     const Entries& entries() const { return entries_; }
+    /// The entries whose keys start with `prefix`, without it.
+    Metadata section(std::string_view prefix) const;
     /// Present and not null.
     bool has(std::string_view key) const;
     /// As last given to `set`.

@@ -28,6 +28,8 @@ struct Name {
         }
         return found;
     }
+    /// The spelling that quern writes.
+    std::string_view preferred_gguf() const { return gguf.substr(0, gguf.find('|')); }
 };
 
 }  // namespace quern

@@ -18,8 +18,8 @@ Shape without_ones(Shape shape) {
 
 }  // namespace
 
-Weights::Weights(const Checkpoint& checkpoint)
-    : checkpoint_(&checkpoint), used_(std::make_shared<std::set<std::string>>()) {}
+Weights::Weights(const Checkpoint& checkpoint, Transcript* transcript)
+    : checkpoint_(&checkpoint), transcript_(transcript), used_(std::make_shared<std::set<std::string>>()) {}
 
 Weights Weights::at(Name name) const {
     std::vector<std::string> prefixes = name.spellings(checkpoint_->format);
@@ -27,6 +27,8 @@ Weights Weights::at(Name name) const {
     const auto used = std::ranges::find_if(prefixes, [&](const std::string& prefix) { return has_prefix(prefix); });
     Weights child = *this;
     child.prefix_ = used != prefixes.end() ? *used : prefixes.front();
+    if (!name.gguf.empty()) child.gguf_prefix_ += fmt::format("{}.", name.preferred_gguf());
+    child.folder_path_.emplace_back(name.hf);
     return child;
 }
 
@@ -75,6 +77,30 @@ void Weights::ignore_all() const {
     }
 }
 
+void Weights::note(Name leaf, Binding binding) const {
+    if (transcript_ == nullptr) return;
+    if (!leaf.gguf.empty()) binding.gguf_name = gguf_prefix_ + std::string(leaf.preferred_gguf());
+    binding.folder_path = folder_path_;
+    binding.folder_path.emplace_back(leaf.hf);
+    transcript_->bindings.push_back(std::move(binding));
+}
+
+Tensor Weights::noted(Name leaf, Tensor tensor) const {
+    note(leaf, {.parts = {tensor}});
+    return tensor;
+}
+
+void Weights::alias(Name leaf, const Tensor& matrix) const { note(leaf, {.parts = {matrix}, .is_alias = true}); }
+
+Weights Weights::changed_in_gguf(GgufChange change) const {
+    if (transcript_ != nullptr) transcript_->changes[gguf_prefix_] = std::move(change);
+    return *this;
+}
+
+void Weights::in_gguf(std::string_view leaf, std::optional<Tensor> tensor) const {
+    if (transcript_ != nullptr) transcript_->replacements[gguf_prefix_ + std::string(leaf)] = std::move(tensor);
+}
+
 Tensor Weights::take(const std::string& name, const Shape& shape) const {
     if (checkpoint_->make_tensor) return checkpoint_->make_tensor(name, shape);
 
@@ -101,7 +127,7 @@ Tensor Weights::take_matrices(const std::string& name, Shape shape, InFolder sto
 }
 
 Tensor Weights::matrix(Name leaf, int rows, int columns, InFolder stored) const {
-    return take_matrices(full_name(leaf), {rows, columns}, stored);
+    return noted(leaf, take_matrices(full_name(leaf), {rows, columns}, stored));
 }
 
 std::vector<Tensor> Weights::matrices(Name leaf, int count, int rows, int columns, InFolder stored) const {
@@ -111,25 +137,26 @@ std::vector<Tensor> Weights::matrices(Name leaf, int count, int rows, int column
         for (int i = 0; i < count; ++i)
             found.push_back(
                 take_matrices(std::string(name).replace(mark, 1, std::to_string(i)), {rows, columns}, stored));
-        return found;
+    } else {
+        const Tensor stack = take_matrices(name, {count, rows, columns}, stored);
+        for (int i = 0; i < count; ++i) {
+            found.push_back(some_rows(stack, int64_t{i} * rows, rows));
+            found.back().part = i;
+        }
     }
-    const Tensor stack = take_matrices(name, {count, rows, columns}, stored);
-    for (int i = 0; i < count; ++i) {
-        found.push_back(some_rows(stack, int64_t{i} * rows, rows));
-        found.back().part = i;
-    }
+    note(leaf, {.parts = found, .is_stack = true});
     return found;
 }
 
 Tensor Weights::as_matrix(Name leaf, const Shape& shape, int columns) const {
-    const Tensor tensor = take(full_name(leaf), shape);
+    const Tensor tensor = noted(leaf, take(full_name(leaf), shape));
     QUERN_ASSERT(tensor.elements() % columns == 0);
     return reshaped(tensor,
                     {checked_cast<int>(tensor.elements() / columns, "the size of tensor " + tensor.name), columns});
 }
 
 std::vector<float> Weights::values(Name leaf, const Shape& shape) const {
-    return take(full_name(leaf), shape).decode_all();
+    return noted(leaf, take(full_name(leaf), shape)).decode_all();
 }
 
 void Weights::check_all_used() const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "checkpoint/name.h"
+#include "checkpoint/transcript.h"
 
 namespace quern {
 
@@ -17,7 +18,7 @@ public:
     /// How a safetensors folder stores a matrix. GGUF always has {outputs, inputs}.
     enum class InFolder { AsIs, Transposed };
 
-    explicit Weights(const Checkpoint& checkpoint);
+    explicit Weights(const Checkpoint& checkpoint, Transcript* transcript = nullptr);
 
     /// An empty spelling stays at the same place.
     Weights at(Name name) const;
@@ -41,6 +42,16 @@ public:
     std::vector<float> values(Name leaf, const Shape& shape) const;
     std::vector<float> vector(Name leaf, int size) const { return values(leaf, {size}); }
 
+    /// Declares that the matrix has this name too, which no file stores.
+    void alias(Name leaf, const Tensor& matrix) const;
+
+    // A GGUF file that is made from a folder holds each tensor as it was asked for, but for these declarations.
+
+    /// Applies to every tensor at this position.
+    Weights changed_in_gguf(GgufChange change) const;
+    /// GGUF holds this tensor under the name, or else nothing.
+    void in_gguf(std::string_view leaf, std::optional<Tensor> tensor) const;
+
     /// Declares that a tensor, in any of its spellings, is not needed.
     void ignore(Name leaf) const;
     /// The same for everything at or below this position.
@@ -56,9 +67,14 @@ private:
     Tensor take(const std::string& name, const Shape& shape) const;
     Tensor take_matrices(const std::string& name, Shape shape, InFolder stored) const;
     bool has_prefix(const std::string& prefix) const;
+    void note(Name leaf, Binding binding) const;
+    Tensor noted(Name leaf, Tensor tensor) const;
 
     const Checkpoint* checkpoint_;
-    std::string prefix_;                           // empty, or ends in a dot
+    Transcript* transcript_;
+    std::string prefix_;       // empty, or ends in a dot
+    std::string gguf_prefix_;  // likewise
+    std::vector<std::string> folder_path_;
     std::shared_ptr<std::set<std::string>> used_;  // shared by every view of the checkpoint
 };
 

@@ -6,7 +6,10 @@ namespace quern {
 
 namespace {
 
-bool is_gguf(const Checkpoint& checkpoint) { return checkpoint.format == Checkpoint::Format::Gguf; }
+/// A folder that was converted as it loaded still has its text settings in its own files.
+bool is_gguf(const Checkpoint& checkpoint) {
+    return checkpoint.format == Checkpoint::Format::Gguf && !std::filesystem::is_directory(checkpoint.path);
+}
 
 template <class T>
 void read_into(T& option, const Metadata& settings, std::string_view key) {

@@ -49,6 +49,8 @@ struct Graph {
     std::vector<CacheSpec> caches;
     std::vector<SlotSpec> slots;
     NodeId output = 0;
+    /// The residual stream after each layer, which is where control vectors go. Only a traced graph has these.
+    std::vector<NodeId> layer_ends{};
 
     NodeId add(Node node) {
         nodes.push_back(std::move(node));

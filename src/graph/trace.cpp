@@ -52,6 +52,11 @@ Value or_supplied(Value x) { return record(op::Supplied{}, {x}, x.width()); }
 
 Value patch_pixels(Graph& graph, int width) { return record_source(graph, op::Supplied{}, width, Rows::Of::Patches); }
 
+Value end_layer(Value x) {
+    x.graph->layer_ends.push_back(x.node);
+    return x;
+}
+
 Value normalize(Value x, op::Norm norm) {
     QUERN_ASSERT(x.width() % norm.size == 0 && is_null_or_sized(norm.gain, norm.size) &&
                  is_null_or_sized(norm.bias, norm.size));

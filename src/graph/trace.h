@@ -25,6 +25,9 @@ Value angles(Graph& graph, op::Angles rotation);
 Value or_supplied(Value x);
 Value patch_pixels(Graph& graph, int width);
 
+/// Marks `x` as the stream after the next layer.
+Value end_layer(Value x);
+
 // Along a row
 
 Value normalize(Value x, op::Norm norm);

@@ -3,9 +3,12 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "checkpoint/made_rows.h"
 #include "layers/keys.h"
 
 namespace quern {
+
+constexpr Name kQuery{"attn_q", "self_attn.q_proj"};
 
 AttentionShape AttentionShape::read(const Config& config, std::optional<int> default_head_size) {
     AttentionShape shape;
@@ -13,6 +16,7 @@ AttentionShape AttentionShape::read(const Config& config, std::optional<int> def
     shape.heads = config.size(keys::kHeads);
     shape.kv_heads = config.size(keys::kKvHeads, shape.heads);
     shape.head_size = config.size(keys::kHeadSize, default_head_size.value_or(shape.width / shape.heads));
+    config.in_gguf("attention.value_length", shape.head_size);
     config.product(keys::kHeads, shape.heads, shape.head_size);
     if (shape.heads % shape.kv_heads != 0) {
         config.refuse(keys::kKvHeads,
@@ -25,9 +29,17 @@ AttentionShape AttentionShape::read(const Config& config, std::optional<int> def
 
 float AttentionShape::scale() const { return static_cast<float>(1 / std::sqrt(head_size)); }
 
+Weights paired_in_gguf(const Weights& projection, int heads, int head_size) {
+    if (head_size % 2 != 0) return projection;
+    std::vector<int> order(static_cast<size_t>(heads) * head_size);
+    for (int row = 0; row < std::ssize(order); ++row)
+        order[row] = row / head_size * head_size + row % head_size / 2 + row % 2 * (head_size / 2);
+    return projection.changed_in_gguf({std::move(order)});
+}
+
 SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape shape, int window,
                              const Options& options)
-    : query_{{block.at({"attn_q", "self_attn.q_proj"}), shape.width, shape.heads * shape.head_size, options.qkv_bias}},
+    : query_{{block.at(kQuery), shape.width, shape.heads * shape.head_size, options.qkv_bias}},
       output_(block.at({"attn_output", "self_attn.o_proj"}), shape.heads * shape.head_size, shape.width,
               options.output_bias),
       cache_(options.shared ? *options.shared : declare_cache(graph, shape.cache(window))),
@@ -38,9 +50,17 @@ SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape 
     const std::optional<float> epsilon = options.head_norm_epsilon;
     block.at({"", "self_attn.rotary_emb"}).ignore("inv_freq");  // old folders saved the frequencies
 
+    if (options.is_paired_in_gguf) {
+        paired_in_gguf(block.at(kQuery), shape.heads, shape.head_size);
+        paired_in_gguf(key, shape.kv_heads, shape.head_size);
+    }
     if (epsilon) query_.norm = Norm::rms(block.at({"attn_q_norm", "self_attn.q_norm"}), shape.head_size, *epsilon);
     if (options.shared) {
         for (const Weights& unused : {key, key_norm, value}) unused.ignore_all();
+        // llama.cpp does not use them either, but insists that they are there.
+        for (const Weights& unused : {key, value})
+            unused.in_gguf("weight", zeros({int64_t{shape.kv_heads} * shape.head_size, shape.width}));
+        if (epsilon) key_norm.in_gguf("weight", zeros({shape.head_size}));
         return;
     }
     Heads keys{{key, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias}};

@@ -23,6 +23,9 @@ struct AttentionShape {
     float scale() const;
 };
 
+/// Declares that GGUF reorders a projection's rows, so that features j and j + head_size / 2 of a head are adjacent.
+Weights paired_in_gguf(const Weights& projection, int heads, int head_size);
+
 /// Grouped-query causal attention with rotary positions.
 class SelfAttention {
 public:
@@ -31,6 +34,7 @@ public:
         Linear::Bias output_bias = Linear::Bias::IfImplied;
         /// If set, each head of Q and K is RMS-normalised with this epsilon before it is rotated.
         std::optional<float> head_norm_epsilon;
+        bool is_paired_in_gguf = false;  ///< Q and K are.
         bool normalizes_values = false;  ///< Each head of V too, without a gain.
         std::optional<float> scale;      ///< In place of the usual one.
         /// An earlier layer's keys and values, to use in place of this layer's own.

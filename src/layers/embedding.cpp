@@ -15,6 +15,7 @@ Matrix read_table(const Config& config, const Weights& embedding, int width, int
 Linear read_head(const Config& config, const Weights& head, const Matrix& table, int extra_inputs) {
     const int size = rows_of(table) - extra_inputs;
     if (head.has("weight") || !config.get({"", "tie_word_embeddings"}, true)) return {head, columns_of(table), size};
+    head.alias("weight", *table);
     if (extra_inputs == 0) return Linear(table);
     return Linear(some_rows(*table, 0, size));
 }

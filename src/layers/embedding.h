@@ -14,6 +14,7 @@ public:
 
     /// An embedding that the caller supplies is taken as already scaled.
     Value embed(Graph& graph, double scale = 1) const;
+    int inputs() const { return rows_of(table_); }
     Value logits(Value x) const { return head_(x); }
 
 private:

@@ -14,6 +14,9 @@ namespace {
 constexpr Name kDimensions{"rope.dimension_count", ""};
 constexpr Name kFraction{"", "rope_parameters.partial_rotary_factor|partial_rotary_factor"};
 
+constexpr const char* kType = "rope.scaling.type";
+constexpr const char* kCorrection = "rope.scaling.attn_factor";
+
 /// A Name that owns its spellings.
 struct Key {
     operator Name() const { return {gguf, hf}; }
@@ -39,12 +42,19 @@ struct Settings : Config {
         return {"rope.freq_base", nested + "|rope_theta"};
     }
     Key type() const {
-        const Key key = scaling("rope.scaling.type", "rope_type");
+        const Key key = scaling(kType, "rope_type");
         return {key.gguf, key.hf + "|" + scaling("", "type").hf};
     }
     Key original_context() const {
         const Key key = scaling("rope.scaling.original_context_length", "original_max_position_embeddings");
         return {key.gguf, key.hf + "|original_max_position_embeddings"};
+    }
+
+    bool covers_all_layers() const { return layers_ == Rope::Layers::All; }
+    /// GGUF's scaling keys do not describe the sliding layers, whose settings keep the folder's form.
+    bool is_restated() const { return by_format(layers_ != Rope::Layers::Sliding, false); }
+    void restate(std::string_view key, const Metadata::Value& value) const {
+        if (layers_ != Rope::Layers::Sliding) in_gguf(key, value);
     }
 
 private:
@@ -69,6 +79,7 @@ int rotated_dimensions(const Config& config, int head_size) {
                                   "file or fetch it again",
                                   dimensions, head_size));
     }
+    config.in_gguf(kDimensions.gguf, dimensions);
     return dimensions;
 }
 
@@ -123,11 +134,25 @@ void scale_as_yarn(const Settings& config, Spectrum& spectrum) {
     const auto magnitude = [factor](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
     const double own = config.get(config.scaling("", "mscale"), 0.0);
     const double all = config.get(config.scaling("", "mscale_all_dim"), 0.0);
-    spectrum.magnitude = own != 0 && all != 0 ? magnitude(own) / magnitude(all) : magnitude(1);
-    const double stated =
-        config.positive(config.scaling("rope.scaling.yarn_attn_factor", "attention_factor"), spectrum.magnitude);
+    constexpr const char* kStated = "rope.scaling.yarn_attn_factor";
+    spectrum.magnitude = own != 0 && all != 0 && !config.is_restated() ? magnitude(own) / magnitude(all) : magnitude(1);
+    const double stated = config.positive(config.scaling(kStated, "attention_factor"), spectrum.magnitude);
     // The GGUF key is also filled from `attn_factor`, a correction below 1 that transformers and llama.cpp both ignore.
-    if (config.by_format(stated >= 1, true)) spectrum.magnitude = stated;
+    if (stated >= 1 || !config.is_restated()) spectrum.magnitude = stated;
+
+    // llama.cpp heeds only a correction to the usual magnitude.
+    config.restate(kStated, {});
+    if (spectrum.magnitude != magnitude(1)) config.restate(kCorrection, spectrum.magnitude / magnitude(1));
+}
+
+/// GGUF has no keys for Llama 3 scaling, and stores what it divides each frequency by.
+void restate_as_divisors(const Settings& config, const Weights& stored, const Spectrum& plain, const Spectrum& scaled) {
+    std::vector<float> divisors(plain.frequencies.size());
+    for (size_t i = 0; i < divisors.size(); ++i)
+        divisors[i] = static_cast<float>(plain.frequencies[i] / scaled.frequencies[i]);
+    stored.in_gguf("weight", Tensor::of_floats({std::ssize(divisors)}, divisors));
+    for (const char* key : {kType, "rope.scaling.factor", "rope.scaling.original_context_length"})
+        config.restate(key, {});
 }
 
 op::Angles read_angles(const Settings& config, const Weights& root, int head_size, double default_base) {
@@ -141,28 +166,31 @@ op::Angles read_angles(const Settings& config, const Weights& root, int head_siz
         spectrum.frequencies.push_back(std::pow(spectrum.base, -static_cast<double>(pair) / pairs));
     }
 
+    const Weights stored = root.at({"rope_freqs", "rope_freqs"});
     const auto scaling = config.get<std::string>(config.type(), config.by_format("linear", "default"));
     if (scaling == "linear") {
         const double factor = scaling_factor(config);
         for (double& frequency : spectrum.frequencies) frequency /= factor;
     } else if (scaling == "llama3") {
+        const Spectrum plain = spectrum;
         scale_as_llama3(config, spectrum);
+        if (config.covers_all_layers()) restate_as_divisors(config, stored, plain, spectrum);
     } else if (scaling == "yarn") {
         scale_as_yarn(config, spectrum);
-    } else if (scaling != "default" && scaling != "none") {
+    } else if (scaling == "default" || scaling == "none") {
+        config.restate(kType, {});
+    } else {
         config.refuse(config.type(), fmt::format("is {}, which is not supported; use a model with no RoPE scaling, or "
                                                  "linear, llama3 or yarn",
                                                  quote(scaling)));
     }
 
-    // GGUF has no keys for Llama 3 scaling, and stores the divisors instead.
-    const Weights stored = root.at({"rope_freqs", "rope_freqs"});
     const std::vector<float> divisors =
         stored.has("weight") ? stored.vector("weight", pairs) : std::vector(pairs, 1.0F);
     std::vector<float> frequencies(pairs);
     for (int pair = 0; pair < pairs; ++pair)
         frequencies[pair] = static_cast<float>(spectrum.frequencies[pair] / divisors[pair]);
-    const double magnitude = spectrum.magnitude * config.positive({"rope.scaling.attn_factor", ""}, 1);
+    const double magnitude = spectrum.magnitude * (config.is_restated() ? config.positive({kCorrection, ""}, 1) : 1);
     return {make_constant(std::move(frequencies)), static_cast<float>(magnitude)};
 }
 

@@ -19,7 +19,7 @@ Trace arwkv7, gemma3n, gpt2, llama, mistral, mllama, qwen2, qwen3, rwkv6, rwkv6q
 ReadSenses gemma3n_senses, mllama_senses;
 
 struct Family {
-    Name name;  ///< GGUF's architecture and config.json's model_type.
+    Name name;  ///< GGUF's architecture and config.json's model_type. Of families that share one, the first reads it.
     Trace* trace;
     ReadSenses* senses = nullptr;  ///< Null for text alone.
 };
@@ -29,7 +29,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {{"gemma3n", "gemma3n_text|gemma3n"}, gemma3n, gemma3n_senses},
     {"gpt2", gpt2},
     {"llama", llama},
-    {{"", "mistral"}, mistral},
+    {{"llama", "mistral"}, mistral},
     {"mllama", mllama, mllama_senses},
     {"qwen2", qwen2},
     {"qwen3", qwen3},

@@ -1,10 +1,13 @@
 // The text model of Gemma 3n. A token is several streams side by side, of which each layer computes one and estimates
 // the others (AltUp). Each layer also has an input of its own, and the last layers have no keys or values of their own.
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <numbers>
+#include <numeric>
 
 #include "base/error.h"
+#include "checkpoint/made_rows.h"
 #include "layers/embedding.h"
 #include "layers/feed_forward.h"
 #include "layers/keys.h"
@@ -28,7 +31,8 @@ double normal_quantile(double share) {
 
 /// For each layer, the standard deviations by which a gate must exceed the mean. Minus infinity where any will do.
 std::vector<double> read_cutoffs(const Config& config) {
-    if (auto cutoffs = config.per_layer<double>({"activation_sparsity_scale", ""})) return *cutoffs;
+    constexpr Name kCutoffs{"activation_sparsity_scale", ""};
+    if (auto cutoffs = config.per_layer<double>(kCutoffs)) return *cutoffs;
     constexpr int kUsualLayers = 10;
     std::vector<double> usual(config.layers());
     if (config.layers() > kUsualLayers) std::fill_n(usual.begin(), kUsualLayers, 0.95);
@@ -39,6 +43,7 @@ std::vector<double> read_cutoffs(const Config& config) {
             config.refuse(kShares, fmt::format("has {}, which is not from 0 to below 1; correct the file", share));
         share = share > 0 ? normal_quantile(share) : -HUGE_VAL;
     }
+    config.in_gguf(kCutoffs.gguf, cutoffs);
     return cutoffs;
 }
 
@@ -47,8 +52,13 @@ std::vector<int> read_windows(const Config& config) {
     const bool is_list = config.get(kPattern, std::vector<int64_t>{}).size() > 1;
     const auto slides = is_list ? config.per_layer<int64_t>(kPattern) : std::nullopt;
     const int period = is_list ? 1 : config.size(kPattern, 5);
-    return read_layer_windows(config, config.size(keys::kWindow, 512),
-                              [&](int layer) { return slides ? (*slides)[layer] != 0 : (layer + 1) % period != 0; });
+    std::vector<int> windows = read_layer_windows(config, config.size(keys::kWindow, 512), [&](int layer) {
+        return slides ? (*slides)[layer] != 0 : (layer + 1) % period != 0;
+    });
+    std::vector<int64_t> pattern(windows.size());
+    std::ranges::transform(windows, pattern.begin(), [](int window) { return window > 0; });
+    config.in_gguf(kPattern.gguf, pattern);
+    return windows;
 }
 
 constexpr Name kSharedLayers{"attention.shared_kv_layers", "num_kv_shared_layers"};
@@ -170,18 +180,30 @@ private:
     Linear router_;
 };
 
+/// A folder's may have rows for only the first tokens. The others take row 0, which GGUF stores for each of them.
+Tensor layer_input_table(const Config& config, const Weights& model, int width, int vocabulary) {
+    const Weights weights = model.at({"per_layer_token_embd", "embed_tokens_per_layer"});
+    const int stored = weights.rows("weight").value_or(262144);
+    const int tokens = config.by_format(stored, config.size({"", "vocab_size_per_layer_input"}, stored));
+    Tensor table = weights.matrix("weight", tokens, width);
+    if (tokens < vocabulary) {
+        std::vector<int> rows(vocabulary);
+        std::iota(rows.begin(), rows.begin() + tokens, 0);
+        weights.in_gguf("weight", reordered(table, std::move(rows)));
+    }
+    return table;
+}
+
 /// Every layer's own input, side by side: from the embedding, and from a table that is far too large to keep resident.
-Value layer_inputs(const Config& config, const Settings& s, const Weights& model, Value embedded) {
+Value layer_inputs(const Config& config, const Settings& s, const Weights& model, Value embedded, int vocabulary) {
     const int width = config.layers() * s.input_width;
-    const Weights table = model.at({"per_layer_token_embd", "embed_tokens_per_layer"});
-    const int tokens = config.size({"", "vocab_size_per_layer_input"}, table.rows("weight").value_or(262144));
+    const Matrix table = make_matrix(layer_input_table(config, model, width, vocabulary));
     const Linear projection(model.at({"per_layer_model_proj", "per_layer_model_projection"}), s.shape.width, width);
     const Norm norm =
         Norm::rms(model.at({"per_layer_proj_norm", "per_layer_projection_norm"}), s.input_width, s.epsilon);
 
     const Value projected = norm(projection(embedded) * (1 / std::sqrt(s.shape.width)));
-    const Value rows = lookup(
-        *embedded.graph, {.table = make_matrix(table.matrix("weight", tokens, width)), .first_row_for_rest = true});
+    const Value rows = lookup(*embedded.graph, {.table = table, .first_row_for_rest = true});
     return (rows * std::sqrt(s.input_width) + projected) * (1 / std::numbers::sqrt2);
 }
 
@@ -224,6 +246,7 @@ Value trace_layers(Graph& graph, const Config& config, const Settings& s, const 
         latest[window] = attention.cache();
         streams = Block(config, s, weights, layer)(streams, slice(inputs, layer * s.input_width, s.input_width),
                                                    attention, window > 0 ? sliding_rope : global_rope);
+        end_layer(streams);
     }
     return streams;
 }
@@ -241,7 +264,7 @@ Value gemma3n(Graph& graph, const Config& config, const Weights& root) {
                                 width);
 
     const Value embedded = vocabulary.embed(graph, std::sqrt(width));
-    const Value inputs = layer_inputs(config, s, model, embedded);
+    const Value inputs = layer_inputs(config, s, model, embedded, vocabulary.inputs());
     std::vector<Value> streams =
         project_streams(model, {"altup_proj.weight", "altup_projections.#.weight"}, std::vector(s.streams, embedded));
     const Value last = trace_layers(graph, config, s, model, join(streams), inputs);

@@ -84,7 +84,7 @@ Value gpt2(Graph& graph, const Config& config, const Weights& root) {
     Value x = vocabulary.embed(graph) + positions.embed(graph);
     for (int layer = 0; layer < config.layers(); ++layer) {
         const Block block(graph, settings, model.at({"blk", "h"}).at(layer), layer);
-        x = block(x);
+        x = end_layer(block(x));
     }
     return vocabulary.logits(output_norm(x));
 }

@@ -12,7 +12,7 @@ LlamaVariant read_llama(const Config& config, int window) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config);
     variant.attention.qkv_bias = variant.attention.output_bias = bias_if(config.get({"", "attention_bias"}, false));
-    // GGUF reorders the rows of Q and K so that each rotated pair is adjacent.
+    variant.attention.is_paired_in_gguf = true;
     variant.rope.pairing = config.by_format(RopePairing::Adjacent, RopePairing::Halves);
     variant.windows = read_layer_windows(config, window, [](int /*layer*/) { return true; });
     return variant;
@@ -50,7 +50,7 @@ Value llama_stack(Graph& graph, const Config& config, const Weights& root, const
 
     Value x = vocabulary.embed(graph);
     for (int layer = 0; layer < config.layers(); ++layer)
-        x = trace_block(model.at({"blk", "layers"}).at(layer), layer, x);
+        x = end_layer(trace_block(model.at({"blk", "layers"}).at(layer), layer, x));
     return vocabulary.logits(output_norm(x));
 }
 

@@ -14,7 +14,8 @@ namespace {
 
 /// The image token is the first of these, which the embedding has and the head does not.
 constexpr int kExtraInputs = 8;
-constexpr Name kTextModel{"", "language_model"};
+/// Folders use the first spelling. The others are those of transformers' modules, which adapters are named after.
+constexpr Name kTextModel{"", "language_model|model.language_model|"};
 
 /// The GGUF converter reorders the rows of the cross layers' Q and K as if they were rotated, but not these gains.
 Norm head_norm(const Config& config, const Weights& weights, int size) {
@@ -28,8 +29,12 @@ Norm head_norm(const Config& config, const Weights& weights, int size) {
 Value cross_block(const Config& config, const Weights& block, AttentionShape shape, Value image, Value all_tokens) {
     const int query_width = shape.heads * shape.head_size;
     const int key_width = shape.kv_heads * shape.head_size;
-    const Linear query(block.at({"cross_attn_q_proj", "cross_attn.q_proj"}), shape.width, query_width);
-    const Linear key(block.at({"cross_attn_k_proj", "cross_attn.k_proj"}), shape.width, key_width);
+    const Linear query(
+        paired_in_gguf(block.at({"cross_attn_q_proj", "cross_attn.q_proj"}), shape.heads, shape.head_size), shape.width,
+        query_width);
+    const Linear key(
+        paired_in_gguf(block.at({"cross_attn_k_proj", "cross_attn.k_proj"}), shape.kv_heads, shape.head_size),
+        shape.width, key_width);
     const Linear value(block.at({"cross_attn_v_proj", "cross_attn.v_proj"}), shape.width, key_width);
     const Linear output(block.at({"cross_attn_o_proj", "cross_attn.o_proj"}), query_width, shape.width);
     const Norm query_norm = head_norm(config, block.at({"cross_attn_q_norm", "cross_attn.q_norm"}), shape.head_size);

@@ -20,7 +20,7 @@ namespace {
 
 constexpr int kChannels = 3;
 constexpr Name kSection{"vision", "vision_config"};
-constexpr Name kTower{"v", "vision_model"};
+constexpr Name kTower{"v", "vision_model|model.vision_model"};
 
 /// The rows of the tower's tables that a patch takes.
 enum Label { Class, Place, PlaceInGrid, TileIfPatch, Tile, UnlessPadding, LabelCount };
@@ -145,10 +145,12 @@ public:
     }
 
 private:
-    /// GGUF stores the tower's gates ready to multiply by.
-    double gate(const Weights& weights, Name leaf) const {
-        const double stored = weights.vector(leaf, 1)[0];
-        return config_.by_format(stored, std::tanh(stored));
+    /// A folder's gate g stands for tanh(g), or for 1 - tanh(g). GGUF stores that result.
+    double gate(const Weights& weights, Name leaf, bool is_complement = false) const {
+        const float stored = weights.vector(leaf, 1)[0];
+        const float opening = is_complement ? 1 - std::tanh(stored) : std::tanh(stored);
+        weights.in_gguf(leaf.gguf, Tensor::of_floats({1}, {&opening, 1}));
+        return config_.by_format(stored, opening);
     }
 
     Value rows_for(Label label, Tensor table) const {
@@ -169,8 +171,7 @@ private:
         const Value place = rows_for(Place, own.matrix({"weight", "embedding"}, g_.places, shape_.width));
         const Value place_in_grid =
             rows_for(PlaceInGrid, in_grid.as_matrix({"weight", "tile_embedding.weight"}, grid_shape, shape_.width));
-        return place * config_.by_format(gate(own, "gate"), 1 - gate(own, "gate")) +
-               place_in_grid * gate(in_grid, "gate");
+        return place * gate(own, "gate", /*is_complement=*/true) + place_in_grid * gate(in_grid, "gate");
     }
 
     Value embed() const {
@@ -199,13 +200,13 @@ private:
     }
 
     Value attention(const Weights& block, Value x) const {
-        const auto linear = [&](Name name, Value input) {
-            return Linear(block.at(name), shape_.width, shape_.width)(input);
-        };
-        const Value q = linear({"attn_q", "self_attn.q_proj"}, x);
-        const Value k = linear({"attn_k", "self_attn.k_proj"}, x);
-        store(cache_, k, linear({"attn_v", "self_attn.v_proj"}, x));
-        return linear({"attn_output|attn_out", "self_attn.o_proj"}, attend(q, cache_, shape_.scale()));
+        const auto linear = [&](const Weights& weights) { return Linear(weights, shape_.width, shape_.width); };
+        // Ollama's converter treats these as if they were rotated.
+        const auto paired = [&](Name name) { return paired_in_gguf(block.at(name), shape_.heads, shape_.head_size); };
+        const Value q = linear(paired({"attn_q", "self_attn.q_proj"}))(x);
+        const Value k = linear(paired({"attn_k", "self_attn.k_proj"}))(x);
+        store(cache_, k, linear(block.at({"attn_v", "self_attn.v_proj"}))(x));
+        return linear(block.at({"attn_output|attn_out", "self_attn.o_proj"}))(attend(q, cache_, shape_.scale()));
     }
 
     Value feed_forward(const Weights& block, Value x) const {
@@ -235,7 +236,7 @@ bool has_mllama_tower(const Config& config, const Weights& root) {
 
 Value mllama_tower(Graph& graph, const Config& config, const Weights& root, int text_width) {
     const Value features = Tower(graph, config.section(kSection), root).features();
-    return Linear(root.at({"mm.0", "multi_modal_projector"}), features.width(), text_width,
+    return Linear(root.at({"mm.0", "multi_modal_projector|model.multi_modal_projector"}), features.width(), text_width,
                   Linear::Bias::Required)(features);
 }
 

@@ -11,10 +11,13 @@ namespace quern {
 namespace {
 
 [[noreturn]] void fail_unknown_family(const std::string& name) {
+    const auto first_of = [](std::string_view architecture) {
+        return std::ranges::find(models::kFamilies, architecture, [](const auto& family) { return family.name.gguf; });
+    };
     std::string known;
     for (const models::Family& family : models::kFamilies) {
         known += fmt::format("{}{}", known.empty() ? "" : ", ",
-                             family.name.gguf.empty() ? family.name.hf : family.name.gguf);
+                             &family == first_of(family.name.gguf) ? family.name.gguf : family.name.hf);
     }
     fail("the model family {} is not supported; use a model of one of these: {}", quote(name), known);
 }
@@ -40,6 +43,8 @@ int smallest_table(const Graph& graph, op::Lookup::By index) {
 
 }  // namespace
 
+std::string gguf_architecture(const Checkpoint& checkpoint) { return std::string(find_family(checkpoint).name.gguf); }
+
 void check_family(const std::string& name) {
     const auto answers = [&](const models::Family& family) {
         return family.name.gguf == name ||
@@ -52,15 +57,16 @@ Model Model::trace(const Checkpoint& checkpoint) {
     if (checkpoint.settings.find<std::string>("general.type") == "projector")
         fail("{} is only a vision tower; name its model, and pass this file with --mmproj", checkpoint.path.string());
     const models::Family& family = find_family(checkpoint);
-    const Config config = Config(checkpoint).section({"", "text_config|"});
-    const Weights weights(checkpoint);
     Model model;
+    const Config config = Config(checkpoint, &model.transcript).section({"", "text_config|"});
+    const Weights weights(checkpoint, &model.transcript);
     model.graph.output = family.trace(model.graph, config, weights).node;
     weights.check_all_used();
     if (family.senses != nullptr) model.senses = family.senses(config, weights);
     // Length costs a recurrent model nothing, whatever it was trained for.
     constexpr int kRecurrentContext = 1 << 20;
     model.context = model.graph.caches.empty() ? kRecurrentContext : config.size(keys::kContext);
+    config.in_gguf(keys::kContext.gguf, model.context);
     model.embedding_width = config.size(keys::kWidth);
     model.position_limit = smallest_table(model.graph, op::Lookup::By::Position);
     model.input_tokens = smallest_table(model.graph, op::Lookup::By::TokenId);

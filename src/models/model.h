@@ -3,6 +3,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/transcript.h"
 #include "graph/graph.h"
 #include "models/senses.h"
 
@@ -14,6 +15,7 @@ struct Model {
 
     Graph graph;
     Senses senses;
+    Transcript transcript;
     int context = 0;         ///< The positions it was trained for.
     int position_limit = 0;  ///< The positions it can run at all. Only learned positions set a real limit.
     int input_tokens = 0;    ///< Token ids below this can be fed in.
@@ -22,6 +24,9 @@ struct Model {
 
     int vocabulary() const { return graph.nodes[graph.output].width; }
 };
+
+/// The architecture that GGUF files the checkpoint's family under.
+std::string gguf_architecture(const Checkpoint& checkpoint);
 
 /// Refuses a GGUF architecture or model_type that no family answers to.
 void check_family(const std::string& name);

@@ -6,6 +6,7 @@
 #include "layers/embedding.h"
 #include "layers/keys.h"
 #include "layers/norm.h"
+#include "models/llama.h"
 
 namespace quern::models {
 
@@ -18,7 +19,20 @@ int read_head_size(const Config& config, std::optional<int> fallback) {
                                              "it again",
                                              size, width));
     }
+    config.in_gguf(keys::kHeads.gguf, 0);  // which tells llama.cpp that there is no attention
     return size;
+}
+
+void stack_shares_in_gguf(const Weights& weights, const std::vector<float>& shares, int width) {
+    weights.in_gguf(kStackedShares, Tensor::of_floats({std::ssize(shares) / width, 1, 1, width}, shares));
+}
+
+Value hybrid_stack(Graph& graph, const Config& config, const Weights& root, const TraceMix& time) {
+    config.in_gguf("token_shift_count", 1);
+    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+        x = x + time(block, layer, attention_input(config, block, x));
+        return x + feed_forward_branch(config, block, x);
+    });
 }
 
 Value group_norm(const Config& config, const Weights& weights, Value x, int head_size) {
@@ -55,11 +69,14 @@ Value rwkv_stack(Graph& graph, const Config& config, const Weights& root, const 
     for (int layer = 0; layer < config.layers(); ++layer) {
         const Weights block = model.at({"blk", "layers|blocks"}).at(layer);
         // What is added must shrink as the stream has. GGUF has done that to the weights.
-        const int halvings = halving_period > 0 ? config.by_format(0, layer / halving_period) : 0;
-        const auto shrunk = [&](Value y) { return halvings > 0 ? y * std::ldexp(1.0, -halvings) : y; };
+        const float factor = std::ldexp(1.0F, halving_period > 0 ? -(layer / halving_period) : 0);
+        for (const char* last : {"time_mix_output", "channel_mix_value"})
+            block.at(last).changed_in_gguf({.factor = factor});
+        const auto shrunk = [&](Value y) { return config.by_format(false, factor != 1) ? y * factor : y; };
         x = x + shrunk(time(block, layer, norm(block.at({"attn_norm", "attn_norm|ln1"}), x)));
         x = x + shrunk(channel(block, layer, norm(block.at({"attn_norm_2", "ffn_norm|ln2"}), x)));
         if (halving_period > 0 && (layer + 1) % halving_period == 0) x = x * 0.5;
+        end_layer(x);
     }
     return vocabulary.logits(norm(model.at({"output_norm", "norm|ln_out"}), x));
 }

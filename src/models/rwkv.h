@@ -11,6 +11,10 @@ namespace quern::models {
 /// The size of a head, which the width must divide into.
 int read_head_size(const Config& config, std::optional<int> fallback = {});
 
+/// The tensor in which GGUF keeps how far each of the time mix's inputs moves towards the previous token.
+constexpr const char* kStackedShares = "time_mix_lerp_fused.weight";
+void stack_shares_in_gguf(const Weights& weights, const std::vector<float>& shares, int width);
+
 /// A LayerNorm of each head, then a gain and a bias as wide as the row.
 Value group_norm(const Config& config, const Weights& weights, Value x, int head_size);
 
@@ -27,5 +31,8 @@ using TraceMix = std::function<Value(const Weights& block, int layer, Value x)>;
 /// The whole forward pass. After every `halving_period` layers, unless that is 0, the stream is halved.
 Value rwkv_stack(Graph& graph, const Config& config, const Weights& root, const TraceMix& time, const TraceMix& channel,
                  int halving_period = 0);
+
+/// Qwen2's forward pass, with a time mix in the place of attention.
+Value hybrid_stack(Graph& graph, const Config& config, const Weights& root, const TraceMix& time);
 
 }  // namespace quern::models

@@ -2,9 +2,10 @@
 #include <map>
 
 #include "base/error.h"
+#include "layers/attention.h"
 #include "layers/keys.h"
 #include "models/families.h"
-#include "models/llama.h"
+
 #include "models/rwkv.h"
 
 namespace quern::models {
@@ -16,33 +17,58 @@ constexpr auto kTransposed = Weights::InFolder::Transposed;
 /// The published models have one of two ranks, by their width, and seldom say which.
 int usual_rank(int width) { return width >= 4096 ? 64 : 32; }
 
-/// The inputs of w, k, v, r and g, by letter. Each is x moved towards the previous token's, by a share that depends on
-/// both. `order` is that of the letters' low-rank matrices.
-std::map<char, Value> shift(const Config& config, const Weights& weights, Value x, std::string_view order) {
-    constexpr int kInputs = 5;
+/// The time mix's inputs, in GGUF's order.
+constexpr std::string_view kLetters = "wkvrg";
+constexpr int kInputs = kLetters.size();
+
+/// How far each input moves towards the previous token, before the part that depends on the tokens. [letter, width]
+std::vector<float> read_shares(const Weights& weights, int width) {
+    if (constexpr Name kStacked{kStackedShares, ""}; weights.has(kStacked))
+        return weights.values(kStacked, {kInputs, width});
+    std::vector<float> shares;
+    for (const char letter : kLetters) {
+        const std::string older_name = fmt::format("time_mix_lerp_{}.weight", letter);
+        std::ranges::copy(weights.vector({older_name, fmt::format("time_maa_{}", letter)}, width),
+                          std::back_inserter(shares));
+        weights.in_gguf(older_name, std::nullopt);
+    }
+    stack_shares_in_gguf(weights, shares, width);
+    return shares;
+}
+
+/// For a tensor that has `rows` for each letter of `folder_order`.
+GgufChange in_gguf_order(std::string_view folder_order, int rows) {
+    if (folder_order == kLetters) return {};
+    std::vector<int> order(static_cast<size_t>(kInputs) * rows);
+    for (int row = 0; row < kInputs * rows; ++row)
+        order[row] = static_cast<int>(folder_order.find(kLetters[row / rows])) * rows + row % rows;
+    return {order};
+}
+
+/// The inputs by letter. Each is x moved towards the previous token's, by a share that depends on both.
+/// `folder_order` is that of the letters' low-rank matrices there.
+std::map<char, Value> shift(const Config& config, const Weights& weights, Value x, std::string_view folder_order) {
     constexpr Name kDown{"time_mix_w1.weight", "time_maa_w1"};
-    constexpr Name kStacked{"time_mix_lerp_fused.weight", ""};
     const int width = x.width();
     const int rank = config.size({"time_mix_extra_dim", "lora_rank_tokenshift"},
                                  weights.rows(kDown, kTransposed).value_or(kInputs * usual_rank(width)) / kInputs);
     const Linear down(weights.matrix(kDown, kInputs * rank, width, kTransposed));
     const std::vector<Tensor> ups =
         weights.matrices({"time_mix_w2.weight", "time_maa_w2"}, kInputs, width, rank, kTransposed);
-    const auto share_of = [&](char letter) {
-        if (letter == 'x' || !weights.has(kStacked)) {
-            return make_constant(weights.vector(
-                {fmt::format("time_mix_lerp_{}.weight", letter), fmt::format("time_maa_{}", letter)}, width));
-        }
-        const std::vector<float> stacked = weights.values(kStacked, {kInputs, width});
-        const float* share = &stacked[order.find(letter) * width];
-        return make_constant({share, share + width});
-    };
+    weights.at("time_mix_w1").changed_in_gguf(in_gguf_order(folder_order, rank));
+    weights.at("time_mix_w2").changed_in_gguf(in_gguf_order(folder_order, width));
+    const Constant first_share = make_constant(weights.vector({"time_mix_lerp_x.weight", "time_maa_x"}, width));
+    const std::vector<float> shares = read_shares(weights, width);
 
     const Value towards_previous = previous(x) - x;
-    const Value u = tanh(down(x + towards_previous * share_of('x')));
+    const Value u = tanh(down(x + towards_previous * first_share));
     std::map<char, Value> shifted;
-    for (int i = 0; i < kInputs; ++i)
-        shifted[order[i]] = x + Linear(ups[i], share_of(order[i]))(slice(u, i * rank, rank)) * towards_previous;
+    for (int i = 0; i < kInputs; ++i) {
+        const char letter = config.by_format(kLetters, folder_order)[i];
+        const float* share = &shares[kLetters.find(letter) * width];
+        const Linear up(ups[i], make_constant({share, share + width}));
+        shifted[letter] = x + up(slice(u, i * rank, rank)) * towards_previous;
+    }
     return shifted;
 }
 
@@ -66,7 +92,7 @@ Value time_mix(const Config& config, const Weights& block, Value x) {
     const Constant first =
         make_constant(weights.values({"time_mix_first.weight", "time_faaaa"}, {width / head_size, head_size}));
 
-    const std::map<char, Value> shifted = shift(config, weights, x, "wkvrg");
+    const std::map<char, Value> shifted = shift(config, weights, x, kLetters);
     const Value r = linear({"time_mix_receptance", "receptance"})(shifted.at('r'));
     const Value k = linear({"time_mix_key", "key"})(shifted.at('k'));
     const Value v = linear({"time_mix_value", "value"})(shifted.at('v'));
@@ -115,7 +141,7 @@ Value grouped_time_mix(const Config& config, const Weights& block, AttentionShap
     const Linear output(weights.at({"time_mix_output", "o_proj"}), shape.width, shape.width,
                         bias_if(config.get({"", "attention_output_bias"}, false)));
 
-    const std::map<char, Value> shifted = shift(config, weights, x, config.by_format("wkvrg", "rkvwg"));
+    const std::map<char, Value> shifted = shift(config, weights, x, "rkvwg");
     const Value r = receptance(shifted.at('r')) * shape.scale();
     const Value w = exp(max(log_decay(config, weights, shifted.at('w')), kLowestLogDecay));
     const Value v = grouped({"time_mix_value", "v_proj"}, shifted.at('v'));
@@ -141,9 +167,8 @@ Value rwkv6qwen2(Graph& graph, const Config& config, const Weights& root) {
     config.require({"", "use_tokenshift"}, true);
     config.require({"", "balance_state"}, true);
     const AttentionShape shape = read_grouped_heads(config);
-    return llama_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
-        x = x + grouped_time_mix(config, block, shape, attention_input(config, block, x));
-        return x + feed_forward_branch(config, block, x);
+    return hybrid_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
+        return grouped_time_mix(config, block, shape, x);
     });
 }
 

@@ -3,9 +3,11 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "checkpoint/made_rows.h"
 #include "layers/keys.h"
+#include "layers/norm.h"
 #include "models/families.h"
-#include "models/llama.h"
+
 #include "models/rwkv.h"
 
 namespace quern::models {
@@ -16,6 +18,7 @@ namespace {
 struct LowRank {
     Linear down;
     Linear up;
+    int rank;
 };
 
 class TimeMix {
@@ -40,7 +43,7 @@ public:
         const Value r = linear({"time_mix_receptance", "r_proj|receptance"})(x_r);
         const Value w = exp(sigmoid(decay.up(tanh(decay.down(x_w)))) * -std::exp(-0.5));
         const Value a = sigmoid(rate.up(rate.down(x_a)));
-        const Value v = blend_with_first(weights, linear({"time_mix_value", "v_proj|value"})(x_v), x_v);
+        const Value v = blend_with_first(weights, linear({"time_mix_value", "v_proj|value"})(x_v), x_v, rate.rank);
         const Value raw_k = linear({"time_mix_key", "k_proj|key"})(x_k);
 
         // At the rate a, the state forgets what it holds along a unit vector, and learns the new key.
@@ -52,8 +55,7 @@ public:
 
         const Weights norm = weights.at({"time_mix_ln", "g_norm|ln_x"});
         if (has_part({"", "wkv_has_group_norm"}, norm.has("weight"))) y = group_norm(config_, norm, y, head_size_);
-        const Shape bonus_shape = config_.by_format(Shape{width_}, Shape{width_ / head_size_, head_size_});
-        y = y + v * sum(r * k * make_constant(weights.values({"time_mix_r_k.weight", "r_k"}, bonus_shape)), head_size_);
+        y = y + v * sum(r * k * read_bonus(weights), head_size_);
         if (gated) {
             const LowRank gate =
                 low_rank(weights, 'g', {"attention.gate_lora_rank", "gate_low_rank_dim|lora_rank_gate"}, 128);
@@ -66,17 +68,27 @@ private:
     /// GGUF says so by its tensors, and a folder by its config.
     bool has_part(Name key, bool in_file) const { return config_.get(key, config_.by_format(in_file, true)); }
 
+    /// What a token's own key counts for. A folder has a row for each head.
+    Constant read_bonus(const Weights& weights) const {
+        constexpr Name kBonus{"time_mix_r_k.weight", "r_k"};
+        Constant bonus = make_constant(
+            weights.values(kBonus, config_.by_format(Shape{width_}, Shape{width_ / head_size_, head_size_})));
+        weights.in_gguf(kBonus.gguf, Tensor::of_floats({width_}, *bonus));
+        return bonus;
+    }
+
     /// For each letter, x moved towards the previous token's by its own share in each feature.
     std::vector<Value> shift(const Weights& weights, Value x, std::string_view letters) const {
-        constexpr Name kStacked{"time_mix_lerp_fused.weight", "x_x"};
+        constexpr Name kStacked{kStackedShares, "x_x"};
         std::vector<float> shares;
         if (config_.by_format(true, weights.has(kStacked))) {
             shares = weights.values(kStacked, {std::ssize(letters), width_});
         } else {
             for (const char letter : letters)
-                std::ranges::copy(weights.vector(fmt::format("x_{}", letter).c_str(), width_),
+                std::ranges::copy(weights.vector({"", fmt::format("x_{}", letter)}, width_),
                                   std::back_inserter(shares));
         }
+        stack_shares_in_gguf(weights, shares, width_);
         weights.ignore("x_g");  // a folder has it even with no gate
         const Value towards_previous = previous(x) - x;
         std::vector<Value> shifted;
@@ -101,19 +113,23 @@ private:
         const int rank = config_.size(rank_key, weights.rows(part(1), stored).value_or(usual_rank));
         return {Linear(weights.matrix(part(1), rank, width_, stored)),
                 Linear(weights.matrix(part(2), width_, rank, stored),
-                       letter == 'g' ? nullptr : make_constant(weights.vector(part(0), width_)))};
+                       letter == 'g' ? nullptr : make_constant(weights.vector(part(0), width_))),
+                rank};
     }
 
-    Value blend_with_first(const Weights& weights, Value v, Value x_v) {
+    Value blend_with_first(const Weights& weights, Value v, Value x_v, int rate_rank) {
         if (first_values_) {
             const LowRank share =
                 low_rank(weights, 'v',
                          {"attention.value_residual_mix_lora_rank", "v_low_rank_dim|lora_rank_value_residual_mix"}, 32);
             return v + sigmoid(share.up(share.down(x_v))) * (*first_values_ - v);
         }
+        // The first layer has no use for these. llama.cpp insists on them, in the rate's shapes.
+        const std::array shapes{Shape{width_}, Shape{rate_rank, width_}, Shape{width_, rate_rank}};
         for (int part = 0; part < 3; ++part) {
             const auto [gguf, hf] = low_rank_names('v', part);
             weights.ignore({gguf, hf});
+            weights.in_gguf(gguf, zeros(shapes[part]));
         }
         first_values_ = v;
         return v;
@@ -148,10 +164,8 @@ Value arwkv7(Graph& graph, const Config& config, const Weights& root) {
     if (constexpr Name kLayers{"", "wkv_layers"}; config.get(kLayers, every_layer) != every_layer)
         config.refuse(kLayers, "leaves some layers with attention, which is not supported; use another model");
     TimeMix time_mix(config, read_head_size(config, 64));
-    return llama_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
-        x = x + time_mix(block, attention_input(config, block, x));
-        return x + feed_forward_branch(config, block, x);
-    });
+    return hybrid_stack(graph, config, root,
+                        [&](const Weights& block, int /*layer*/, Value x) { return time_mix(block, x); });
 }
 
 }  // namespace quern::models

@@ -24,6 +24,7 @@ op::Route::Gating read_gating(const Config& config) {
         config.get(kGating, config.get({"", "moe_primary_router_apply_softmax"}, false) ? kSoftmax : kSigmoid);
     if (gating != kSoftmax && gating != kSigmoid)
         config.refuse(kGating, fmt::format("is {}, not 1 (softmax) or 2 (sigmoid); use another model", gating));
+    config.in_gguf(kGating.gguf, gating);
     return gating == kSoftmax ? op::Route::Gating::Softmax : op::Route::Gating::Sigmoid;
 }
 
@@ -31,10 +32,9 @@ Mixture::Shape read_mixture(const Config& config) {
     constexpr int kMostExperts = 4096;
     const int experts = config.size({"expert_count", "moe_num_primary_experts"}, {}, kMostExperts);
     const int chosen = config.size({"expert_used_count", "moe_num_active_primary_experts"}, {}, experts);
-    return {config.size(keys::kWidth),
-            config.size({"expert_feed_forward_length|feed_forward_length", "moe_ffn_hidden_size"}),
-            experts,
-            {chosen, read_gating(config)}};
+    const int hidden = config.size({"expert_feed_forward_length|feed_forward_length", "moe_ffn_hidden_size"});
+    config.in_gguf(keys::kHidden.gguf, hidden);
+    return {config.size(keys::kWidth), hidden, experts, {chosen, read_gating(config)}};
 }
 
 /// A folder lists which layers slide and which have RoPE. GGUF has only a window, which implies the published layout:
@@ -44,7 +44,7 @@ LlamaVariant read_attention(const Config& config) {
     constexpr int kPeriod = 4;
     const auto slides = config.per_layer<int64_t>({"", "sliding_window_layout"});
     const auto turns = config.per_layer<int64_t>({"", "rope_layout"});
-    const bool implied = config.get({kWindow.gguf, ""}, 0) != 0;
+    const bool implied = !slides && config.get({kWindow.gguf, ""}, 0) != 0;
 
     config.require({"attention.sliding_window_pattern", ""}, kPeriod);
     config.require({"rope.freq_base_swa", ""}, config.get({"rope.freq_base", ""}, 1e4));

@@ -210,6 +210,11 @@ private:
 
 }  // namespace tokenizer
 
+bool Tokenizer::present_in_folder(const std::filesystem::path& folder) {
+    return tokenizer::file_exists(folder / "tokenizer.json") ||
+           tokenizer::file_exists(folder / tokenizer::kWorldVocabularyFile);
+}
+
 Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
     using tokenizer::FolderLoader;
     const std::filesystem::path json = folder / "tokenizer.json";

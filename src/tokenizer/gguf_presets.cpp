@@ -125,7 +125,7 @@ struct Row {
 constexpr Row kRows[] = {
     {{"gpt-2", "phi-2"}, gpt2},
     {{"mpt", "olmo"}, gpt2, kNfc},
-    {{"starcoder", "refact", "smollm"}, starcoder},
+    {{"smollm", "starcoder", "refact"}, starcoder},
     {{"command-r"}, starcoder, kNfc},
     {{"falcon"}, falcon},
     {{"llama-bpe", "llama3", "llama-v3", "lfm2"}, llama3, kWholeWordsFirst | kAddsBos},
@@ -146,6 +146,12 @@ constexpr Row kRows[] = {
 };
 
 }  // namespace
+
+std::vector<std::string_view> preset_names() {
+    std::vector<std::string_view> names;
+    for (const Row& row : kRows) names.push_back(row.names.front());
+    return names;
+}
 
 Preset find_preset(std::string_view name, std::string_view origin) {
     // Converters write "default" when they do not know.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "tokenizer/pre_tokenizer.h"
 
@@ -13,6 +14,9 @@ struct Preset {
     bool whole_words_first = false;
     bool adds_bos = false;  ///< Unless the file says.
 };
+
+/// One name for each preset.
+std::vector<std::string_view> preset_names();
 
 /// `origin` names the file in the error for an unknown name.
 Preset find_preset(std::string_view name, std::string_view origin);

@@ -24,6 +24,7 @@ class Tokenizer {
 public:
     /// False for a GGUF file that was written without a tokenizer.
     static bool present_in(const Metadata& gguf);
+    static bool present_in_folder(const std::filesystem::path& folder);
     static Tokenizer from_gguf(const Metadata& gguf);
     /// Reads a Hugging Face folder's tokenizer.json, or else its RWKV World vocabulary, and the settings beside it.
     static Tokenizer from_folder(const std::filesystem::path& folder);
@@ -52,6 +53,8 @@ public:
     /// What a token stands for, which may be part of a character. A control token gives its spelling, and an id
     /// outside the vocabulary nothing.
     std::string bytes_of(Token token) const;
+
+    const tokenizer::Pipeline& pipeline() const { return *pipeline_; }
 
 private:
     friend class TextStream;

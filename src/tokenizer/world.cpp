@@ -91,6 +91,18 @@ std::string unescape_world_token(std::string_view escaped, std::string_view orig
     return *std::move(bytes);
 }
 
+std::string escape_world_token(std::string_view bytes) {
+    std::string escaped;
+    for (const char byte : bytes) {
+        const bool is_plain = byte >= ' ' && byte <= '~' && byte != '\\';
+        const size_t named = std::string_view("\t\n\r\\").find(byte);
+        escaped += is_plain                          ? std::string(1, byte)
+                   : named != std::string_view::npos ? std::string{'\\', "tnr\\"[named]}
+                                                     : fmt::format("\\x{:02x}", static_cast<uint8_t>(byte));
+    }
+    return escaped;
+}
+
 void finish_world_pipeline(Pipeline& pipeline, std::string_view origin) {
     pipeline.word_model = make_greedy_match(pipeline.vocabulary, origin);
     pipeline.decoding.leading_space = Decoding::LeadingSpace::DropOne;  // a prompt stops short of it: "Assistant:"

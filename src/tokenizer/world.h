@@ -22,6 +22,7 @@ std::vector<std::string> read_world_vocabulary(const std::filesystem::path& path
 
 /// A token as GGUF writes it. `origin` names the file in errors.
 std::string unescape_world_token(std::string_view escaped, std::string_view origin);
+std::string escape_world_token(std::string_view bytes);
 
 /// Sets what every World tokenizer has in common. The pipeline has its vocabulary, with the kinds final.
 void finish_world_pipeline(Pipeline& pipeline, std::string_view origin);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "checkpoint/gguf.h"
 #include "engine/engine.h"
 #include "image/decode.h"
 #include "support/compare.h"
@@ -11,6 +12,16 @@
 namespace quern::test {
 
 inline std::filesystem::path case_path(const std::string& name) { return "tests/data/models/" + name; }
+
+/// The cases that have a file of this name.
+inline std::vector<std::string> cases_with(std::string_view file) {
+    std::vector<std::string> names;
+    for (const auto& entry : std::filesystem::directory_iterator(case_path(""))) {
+        if (std::filesystem::exists(entry.path() / file)) names.push_back(entry.path().filename());
+    }
+    std::ranges::sort(names);
+    return names;
+}
 
 /// A model-NAME.gguf comes with its mmproj-NAME.gguf, if there is one.
 inline Model trace_case(const std::filesystem::path& path) {
@@ -41,6 +52,18 @@ struct Prompt {
                 std::span(images).subspan(sequence.images().size(), engine.count_images(part))};
     }
 };
+
+/// The first of the tokens that a case has logits for, with their images.
+inline Prompt case_prompt(const Model& model, const std::filesystem::path& folder, size_t most_tokens = 270) {
+    Prompt prompt;
+    for (const int64_t id : read_gguf_metadata(folder / "expected.gguf").get<std::vector<int64_t>>("ids")) {
+        if (prompt.tokens.size() == most_tokens) break;
+        prompt.tokens.push_back(static_cast<Token>(id));
+        if (model.senses.vision && id == model.senses.vision->token)
+            prompt.images.push_back(case_image(model, folder, prompt.images.size()));
+    }
+    return prompt;
+}
 
 /// Carries the sequence on to position `end` of the prompt.
 inline Table logits_up_to(Engine& engine, Sequence& sequence, const Prompt& prompt, int end,

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+
+namespace quern {
+
+/// The same model in llama.cpp's dialect of GGUF, with tensors that are made from the folder's as they are read. It
+/// keeps the folder's path, where its tokenizer and template still are. A GGUF checkpoint is returned as it is.
+Checkpoint as_gguf(const Checkpoint& checkpoint);
+
+/// The keys that only quern reads. With any of them, other engines run a different model.
+std::vector<std::string> own_keys(const Metadata& gguf);
+
+}  // namespace quern

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+
+namespace quern {
+
+/// Makes a checkpoint from `as_gguf` fit to stand alone, with its folder's tokenizer, chat templates, end tokens and
+/// sampling settings. Returns warnings about what GGUF cannot hold.
+std::vector<std::string> add_text_settings(Checkpoint& gguf);
+
+}  // namespace quern

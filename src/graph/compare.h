@@ -1,0 +1,10 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace quern {
+
+/// Whether two traced graphs compute the same, given that matrices of one name and shape hold the same values.
+bool computes_the_same(const Graph& a, const Graph& b);
+
+}  // namespace quern
