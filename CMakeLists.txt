@@ -57,4 +57,5 @@ endif()
 # Only these files may use more than the baseline instruction set. They are chosen at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_property(SOURCE ${avx2_sources} APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+    set_property(SOURCE src/quant/search/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2)
 endif()
