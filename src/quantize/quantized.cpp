@@ -1,0 +1,72 @@
+#include "quantize/quantized.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "checkpoint/made_rows.h"
+#include "models/model.h"
+#include "quant/encode.h"
+#include "quantize/column_weights.h"
+
+namespace quern {
+
+namespace {
+
+/// `weights` has a list for each equal run of rows.
+Tensor encoded(const Tensor& source, TensorType type, std::vector<std::vector<float>> weights) {
+    const int64_t columns = source.columns();
+    const int64_t run = source.rows() / std::ssize(weights);
+    const size_t row_size = row_bytes(type, columns);
+    auto make = [=, weights = std::move(weights)](int64_t first, int64_t count, std::byte* to) {
+        constexpr int64_t kRowsAtOnce = 16;  // a transposed source is slow to read by single rows
+        std::vector<float> values;
+        for (int64_t i = 0; i < count; ++i) {
+            if (i % kRowsAtOnce == 0) {
+                values.resize(std::min(kRowsAtOnce, count - i) * columns);
+                source.decode_row(first + i, values);
+            }
+            try {
+                encode(type, std::span(values).subspan(i % kRowsAtOnce * columns, columns), to + i * row_size,
+                       weights[(first + i) / run]);
+            } catch (const Error& error) {
+                fail("in tensor {}, {}", quote(source.name), error.what());
+            }
+        }
+    };
+    return made_from(source, type, source.shape,
+                     {std::move(make), [=](int64_t first, int64_t count) { source.release_rows(first, count); }});
+}
+
+/// What an earlier quantization said of itself is dropped.
+Metadata described(const Metadata& settings, const Recipe& recipe) {
+    constexpr int64_t kQuantizationVersion = 2;
+    Metadata result = settings;
+    for (const auto& [key, value] : settings.entries()) {
+        if (key.starts_with("quantize.imatrix.")) result.set(key, {});
+    }
+    result.set("general.file_type", int64_t{recipe.mix.file_type});
+    result.set("general.quantization_version", kQuantizationVersion);
+    if (const Importance* importance = recipe.importance.get()) {
+        const auto file_name = [](const std::filesystem::path& path) { return path.filename().string(); };
+        result.set("quantize.imatrix.file", file_name(recipe.importance_file));
+        result.set("quantize.imatrix.entries_count", int64_t{std::ssize(importance->entries)});
+        if (importance->chunk_count > 0) result.set("quantize.imatrix.chunks_count", importance->chunk_count);
+        if (!importance->datasets.empty()) result.set("quantize.imatrix.dataset", file_name(importance->datasets[0]));
+    }
+    return result;
+}
+
+}  // namespace
+
+Checkpoint quantized(const Checkpoint& gguf, const Recipe& recipe) {
+    const ColumnWeights weights(gguf, Model::trace(gguf).graph, recipe.importance.get());
+    Checkpoint result = gguf;
+    result.settings = described(gguf.settings, recipe);
+    for (const auto& [name, choice] : choose_types(gguf, recipe)) {
+        Tensor& tensor = result.tensors.at(name);
+        if (choice.type != tensor.type) tensor = encoded(tensor, choice.type, weights.of(tensor));
+    }
+    return result;
+}
+
+}  // namespace quern
