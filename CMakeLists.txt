@@ -41,7 +41,7 @@ quern_module(measure quern_engine)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(quern ${cli_sources})
-target_link_libraries(quern PRIVATE quern_convert quern_engine quern_measure quern_hub CLI11::CLI11 PkgConfig::edit)
+target_link_libraries(quern PRIVATE quern_convert quern_engine quern_measure quern_quantize quern_hub CLI11::CLI11 PkgConfig::edit)
 target_compile_definitions(quern PRIVATE QUERN_VERSION="${PROJECT_VERSION}")
 quern_warnings(quern)
 # CLI11 takes most of a minute to optimise, and runs once.

@@ -31,10 +31,11 @@ std::pair<Token, float> parse_logit_bias(std::string_view text) {
     return {*token, *bias};
 }
 
-TensorType parse_quant(const std::string& text) {
+TensorType parse_random_type(const std::string& text) {
     const std::optional<TensorType> type = parse_type_name(text);
     if (type && can_encode(*type)) return *type;
-    throw WrongUsage(fmt::format("--quant takes one of {}, not '{}'", encodable_type_names(), text));
+    throw WrongUsage(
+        fmt::format("with --random-weights, --quant takes one of {}, not '{}'", encodable_type_names(), text));
 }
 
 std::vector<Token> parse_ids(const std::string& text) {
@@ -103,12 +104,14 @@ void add_run_flags(Flags flags, Arguments& arguments) {
               });
     add_media_flags(flags, arguments);
     add_sampling_flags(flags, run.sampling);
+    add_quant_flags(flags, arguments);
+    flags.find("--quant").hidden();
     add_engine_flags(flags, arguments);
     add_stats_flag(flags, arguments);
     flags.footer(
-        "Also --top-k N, --top-p X, --min-p X, --logit-bias ID+X, --repeat-last-n N,\n"
-        "--repeat-penalty X, --frequency-penalty X and --presence-penalty X.\n"
-        "Sampling defaults to the model's own settings.");
+        "Also --quant TYPE, --imatrix FILE, --top-k N, --top-p X, --min-p X,\n"
+        "--logit-bias ID+X, --repeat-last-n N, --repeat-penalty X, --frequency-penalty X\n"
+        "and --presence-penalty X. Sampling defaults to the model's own settings.");
 }
 
 void add_bench_flags(Flags flags, Arguments& arguments) {
@@ -120,10 +123,7 @@ void add_bench_flags(Flags flags, Arguments& arguments) {
     flags.number("-r,--repetitions,--runs", bench.runs, 1, 1000, "Timed runs, after one warm-up (default: 5)");
     flags.toggle("--json", arguments.json, "Print one JSON object");
     flags.toggle("--random-weights", arguments.random_weights, "Make up the weights; MODEL may be a config.json");
-    flags
-        .add("--quant", "TYPE", "The random weights' type (default: F16)",
-             [&](const std::string& text) { arguments.quant = parse_quant(text); })
-        .needs("--random-weights");
+    add_quant_flags(flags, arguments);
     add_media_flags(flags, arguments);
     flags.find("--mmproj").excludes("--random-weights");
     add_engine_flags(flags, arguments);
@@ -134,6 +134,7 @@ void add_logits_flags(Flags flags, Arguments& arguments) {
     flags.add("--ids", "1,2,3", "The tokens", [&](const std::string& text) { arguments.logits.ids = parse_ids(text); })
         .required();
     flags.text("-o,--output", "OUT.npy", arguments.logits.output_path, "For float32 [tokens, vocabulary]").required();
+    add_quant_flags(flags, arguments);
     add_media_flags(flags, arguments);
     add_engine_flags(flags, arguments);
     add_stats_flag(flags, arguments);
@@ -164,6 +165,7 @@ void add_commands(Parser& parser, Arguments& arguments) {
     add_bench_flags(on_model(command("bench", bench_command, "Measure prefill and decode speed")), arguments);
     tool("perplexity", declare_perplexity, "Score a text, or compare two models on it");
     tool("imatrix", declare_imatrix, "Gather an importance matrix for quantizing");
+    tool("quantize", declare_quantize, "Write a model as a GGUF file of some type");
     add_logits_flags(on_model(command("logits", logits_command, "Write the logits for token ids")), arguments);
     on_model(command("tokenize", tokenize_command, "Turn standard input into a JSON array of ids"))
         .toggle("--bos", arguments.add_bos, "Add what raw text gets, such as BOS");
@@ -197,9 +199,26 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
 
 }  // namespace
 
+void add_threads_flag(Flags& flags, Arguments& arguments) {
+    flags.number("-t,--threads", arguments.engine.threads, -1, kMostThreads, "Threads (default: one per core)");
+}
+
+void add_quant_flags(Flags& flags, Arguments& arguments) {
+    flags.add("--quant", "TYPE", "Quantize while loading; --imatrix FILE guides it", [&](const std::string& text) {
+        // Flags are taken in the order declared, whatever their order on the command line.
+        if (arguments.random_weights) {
+            arguments.random_type = parse_random_type(text);
+        } else {
+            arguments.quant.set_mix("--quant", text);
+        }
+    });
+    arguments.quant.declare(flags);
+    for (const char* name : {"--imatrix", "--allow-requantize"}) flags.find(name).hidden();
+}
+
 void add_engine_flags(Flags& flags, Arguments& arguments) {
     EngineOptions& engine = arguments.engine;
-    flags.number("-t,--threads", engine.threads, -1, kMostThreads, "Threads (default: one per core)");
+    add_threads_flag(flags, arguments);
     flags.number("-c,--ctx-size", engine.context, 0, kMostTokens, "Context in tokens (default: the model's)");
     flags.choice("--kv-type", {"f16", "f32"}, "KV cache precision (default: f16)",
                  [&](const std::string& type) { engine.kv_type = type == "f32" ? TensorType::F32 : TensorType::F16; });

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/flags.h"
+#include "cli/quant_flags.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
 
@@ -44,7 +45,8 @@ struct Arguments {
     std::string stats_path;
     bool json = false;
     bool random_weights = false;
-    std::optional<TensorType> quant;
+    TensorType random_type = TensorType::F16;
+    QuantFlags quant;
 
     struct Run {
         std::optional<std::string> prompt;
@@ -70,6 +72,9 @@ struct Arguments {
     bool add_bos = false;
 };
 
+void add_threads_flag(Flags& flags, Arguments& arguments);
+/// --quant, and the flags that go with it.
+void add_quant_flags(Flags& flags, Arguments& arguments);
 /// The flags of every command that runs a model.
 void add_engine_flags(Flags& flags, Arguments& arguments);
 

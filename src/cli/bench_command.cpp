@@ -125,9 +125,8 @@ void report(const Arguments& arguments, const Engine& engine, std::optional<doub
 void bench_command(const Arguments& arguments) {
     const auto [prompt_tokens, generated_tokens, depth, runs] = arguments.bench;
     Stats stats(arguments.stats_path);
-    const Checkpoint checkpoint = arguments.random_weights
-                                      ? open_random_model(arguments.model, arguments.quant.value_or(TensorType::F16))
-                                      : open_with_projector(arguments);
+    const Checkpoint checkpoint = arguments.random_weights ? open_random_model(arguments.model, arguments.random_type)
+                                                           : open_with_projector(arguments);
     const int longest =
         static_cast<int>(arguments.images.size()) + depth + std::max({prompt_tokens, generated_tokens, 1});
     EngineOptions options = arguments.engine;

@@ -21,5 +21,6 @@ using DeclareTool = Command (*)(Flags& flags, Arguments& arguments);
 
 Command declare_imatrix(Flags& flags, Arguments& arguments);
 Command declare_perplexity(Flags& flags, Arguments& arguments);
+Command declare_quantize(Flags& flags, Arguments& arguments);
 
 }  // namespace quern::cli

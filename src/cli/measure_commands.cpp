@@ -107,7 +107,7 @@ void measure_perplexity(const Arguments& arguments, const PerplexityFlags& own) 
     if (options.context < kLeastScoredChunk)
         fail("a chunk of {} has no token to score; give -c at least {}", options.context, kLeastScoredChunk);
     const std::string text = read_file(own.text.path);
-    const Checkpoint checkpoint = open_model(arguments.model);
+    const Checkpoint checkpoint = arguments.quant.apply(open_model(arguments.model));
     const TextChunks chunks = own.text.cut(text, checkpoint, options.context);
 
     std::optional<Engine> reference;
@@ -173,6 +173,7 @@ Command declare_perplexity(Flags& flags, Arguments& arguments) {
     const auto own = std::make_shared<PerplexityFlags>();
     flags.text("--against", "MODEL", own->reference, "Also compare with this reference");
     flags.toggle("--json", arguments.json, "Print one JSON object");
+    add_quant_flags(flags, arguments);
     own->text.declare(flags, arguments);
     flags.find("-f").required();
     return [own](const Arguments& parsed) { measure_perplexity(parsed, *own); };

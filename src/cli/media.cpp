@@ -17,7 +17,7 @@ Checkpoint open_with_projector(const Arguments& arguments) {
         // Other projectors, such as LLaVA's, come with a text model that runs without them.
         checkpoint.add_projector(*stored);
     }
-    return checkpoint;
+    return arguments.quant.apply(std::move(checkpoint));
 }
 
 SharedPatches read_patches(const std::string& image_file, const Senses& senses) {

@@ -2,6 +2,7 @@
 
 #include "checkpoint/random_weights.h"
 #include "cli/terminal.h"
+#include "hub/hub.h"
 #include "models/model.h"
 
 namespace quern::cli {
@@ -10,10 +11,15 @@ namespace {
 
 template <class Fetch>
 std::filesystem::path with_progress(const std::string& model, Fetch fetch) {
-    ProgressBar bar(model);
+    ProgressBar bar("Downloading");
     hub::Options options;
     options.check_family = check_family;
-    options.on_progress = [&](const hub::Progress& progress) { bar.update(progress); };
+    options.on_progress = [&](const hub::Progress& progress) {
+        bar.update(progress.done, progress.total);
+        // Said at the end, so that a failed download leaves only its error.
+        if (!notes_go_to_terminal() && progress.done == progress.total)
+            note(fmt::format("Downloaded {} ({})", model, format_bytes(progress.total)));
+    };
     return fetch(options);
 }
 

@@ -10,6 +10,7 @@
 #include "cli/open_model.h"
 #include "cli/terminal.h"
 #include "engine/model_defaults.h"
+#include "hub/hub.h"
 
 namespace quern::cli {
 

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/files.h"
 
 namespace quern::cli {
@@ -17,6 +19,8 @@ void note(std::string_view line) { std::fputs(fmt::format("{}\n", line).c_str(),
 
 bool input_is_terminal() { return ::isatty(STDIN_FILENO) != 0; }
 
+bool notes_go_to_terminal() { return ::isatty(STDERR_FILENO) != 0; }
+
 std::string read_input() { return read_all(STDIN_FILENO, "the input"); }
 
 std::string format_bytes(uint64_t bytes) {
@@ -29,30 +33,25 @@ ProgressBar::~ProgressBar() {
     if (drawn_) std::fputs(kEraseLine.data(), stderr);
 }
 
-void ProgressBar::update(const hub::Progress& progress) {
+void ProgressBar::update(uint64_t done, uint64_t total) {
+    if (!notes_go_to_terminal()) return;
     const Clock::time_point now = Clock::now();
     if (!started_) {
         started_ = true;
         started_at_ = now;
-        first_done_ = progress.done;
-    }
-    if (::isatty(STDERR_FILENO) == 0) {
-        // Said at the end, so that a failed download leaves only its error.
-        if (progress.done == progress.total)
-            note(fmt::format("Downloaded {} ({})", model_, format_bytes(progress.total)));
-        return;
+        first_done_ = done;
     }
     if (drawn_ && now - drawn_at_ < std::chrono::milliseconds(100)) return;
     drawn_ = true;
     drawn_at_ = now;
 
     constexpr size_t kWidth = 24;
-    const double share = progress.total > 0 ? std::min(1.0, static_cast<double>(progress.done) / progress.total) : 0;
+    const double share = total > 0 ? std::min(1.0, static_cast<double>(done) / total) : 0;
     const double seconds = std::max(std::chrono::duration<double>(now - started_at_).count(), 0.1);
-    const auto rate = static_cast<uint64_t>((std::max(progress.done, first_done_) - first_done_) / seconds);
-    fmt::print(stderr, "{}Downloading [{:<{}}] {:3.0f}%  {} of {}  {}/s", kEraseLine,
-               std::string(static_cast<size_t>(share * kWidth), '#'), kWidth, 100 * share, format_bytes(progress.done),
-               format_bytes(progress.total), format_bytes(rate));
+    const auto rate = static_cast<uint64_t>((std::max(done, first_done_) - first_done_) / seconds);
+    fmt::print(stderr, "{}{} [{:<{}}] {:3.0f}%  {} of {}  {}/s", kEraseLine, action_,
+               std::string(static_cast<size_t>(share * kWidth), '#'), kWidth, 100 * share, format_bytes(done),
+               format_bytes(total), format_bytes(rate));
 }
 
 }  // namespace quern::cli

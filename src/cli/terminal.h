@@ -6,8 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "hub/hub.h"
-
 namespace quern::cli {
 
 /// Writes a result to standard output at once.
@@ -16,26 +14,29 @@ void print(std::string_view text);
 void note(std::string_view line);
 
 bool input_is_terminal();
+bool notes_go_to_terminal();
 std::string read_input();
 
 /// Such as "1.7 GB", in powers of 1000.
 std::string format_bytes(uint64_t bytes);
 
-/// A download's progress, on one line of standard error: a moving bar on a terminal, one plain sentence elsewhere.
+/// A moving bar on one line of standard error, if that is a terminal.
 class ProgressBar {
 public:
-    explicit ProgressBar(std::string model) : model_(std::move(model)) {}
+    /// `action` is a word such as "Downloading".
+    explicit ProgressBar(std::string action) : action_(std::move(action)) {}
     ProgressBar(const ProgressBar&) = delete;
     ProgressBar& operator=(const ProgressBar&) = delete;
     /// Erases the bar.
     ~ProgressBar();
 
-    void update(const hub::Progress& progress);
+    /// Counts bytes.
+    void update(uint64_t done, uint64_t total);
 
 private:
     using Clock = std::chrono::steady_clock;
 
-    std::string model_;
+    std::string action_;
     bool started_ = false;
     bool drawn_ = false;
     uint64_t first_done_ = 0;

@@ -96,9 +96,8 @@ def test_text_output_ends_with_memory(quern, tiny):
 
 
 def test_mistakes_are_named(quern, config, tiny):
-    assert "--quant requires --random-weights" in quern.error("bench", tiny / "llama", "--quant", "q4_0", status=2)
     for name in ("Q4_K_M", "IQ1_S"):
-        line = quern.error("bench", config(), "--random-weights", "--quant", name, status=2)
+        line = quern.error("bench", config(), "--quant", name, "--random-weights", status=2)
         assert name in line and "Q6_K" in line
     assert "hidden_size" in quern.error("bench", config(hidden_size=None), "--random-weights")
     assert "a smaller model" in quern.error("bench", config(hidden_size=1 << 20), "--random-weights")

@@ -1,0 +1,40 @@
+#include "cli/quant_flags.h"
+
+#include "quantize/quantized.h"
+
+namespace quern::cli {
+
+void QuantFlags::declare(Flags& flags) {
+    flags.add("--imatrix", "FILE", "An importance matrix to quantize by", [this](const std::string& path) {
+        if (!mix) throw WrongUsage("--imatrix needs a TYPE to quantize the model's own weights to");
+        imatrix = path;
+    });
+    flags.toggle("--allow-requantize", allow_requantize, "Start from weights that are already quantized");
+}
+
+void QuantFlags::set_mix(std::string_view flag, const std::string& text) {
+    const Mix* found = Mix::find(text);
+    if (found == nullptr) throw WrongUsage(fmt::format("{} takes one of {}, not '{}'", flag, Mix::names(), text));
+    mix = *found;
+}
+
+Recipe QuantFlags::complete(Recipe recipe) const {
+    recipe.mix = mix.value();
+    recipe.allow_requantize = allow_requantize;
+    recipe.importance_file = imatrix;
+    if (!imatrix.empty()) recipe.importance = std::make_shared<const Importance>(Importance::read(imatrix));
+    return recipe;
+}
+
+Checkpoint QuantFlags::apply(Checkpoint model) const {
+    if (!mix) return model;
+    return quantized(quantizable(std::move(model)), complete({}));
+}
+
+Checkpoint quantizable(Checkpoint model) {
+    if (model.format != Checkpoint::Format::Gguf)
+        fail("{} is a folder, and only GGUF files can be quantized; name one of those", model.path.string());
+    return model;
+}
+
+}  // namespace quern::cli
