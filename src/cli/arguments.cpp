@@ -51,6 +51,22 @@ std::vector<Token> parse_ids(const std::string& text) {
     return ids;
 }
 
+void add_cache_flags(Flags& flags, KvType& cache) {
+    const auto add = [&](const std::string& names, const std::string& help, std::vector<TensorType*> targets) {
+        return flags.choice(names, {"f16", "f32", "q8_0", "q4_0"}, help,
+                            [targets = std::move(targets)](const std::string& name) {
+                                for (TensorType* target : targets) *target = parse_type_name(name).value();
+                            });
+    };
+    // Flags are taken in the order of their declaration, so the narrower ones win.
+    add("--kv-type", "f16 (default), f32, q8_0 or q4_0; also -ctk, -ctv", {&cache.keys, &cache.values})
+        .value_name("TYPE");
+    add("--cache-type-k", "", {&cache.keys}).hidden();
+    add("--cache-type-v", "", {&cache.values}).hidden();
+    flags.choice("--kv-rotation", {"on", "off"}, "", [&](const std::string& text) { cache.rotates = text == "on"; })
+        .hidden();
+}
+
 void add_stats_flag(Flags& flags, Arguments& arguments) {
     flags.text("--stats", "FILE", arguments.stats_path, "Write token counts as JSON at exit");
 }
@@ -178,7 +194,8 @@ void add_commands(Parser& parser, Arguments& arguments) {
 /// quern has get their own spelling, and the rest a second dash, so that they are refused by name.
 std::vector<std::string> words_for_parser(int argc, char** argv) {
     const std::map<std::string, std::string> renamed{
-        {"-sys", "--system"}, {"-ub", "--chunk"}, {"-np", "--parallel"}, {"-no-cnv", "--raw"}, {"-mm", "--mmproj"}};
+        {"-sys", "--system"}, {"-ub", "--chunk"},         {"-np", "--parallel"},     {"-no-cnv", "--raw"},
+        {"-mm", "--mmproj"},  {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}};
     const std::set<std::string> takes_any_text{"-r",       "--stop",   "--reverse-prompt", "-p",
                                                "--prompt", "--system", "--system-prompt"};
     const auto is_long_flag = [](const std::string& word) {
@@ -220,8 +237,7 @@ void add_engine_flags(Flags& flags, Arguments& arguments) {
     EngineOptions& engine = arguments.engine;
     add_threads_flag(flags, arguments);
     flags.number("-c,--ctx-size", engine.context, 0, kMostTokens, "Context in tokens (default: the model's)");
-    flags.choice("--kv-type", {"f16", "f32"}, "KV cache precision (default: f16)",
-                 [&](const std::string& type) { engine.kv_type = type == "f32" ? TensorType::F32 : TensorType::F16; });
+    add_cache_flags(flags, engine.kv_type);
     flags.number("--chunk,--batch-size,-b,--ubatch-size", engine.batch, 1, kMostRows,
                  "Most tokens in one step (default: 512)");
     // These have only values that describe what always happens, so help leaves them out.

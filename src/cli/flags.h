@@ -37,6 +37,7 @@ public:
     explicit Flag(CLI::Option* option) : option_(option) {}
 
     Flag help(const std::string& text);
+    Flag value_name(const std::string& name);
     /// Leaves it out of help.
     Flag hidden();
     Flag required();

@@ -167,3 +167,15 @@ def test_a_failed_imatrix_keeps_the_old_file(quern, experts_model, text, tmp_pat
     assert "not a usable importance matrix" in quern.error(*command, "--in-file", text)
     assert output.read_text() == "old"
     assert "cannot write" in quern.error("imatrix", experts_model, "-f", text, "-o", tmp_path / "absent" / "out")
+
+
+def test_each_cache_flag_reaches_the_engine(quern, chat_model, text):
+    def divergence(*flags):
+        command = ["perplexity", chat_model, "-f", text, "-c", 64, "--against", chat_model, "--json"]
+        return json.loads(quern(*command, *flags))["kl"]
+
+    both = divergence("--kv-type", "q4_0")
+    assert divergence("-ctk", "q4_0", "--cache-type-v", "q4_0") == both
+    assert divergence() < divergence("--kv-type", "q8_0") < divergence("-ctv", "q4_0") < both
+    assert divergence("-ctk", "f16", "--kv-type", "q4_0") == divergence("-ctv", "q4_0") != divergence("-ctk", "q4_0")
+    assert divergence("--kv-type", "q4_0", "--kv-rotation", "off") != both

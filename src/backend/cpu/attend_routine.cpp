@@ -94,6 +94,7 @@ public:
         : resources_(resources),
           op_(op),
           spec_(resources.state.cache(op.cache)),
+          type_(resources.state.kv_type(op.cache)),
           group_(node.width / (spec_.heads * spec_.head_size)),
           stride_(SpanAttention::kValues + round_up(spec_.head_size, kStripRows)),
           most_tiles_(static_cast<size_t>(resources.limits.of(node.rows)) * divide_up(group_, kTileQueries)) {}
@@ -170,12 +171,18 @@ private:
         return {tiles, count};
     }
 
+    void rotate_as(TensorType type, float* head) const {
+        resources_.kernels.hadamard(type_.rotation_size(type, spec_.head_size), spec_.head_size, head);
+    }
+
     void load_queries(const Work& work, const Tile& tile, int head) const {
         for (int i = 0; i < tile.count; ++i) {
             const int query = tile.first_query + i;
             const float* x = work.inputs[0].row(query / group_) + column_of(query, head);
-            std::transform(x, x + spec_.head_size, own(work, kQueries).row(i),
-                           [scale = op_.scale](float q) { return q * scale; });
+            float* y = own(work, kQueries).row(i);
+            std::transform(x, x + spec_.head_size, y, [scale = op_.scale](float q) { return q * scale; });
+            std::fill(y + spec_.head_size, y + round_up(spec_.head_size, kStripRows), 0.0F);
+            rotate_as(type_.keys, y);
         }
     }
 
@@ -186,7 +193,7 @@ private:
             job.keys[i] = resources_.state.keys(op_.cache, head, queries.pages[i]);
             job.values[i] = resources_.state.values(op_.cache, head, queries.pages[i]);
         }
-        resources_.kernels.attend(resources_.state.kv_type(), job);
+        resources_.kernels.attend(type_, job);
         return results;
     }
 
@@ -210,14 +217,17 @@ private:
         for (int i = 0; i < tile.count; ++i) {
             const int query = tile.first_query + i;
             const float* values = merged.row(i) + SpanAttention::kValues;
-            std::transform(values, values + spec_.head_size, work.output.row(query / group_) + column_of(query, head),
+            float* y = work.output.row(query / group_) + column_of(query, head);
+            std::transform(values, values + spec_.head_size, y,
                            [share = 1 / merged.row(i)[SpanAttention::kTotal]](float value) { return value * share; });
+            rotate_as(type_.values, y);
         }
     }
 
     const Resources& resources_;
     op::Attend op_;
     CacheSpec spec_;
+    KvType type_;
     int group_;      // query heads for each cached head
     size_t stride_;  // floats in one query's result
     size_t most_tiles_;

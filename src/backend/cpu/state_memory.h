@@ -12,7 +12,7 @@ class StateMemory {
 public:
     StateMemory(const Graph& graph, const Capacity& capacity);
 
-    TensorType kv_type() const { return kv_type_; }
+    KvType kv_type(int cache) const { return kv_type_.of(caches_[cache].spec); }
     const CacheSpec& cache(int index) const { return caches_[index].spec; }
     const SlotSpec& slot(int index) const { return slots_[index].spec; }
 
@@ -56,7 +56,7 @@ private:
         size_t stride;
     };
 
-    TensorType kv_type_;
+    KvType kv_type_;
     std::vector<Pool> pools_;  // by group
     Pool slot_pool_;
     std::vector<CachePlace> caches_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cpu/kernels/coded_page.h"
 #include "backend/cpu/routine.h"
 
 namespace quern::cpu {
@@ -9,24 +10,40 @@ namespace quern::cpu {
 namespace {
 
 /// One position's key is a row of a strip, and its value is a column of several.
-template <class Element>
-void scatter(const Element* key, const Element* value, int head_size, int slot, std::byte* keys, std::byte* values) {
-    auto* key_row = reinterpret_cast<Element*>(keys) + slot / kStripRows * kStripRows * head_size + slot % kStripRows;
-    for (int feature = 0; feature < head_size; ++feature) key_row[feature * kStripRows] = key[feature];
+enum class Part { Key, Value };
 
-    auto* value_column = reinterpret_cast<Element*>(values) + slot * kStripRows;
-    for (int feature = 0; feature < head_size; feature += kStripRows) {
-        std::copy_n(value + feature, std::min(kStripRows, head_size - feature),
-                    value_column + feature * kPagePositions);
+template <Part kPart, class Element>
+void scatter(const Element* head, int head_size, int position, std::byte* page) {
+    auto* strips = reinterpret_cast<Element*>(page);
+    if constexpr (kPart == Part::Key) {
+        Element* row = strips + position / kStripRows * kStripRows * head_size + position % kStripRows;
+        for (int feature = 0; feature < head_size; ++feature) row[feature * kStripRows] = head[feature];
+    } else {
+        for (int feature = 0; feature < head_size; feature += kStripRows) {
+            std::copy_n(head + feature, std::min(kStripRows, head_size - feature),
+                        strips + position * kStripRows + feature * kPagePositions);
+        }
+    }
+}
+
+template <Part kPart>
+void scatter_codes(const uint8_t* codes, int position, std::byte* square) {
+    constexpr int kAdjacent = kPart == Part::Key ? CodedPage::kWordColumns : 1;
+    for (int i = 0; i < kStripRows; i += kAdjacent) {
+        const int place = kPart == Part::Key ? CodedPage::in_square(position, i) : CodedPage::in_square(i, position);
+        std::memcpy(square + place, codes + i, kAdjacent);
     }
 }
 
 class StoreRoutine : public Routine {
 public:
     StoreRoutine(int cache, const Resources& resources)
-        : resources_(resources), cache_(cache), spec_(resources.state.cache(cache)) {}
+        : resources_(resources),
+          cache_(cache),
+          spec_(resources.state.cache(cache)),
+          type_(resources.state.kv_type(cache)) {}
 
-    Scratch scratch() const override { return {0, static_cast<size_t>(spec_.head_size)}; }
+    Scratch scratch() const override { return {0, round_up<size_t>(spec_.head_size, KvType::kBlock)}; }
 
     void run(const Work& work, Worker& worker) const override {
         // Neighbouring positions share cache lines, so one task takes a run of them.
@@ -40,26 +57,53 @@ public:
 
 private:
     void store(const Work& work, int row, int head) const {
-        const int size = spec_.head_size;
-        const int position = work.rows[row].position;
+        const int position = work.rows[row].position % kPagePositions;
         const PageId page = work.batch.page_of(cache_, work.rows[row]);
-        std::byte* keys = resources_.state.keys(cache_, head, page);
-        std::byte* values = resources_.state.values(cache_, head, page);
-        const float* key = work.inputs[0].row(row) + head * size;
-        const float* value = work.inputs[1].row(row) + head * size;
-        if (resources_.state.kv_type() == TensorType::F32) {
-            scatter(key, value, size, position % kPagePositions, keys, values);
+        const int column = head * spec_.head_size;
+        put<Part::Key>(type_.keys, work.inputs[0].row(row) + column, position,
+                       resources_.state.keys(cache_, head, page), work.own);
+        put<Part::Value>(type_.values, work.inputs[1].row(row) + column, position,
+                         resources_.state.values(cache_, head, page), work.own);
+    }
+
+    template <Part kPart>
+    void put(TensorType type, const float* x, int position, std::byte* page, float* scratch) const {
+        const int size = spec_.head_size;
+        if (type == TensorType::F32) {
+            scatter<kPart>(x, size, position, page);
+        } else if (type == TensorType::F16) {
+            auto* halves = reinterpret_cast<uint16_t*>(scratch);
+            resources_.kernels.to_halves(x, size, halves);
+            scatter<kPart>(halves, size, position, page);
         } else {
-            auto* halves = reinterpret_cast<uint16_t*>(work.own);
-            resources_.kernels.to_halves(key, size, halves);
-            resources_.kernels.to_halves(value, size, halves + size);
-            scatter(halves, halves + size, size, position % kPagePositions, keys, values);
+            std::fill(std::copy_n(x, size, scratch), scratch + round_up(size, KvType::kBlock), 0.0F);
+            resources_.kernels.hadamard(type_.rotation_size(type, size), size, scratch);
+            put_codes<kPart>({size, KvType::code_bits(type)}, scratch, position, page);
+        }
+    }
+
+    /// `x` is padded to whole blocks.
+    template <Part kPart>
+    void put_codes(CodedPage layout, const float* x, int position, std::byte* page) const {
+        for (int block = 0; block < layout.blocks(); ++block) {
+            std::array<uint8_t, KvType::kBlock> codes{};
+            const uint16_t scale =
+                resources_.kernels.encode_block(layout.bits, x + block * KvType::kBlock, codes.data());
+            std::memcpy(page + CodedPage::scale(block, position), &scale, sizeof(scale));
+            const int first = layout.plane_of(block * CodedPage::kBlockRuns);
+            const int end = std::min(layout.plane_of((block + 1) * CodedPage::kBlockRuns), layout.planes());
+            for (int plane = first; plane < end; ++plane) {
+                const size_t square =
+                    kPart == Part::Key ? layout.key_square(plane, position) : layout.value_square(plane, position);
+                scatter_codes<kPart>(&codes[(plane - first) * kStripRows], position % kStripRows, page + square);
+            }
         }
     }
 
     const Resources& resources_;
     int cache_;
     CacheSpec spec_;
+    KvType type_;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <string>
 
+#include "backend/kv_type.h"
 #include "base/view.h"
 #include "graph/ops.h"
 #include "state/page_pool.h"
@@ -44,6 +45,7 @@ constexpr int kSpanPages = kSpanPositions / kPagePositions;
 /// Attention of some queries over one cached head's span.
 ///
 /// In a page, a head's keys are strips whose rows are positions, and its values are strips whose rows are features.
+/// `CodedPage` describes the quantized ones.
 struct SpanAttention {
     struct Visible {
         int begin;  ///< From the start of the span. A query that sees none of it has begin >= end, and gets no result.
@@ -56,7 +58,7 @@ struct SpanAttention {
 
     int head_size;
     int count;
-    View queries;  ///< Already scaled.
+    View queries;  ///< Already scaled and rotated, and padded with zeros to whole strips.
     const Visible* visible;
     std::array<const std::byte*, kSpanPages> keys;
     std::array<const std::byte*, kSpanPages> values;
@@ -84,7 +86,7 @@ struct NormParameters {
 struct Kernels {
     const char* name;
     ProductKernel (*product)(TensorType weights);
-    void (*attend)(TensorType cache, const SpanAttention& span);
+    void (*attend)(const KvType& cache, const SpanAttention& span);
     void (*scan)(const HeadScan& scan);
     void (*normalize)(const NormParameters& norm, const float* x, float* y);
     /// In place. `operand` is read only by the functions that take one.
@@ -97,6 +99,11 @@ struct Kernels {
     void (*rotate)(op::Rotate::Pairing pairing, int pairs, const float* angles, const float* x, float* y);
     /// Values past F16's range become its largest.
     void (*to_halves)(const float* x, int count, uint16_t* halves);
+    /// In place, the rotation that `KvType` describes, of each run of `size` among `count` features.
+    void (*hadamard)(int size, int count, float* x);
+    /// Quantizes a whole block of a key or value, and returns its scale. `codes` has room for a byte for each feature,
+    /// and gets 16 for each of the block's planes.
+    uint16_t (*encode_block)(int bits, const float* x, uint8_t* codes);
 };
 
 Kernels portable_kernels();

@@ -4,6 +4,7 @@
 // others a weight of exactly zero, so a query's result does not depend on its neighbours.
 #pragma once
 
+#include "backend/cpu/kernels/coded_cache.h"
 #include "backend/cpu/kernels/float_product.h"
 #include "backend/cpu/kernels/functions.h"
 
@@ -35,9 +36,80 @@ void weigh_scores(float* scores, int begin, int end, SpanAttention::Visible visi
     result[SpanAttention::kTotal] = sum_of_lanes<V>(total);
 }
 
-template <class V, class Format, int kQueries, Source kSource>
-void attend_tile(const SpanAttention& span, int first_query) {
-    constexpr size_t kColumnBytes = StripBlock<V, Format::kLayout>::kBytes;
+/// Calls `on_floats(Format)`, or `on_codes(bits)` with a compile-time constant.
+template <class OnFloats, class OnCodes>
+void with_cache_type(TensorType type, OnFloats on_floats, OnCodes on_codes) {
+    if (type == TensorType::F16) return on_floats(format::F16{});
+    if (type == TensorType::F32) return on_floats(format::F32{});
+    if (type == TensorType::Q8_0) return on_codes(std::integral_constant<int, 8>{});
+    on_codes(std::integral_constant<int, 4>{});
+}
+
+/// Calls `visit(page, begin, end)` for each page's part of some positions, counted from the start of that page.
+template <class Visit>
+void for_each_page(SpanAttention::Visible positions, Visit visit) {
+    for (int page = positions.begin / kPagePositions; page * kPagePositions < positions.end; ++page) {
+        const int begin = positions.begin - page * kPagePositions;
+        const int end = positions.end - page * kPagePositions;
+        visit(page, begin > 0 ? begin : 0, end < kPagePositions ? end : kPagePositions);
+    }
+}
+
+inline SpanAttention::Visible whole_strips(SpanAttention::Visible positions) {
+    return {positions.begin / kStripRows * kStripRows, round_up(positions.end, kStripRows)};
+}
+
+/// Scores whole strips, so also some positions around those that are `seen`.
+template <class V, int kQueries, Source kSource>
+void score_keys(TensorType type, const SpanAttention& span, SpanAttention::Visible seen, ConstView queries,
+                View scores) {
+    const SpanAttention::Visible strips = whole_strips(seen);
+    const auto on_floats = [&]<class Format>(Format) {
+        constexpr size_t kColumnBytes = StripBlock<V, Format::kLayout>::kBytes;
+        for (int position = strips.begin; position < strips.end; position += kStripRows) {
+            const std::byte* strip = span.keys[position / kPagePositions] +
+                                     position % kPagePositions / kStripRows * kColumnBytes * span.head_size;
+            float_tile<V, Format, kQueries, Into::Store, kSource>(strip, span.head_size, queries.data, queries.stride,
+                                                                  scores.from(0, position));
+        }
+    };
+    with_cache_type(type, on_floats, [&](auto bits) {
+        const int first = seen.begin / kPagePositions;
+        if (kSource == Source::Memory) prefetch_lines(span.keys[first], CodedPage{span.head_size, bits}.bytes());
+        for_each_page(strips, [&](int page, int begin, int end) {
+            const std::byte* next = (page + 1) * kPagePositions < seen.end ? span.keys[page + 1] : span.values[first];
+            score_coded_keys<V, bits, kQueries>(span.head_size, {span.keys[page], next}, begin, end, queries,
+                                                scores.from(0, page * kPagePositions));
+        });
+    });
+}
+
+/// The weights around the positions that are `seen`, up to whole strips, are zero.
+template <class V, int kQueries, Source kSource>
+void add_values(TensorType type, const SpanAttention& span, SpanAttention::Visible seen, ConstView weights,
+                View results) {
+    const auto on_floats = [&]<class Format>(Format) {
+        constexpr size_t kColumnBytes = StripBlock<V, Format::kLayout>::kBytes;
+        // Stopping exactly at `end` matters: later columns hold another sequence's leftovers, and 0 * NaN is not 0.
+        for_each_page(seen, [&](int page, int begin, int end) {
+            for (int strip = 0; strip * kStripRows < span.head_size; ++strip) {
+                float_tile<V, Format, kQueries, Into::Add, kSource>(
+                    span.values[page] + (strip * kPagePositions + begin) * kColumnBytes, end - begin,
+                    weights.data + page * kPagePositions + begin, weights.stride, results.from(0, strip * kStripRows));
+            }
+        });
+    };
+    with_cache_type(type, on_floats, [&](auto bits) {
+        for_each_page(whole_strips(seen), [&](int page, int begin, int end) {
+            const std::byte* next = span.values[(page + 1) * kPagePositions < seen.end ? page + 1 : page];
+            add_coded_values<V, bits, kQueries>(span.head_size, {span.values[page], next}, begin, end,
+                                                weights.from(0, page * kPagePositions), results);
+        });
+    });
+}
+
+template <class V, int kQueries, Source kSource>
+[[gnu::flatten, gnu::noinline]] void attend_tile(const KvType& cache, const SpanAttention& span, int first_query) {
     const SpanAttention::Visible* visible = span.visible + first_query;
     int begin = kSpanPositions;
     int end = 0;
@@ -50,51 +122,28 @@ void attend_tile(const SpanAttention& span, int first_query) {
 
     alignas(64) float storage[kQueries][kSpanPositions];
     const View scores{storage[0], kSpanPositions};
-    const int strips_begin = begin / kStripRows * kStripRows;
-    const int strips_end = (end + kStripRows - 1) / kStripRows * kStripRows;
-    for (int position = strips_begin; position < strips_end; position += kStripRows) {
-        const std::byte* strip = span.keys[position / kPagePositions] +
-                                 position % kPagePositions / kStripRows * kColumnBytes * span.head_size;
-        float_tile<V, Format, kQueries, Into::Store, kSource>(strip, span.head_size, span.queries.row(first_query),
-                                                              span.queries.stride, scores.from(0, position));
-    }
+    score_keys<V, kQueries, kSource>(cache.keys, span, {begin, end}, span.queries.from(first_query, 0), scores);
 
+    const SpanAttention::Visible strips = whole_strips({begin, end});
     const View results = span.results.from(first_query, 0);
-    const int feature_strips = (span.head_size + kStripRows - 1) / kStripRows;
     for (int query = 0; query < kQueries; ++query) {
-        weigh_scores<V>(scores.row(query), strips_begin, strips_end, visible[query], results.row(query));
-        std::memset(results.row(query) + SpanAttention::kValues, 0, sizeof(float) * feature_strips * kStripRows);
+        weigh_scores<V>(scores.row(query), strips.begin, strips.end, visible[query], results.row(query));
+        std::memset(results.row(query) + SpanAttention::kValues, 0,
+                    sizeof(float) * round_up(span.head_size, kStripRows));
     }
-
-    // Stopping exactly at `end` matters: later columns hold another sequence's leftovers, and 0 * NaN is not 0.
-    for (int position = begin; position < end;) {
-        const int page = position / kPagePositions;
-        const int stop = (page + 1) * kPagePositions < end ? (page + 1) * kPagePositions : end;
-        for (int strip = 0; strip < feature_strips; ++strip) {
-            float_tile<V, Format, kQueries, Into::Add, kSource>(
-                span.values[page] + (strip * kPagePositions + position % kPagePositions) * kColumnBytes,
-                stop - position, scores.data + position, scores.stride,
-                results.from(0, SpanAttention::kValues + strip * kStripRows));
-        }
-        position = stop;
-    }
-}
-
-template <class V, class Format>
-[[gnu::flatten]] void attend_span_of(const SpanAttention& span) {
-    // A lone tile, as in decoding, finds the span in memory. The next tiles find it in the cache.
-    if (span.count <= kFloatTile<V>) {
-        for_each_tile<kFloatTile<V>>(
-            span.count, [&](int query, auto tile) { attend_tile<V, Format, tile, Source::Memory>(span, query); });
-    } else {
-        for_each_tile<kFloatTile<V>>(
-            span.count, [&](int query, auto tile) { attend_tile<V, Format, tile, Source::Cache>(span, query); });
-    }
+    add_values<V, kQueries, kSource>(cache.values, span, {begin, end}, scores, results.from(0, SpanAttention::kValues));
 }
 
 template <class V>
-void attend_span(TensorType cache, const SpanAttention& span) {
-    cache == TensorType::F16 ? attend_span_of<V, format::F16>(span) : attend_span_of<V, format::F32>(span);
+[[gnu::flatten]] void attend_span(const KvType& cache, const SpanAttention& span) {
+    // A lone tile, as in decoding, finds the span in memory. The next tiles find it in the cache.
+    if (span.count <= kFloatTile<V>) {
+        for_each_tile<kFloatTile<V>>(
+            span.count, [&](int query, auto tile) { attend_tile<V, tile, Source::Memory>(cache, span, query); });
+    } else {
+        for_each_tile<kFloatTile<V>>(
+            span.count, [&](int query, auto tile) { attend_tile<V, tile, Source::Cache>(cache, span, query); });
+    }
 }
 
 }  // namespace quern::cpu

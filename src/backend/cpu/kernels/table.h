@@ -21,7 +21,9 @@ Kernels make_kernels(const char* name, ProductKernel (*product)(TensorType weigh
             .spread_sum = spread_sum<V>,
             .add_scaled = add_scaled<V>,
             .rotate = rotate_head<V>,
-            .to_halves = row_to_halves<V>};
+            .to_halves = row_to_halves<V>,
+            .hadamard = hadamard<V>,
+            .encode_block = encode_block<V>};
 }
 
 }  // namespace quern::cpu
