@@ -9,19 +9,27 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
+import torch
 from tiny_models.files import finish
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "data" / "blocks"
 ROWS, COLUMNS = 512, 512
 
-PACKAGE_TYPES = "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ2_0"
+PACKAGE_TYPES = (
+    "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S "
+    "IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4"
+)
+IK_TYPES = (
+    "Q6_0 Q8_KV IQ2_K IQ3_K IQ4_K IQ5_K IQ6_K IQ2_KS IQ3_KS IQ4_KS IQ5_KS IQ4_KSS IQ2_KL IQ1_KT IQ2_KT IQ3_KT IQ4_KT"
+)
+INTERNAL = 0xFFFF0000
 
 
 @dataclass
@@ -29,7 +37,7 @@ class Reference:
     name: str
     id: int
     row_bytes: int
-    decode: Callable[[Any], Any]  # from [ROWS, row_bytes] to [ROWS, COLUMNS]
+    decode: Callable[[Any], Any]  # from [ROWS, row_bytes] to F32 values, in order
 
 
 class InitParams(ctypes.Structure):
@@ -39,28 +47,56 @@ class InitParams(ctypes.Structure):
 class Ggml:
     """A build of ggml. It spells a type's name in its own case, and names the decoding function after it."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, ids: range) -> None:
         self.library = ctypes.CDLL(path)
-        self.library.ggml_type_name.restype = ctypes.c_char_p
         self.library.ggml_init(InitParams(1 << 20))  # fills the table that it converts F16 with
+        self.library.ggml_type_name.restype = ctypes.c_char_p
+        names = {type_id: self.library.ggml_type_name(type_id) for type_id in ids}
+        self.types = {name.decode().upper(): (type_id, name.decode()) for type_id, name in names.items() if name}
 
-    def reference(self, name: str, type_id: int) -> Reference:
-        own_name = self.library.ggml_type_name(type_id).decode()
-        assert own_name.upper() == name, own_name
-        function = self.library[f"dequantize_row_{own_name}"]
+    def decode(self, name: str, rows: Any, columns: int = COLUMNS) -> Any:
+        function = self.library[f"dequantize_row_{self.types[name][1]}"]
+        values = np.empty((len(rows), columns), np.float32)
+        for row, out in zip(np.ascontiguousarray(rows), values, strict=True):
+            function(row.ctypes, out.ctypes, ctypes.c_int64(columns))
+        return values
 
-        def decode(rows: Any) -> Any:
-            values = np.empty((len(rows), COLUMNS), np.float32)
-            for row, out in zip(rows, values, strict=True):
-                function(row.ctypes, out.ctypes, ctypes.c_int64(COLUMNS))
-            return values
-
-        return Reference(name, type_id, self.library.ggml_row_size(type_id, ctypes.c_int64(COLUMNS)), decode)
+    def reference(self, name: str) -> Reference:
+        type_id = self.types[name][0]
+        row_bytes = self.library.ggml_row_size(type_id, ctypes.c_int64(COLUMNS))
+        return Reference(name, type_id, row_bytes, partial(self.decode, name))
 
 
-def library(variable: str, what: str) -> Ggml | None:
+def ollama_mxfp4(rows: Any) -> Any:
+    """Ollama moves the nibbles to llama.cpp's order as it loads them (ml/backend/ggml/ggml.go)."""
+    blocks = rows.reshape(-1, 17).copy()
+    nibbles = np.stack([blocks[:, 1:] & 15, blocks[:, 1:] >> 4], axis=-1).reshape(-1, 32)
+    blocks[:, 1:] = nibbles[:, :16] | nibbles[:, 16:] << 4
+    return gguf.quants.dequantize(blocks, gguf.GGMLQuantizationType.MXFP4)
+
+
+def scaled_e4m3(weights: int, rows: Any) -> Any:
+    blocks = rows.reshape(-1, 4 + weights)
+    values = torch.tensor(blocks[:, 4:]).view(torch.float8_e4m3fn).float().numpy()
+    return values * blocks[:, :4].copy().view(np.float32)
+
+
+def bitnet(ik: Ggml, name: str, step: np.dtype[Any], rows: Any) -> Any:
+    """The library's function decodes only the blocks, and leaves the row's step to its caller."""
+    return ik.decode(name, rows[:, step.itemsize :]) * rows[:, : step.itemsize].copy().view(step).astype(np.float32)
+
+
+def interleaved(ik: Ggml, name: str, fields: list[int], rows: Any) -> Any:
+    """Four rows become their F16 steps, then for each block each of its fields from all four."""
+    steps = rows[:, :2].reshape(-1, 8)
+    blocks = rows[:, 2:].reshape(len(steps), 4, -1, sum(fields)).transpose(0, 2, 1, 3)
+    parts = [part.reshape(*part.shape[:2], -1) for part in np.split(blocks, np.cumsum(fields)[:-1], axis=-1)]
+    return ik.decode(name, np.hstack([steps, np.concatenate(parts, axis=-1).reshape(len(steps), -1)]), 4 * COLUMNS)
+
+
+def library(variable: str, what: str, ids: range) -> Ggml | None:
     if path := os.environ.get(variable):
-        return Ggml(path)
+        return Ggml(path, ids)
     print(f"SKIPPED: the types that need {what}; set {variable} to its path", file=sys.stderr)
     return None
 
@@ -70,8 +106,20 @@ def references() -> Iterator[Reference]:
         kind = gguf.GGMLQuantizationType[name]
         weights, size = gguf.GGML_QUANT_SIZES[kind]
         yield Reference(name, kind.value, COLUMNS // weights * size, partial(gguf.quants.dequantize, qtype=kind))
-    if ik := library("QUERN_IK_GGML", "ik_llama.cpp's libggml.so"):
-        yield ik.reference("Q6_0", 133)
+    yield Reference("MXFP4_OLLAMA", 4, COLUMNS // 32 * 17, ollama_mxfp4)
+    for type_id, weights in ((INTERNAL + 2, 32), (INTERNAL + 3, 128)):
+        yield Reference(
+            f"F8_E4M3_{weights}", type_id, COLUMNS // weights * (4 + weights), partial(scaled_e4m3, weights)
+        )
+    if mainline := library("QUERN_GGML", "the libggml-base.so of a llama.cpp that has Q2_0", range(41, 43)):
+        yield from map(mainline.reference, ("Q1_0", "Q2_0"))
+    if ik := library("QUERN_IK_GGML", "ik_llama.cpp's libggml.so", range(133, 230)):
+        yield from map(ik.reference, IK_TYPES.split())
+        for name, step in (("IQ1_BN", "float16"), ("IQ2_BN", "float32")):
+            yield replace(ik.reference(name), decode=partial(bitnet, ik, name, np.dtype(step)))
+        for type_id, name, fields in ((INTERNAL, "IQ1_S", [1, 1, 1, 1, 2]), (INTERNAL + 1, "IQ1_M", [1] * 7)):
+            decode = partial(interleaved, ik, f"{name}_R4", fields)
+            yield replace(ik.reference(f"{name}_R4"), name=f"{name}_32", id=type_id, decode=decode)
 
 
 def digest(values: Any) -> str:

@@ -66,11 +66,20 @@ uint64_t stored_bytes(const Tensor& tensor) {
     }
     const std::optional<BlockSize> block = block_size(tensor.type);
     if (!block) return 0;
-    if (tensor.columns() % block->weights != 0) {
-        fail("tensor {} has rows of {}, which do not divide into {} blocks of {}; fetch the file again",
-             quote(tensor.name), tensor.columns(), tensor.type_name, block->weights);
+    if (is_internal(tensor.type) && !tensor.maker && !tensor.memory) {
+        fail("tensor {} is {}, which no file may hold; use one of {}", quote(tensor.name), type_name(tensor.type),
+             runnable_type_names());
     }
-    return checked_mul(elements / block->weights, block->bytes, what);
+    if (tensor.columns() % block->weights != 0) {
+        // ik_llama.cpp can end these types' rows with a part of a block.
+        const bool may_be_sound =
+            (tensor.type == TensorType::IQ3_KT || tensor.type == TensorType::IQ4_KT) && tensor.columns() % 32 == 0;
+        fail("tensor {} has rows of {}, which do not divide into {} blocks of {}; {}", quote(tensor.name),
+             tensor.columns(), tensor.type_name, block->weights,
+             may_be_sound ? "use a file in another type" : "fetch the file again");
+    }
+    return checked_add(checked_mul(elements / block->weights, block->bytes, what),
+                       checked_mul(tensor.rows(), block->header_bytes, what), what);
 }
 
 void require_runnable(const Tensor& tensor, const std::string& origin) {

@@ -14,6 +14,7 @@ enum class TensorType : uint32_t {
     F16 = 1,
     Q4_0 = 2,
     Q4_1 = 3,
+    MXFP4_OLLAMA = 4,
     Q5_0 = 6,
     Q5_1 = 7,
     Q8_0 = 8,
@@ -58,12 +59,21 @@ enum class TensorType : uint32_t {
     IQ3_KS = 156,
     IQ2_KL = 157,
     IQ1_KT = 158,
+    // Internal
+    IQ1_S_32 = 0xFFFF0000,
+    IQ1_M_32,
+    F8_E4M3_32,
+    F8_E4M3_128,
 };
 
-/// A row is a whole number of blocks.
+/// Such a type holds weights that were rearranged while loading. No file may claim one, or be given one.
+constexpr bool is_internal(TensorType type) { return type >= TensorType::IQ1_S_32; }
+
+/// A row is a header, which most types lack, and a whole number of blocks.
 struct BlockSize {
     int weights = 1;
     int bytes = 0;
+    int header_bytes = 0;
 };
 
 /// Empty for a type that quern cannot run.
@@ -78,7 +88,7 @@ std::string type_name(TensorType type);
 /// The reverse of `type_name`, in any case. Empty for a name that is no type's.
 std::optional<TensorType> parse_type_name(std::string_view name);
 
-/// The types that quern can run, as a list for messages.
+/// Some of the types that quern can run, and where to find the rest, for messages.
 std::string runnable_type_names();
 
 }  // namespace quern

@@ -19,6 +19,20 @@ using test::Table;
 /// A few F32 roundings, each within 6e-8, accumulated over at most a few thousand terms.
 constexpr double kRounding = 3e-6;
 
+/// The weights that a product uses. As in ik_llama.cpp, it rounds IQ6_K's levels to whole numbers.
+Matrix as_multiplied(const Matrix& matrix) {
+    if (matrix->type != TensorType::IQ6_K) return matrix;
+    std::vector<float> values = matrix->decode_all();
+    for (size_t i = 0; i < values.size(); ++i) {
+        const std::byte* block = &matrix->bytes[i / 256 * 212];
+        float scale = 0;
+        decode(TensorType::F16, block, {&scale, 1});
+        scale *= static_cast<int8_t>(block[4 + i % 256 / 16]);
+        if (scale != 0) values[i] = scale * std::round(values[i] / scale);
+    }
+    return std::make_shared<Tensor>(Tensor::of_floats(matrix->shape, values));
+}
+
 class Ops : public testing::TestWithParam<std::string> {
 protected:
     /// A value whose row for token t is row t of `values`.
@@ -54,13 +68,21 @@ protected:
     }
 
     /// Checks the result, and that it has the same bits however it is computed. Leaves the graph empty.
-    void check(Value output) {
+    void check(Value output) { check(output, output); }
+    /// The same, where the reference computes `expected`.
+    void check(Value output, Value expected) {
+        graph.output = expected.node;
+        const Table reference = on_reference();
         graph.output = output.node;
         const Table whole = on_cpu(tokens.size(), 1);
-        EXPECT_LT(test::worst_relative_error(whole, on_reference()), kRounding);
+        EXPECT_LT(test::worst_relative_error(whole, reference), kRounding);
         EXPECT_TRUE(test::same_bits(whole, on_cpu(1, 2)));
         EXPECT_TRUE(test::same_bits(whole, on_cpu(5, 3)));
         graph = {};
+    }
+
+    void check_product(Value x, const Matrix& matrix, const Constant& bias = nullptr) {
+        check(project(x, {matrix, bias}), project(x, {as_multiplied(matrix), bias}));
     }
 
     Graph graph;
@@ -78,27 +100,33 @@ TEST_P(Ops, LinearForEveryTypeAndShape) {
             const int columns = block == 1 ? 61 * blocks : block * blocks;
             SCOPED_TRACE(testing::Message()
                          << type_name(type) << ' ' << rows << 'x' << columns << ", " << count << " tokens");
-            check(project(int8_input(count, columns), {random_matrix(type, rows, columns), random_constant(rows)}));
+            check_product(int8_input(count, columns), random_matrix(type, rows, columns), random_constant(rows));
         }
     }
 }
 
 TEST_P(Ops, LinearSurvivesTheLargestCodesAndActivations) {
-    for (const TensorType type : test::every_type()) {
-        for (const std::byte fill : {std::byte{0x00}, std::byte{0x7F}, std::byte{0x80}, std::byte{0xFF}}) {
-            format::with(type, [&]<class Format>(Format) {
-                if constexpr (format::Quantized<Format>) {
-                    SCOPED_TRACE(testing::Message() << type_name(type) << " of bytes " << static_cast<int>(fill));
-                    std::vector<std::byte> bytes(row_bytes(type, 256), fill);
-                    test::write_steps<Format>(bytes, [] { return 1.0F; });
-                    std::vector<float> values(256, 127);
-                    values.resize(512, -127);
-                    check(project(input(256, values),
-                                  {std::make_shared<Tensor>(test::tensor_of(type, {1, 256}, bytes)), nullptr}));
-                }
-            });
+    // Row r is made of the byte r, which gives most types runs of their extreme codes. Activations that are extreme
+    // too, and have the signs of one row's weights, make its products as large as they can be.
+    format::for_each([&]<class Format>(Format) {
+        if constexpr (format::Quantized<Format>) {
+            SCOPED_TRACE(type_name(Format::kType));
+            const size_t size = row_bytes(Format::kType, 256);
+            std::vector<std::byte> bytes(256 * size);
+            for (size_t row = 0; row < 256; ++row) {
+                std::fill_n(&bytes[row * size], size, static_cast<std::byte>(row));
+                test::write_steps<Format>({&bytes[row * size], size}, [] { return 1.0F; });
+            }
+            const auto matrix = std::make_shared<Tensor>(test::tensor_of(Format::kType, {256, 256}, bytes));
+            const std::vector<float> weights = matrix->decode_all();
+            std::vector<float> values(256, 127);
+            values.resize(512, -127);
+            for (const int row : {0x00, 0x7F, 0x80, 0xFF}) {
+                for (int i = 0; i < 256; ++i) values.push_back(std::copysign(127.0F, weights[row * 256 + i]));
+            }
+            check_product(input(256, values), matrix);
         }
-    }
+    });
 }
 
 TEST_P(Ops, ActivationsRoundToTheNearestStep) {
@@ -144,8 +172,9 @@ TEST_P(Ops, LookupReadsATiedTableFromItsPackedCopy) {
     for (const TensorType type : test::every_type()) {
         const int columns = 256 + std::max(block_size(type)->weights, 32);
         const Matrix table = random_matrix(type, 35, columns);
-        const Value head = project(int8_input(35, columns), {table, nullptr});
-        check(slice(lookup(graph, {table, op::Lookup::By::Position}), columns - 35, 35) + head);
+        const Value x = int8_input(35, columns);
+        const Value rows = slice(lookup(graph, {table, op::Lookup::By::Position}), columns - 35, 35);
+        check(rows + project(x, {table, nullptr}), rows + project(x, {as_multiplied(table), nullptr}));
     }
 }
 

@@ -34,15 +34,38 @@ inline std::vector<float> random_values(size_t count, std::minstd_rand& random, 
     return values;
 }
 
-/// Overwrites the steps of a row's blocks, each with the next value of `step`. Any other byte may be anything.
+/// Overwrites a row's steps, each with about the next value of `step`. Any other byte may be anything.
 template <class Format>
 void write_steps(std::span<std::byte> row, auto step) {
+    using enum TensorType;
     constexpr format::Layout kLayout = Format::kLayout;
     const auto put = [&](size_t at, auto value) { std::memcpy(&row[at], &value, sizeof value); };
+    // The bits of a positive float, from the top of its exponent on, are the small floats' too.
+    const auto top_bits = [&](float factor, int dropped) {
+        return static_cast<uint8_t>(std::bit_cast<uint32_t>(std::abs(step()) * factor) >> dropped);
+    };
+    if (kLayout.header_bytes > 0) return kLayout.header_bytes == 2 ? put(0, float_to_half(step())) : put(0, step());
     for (size_t block = 0; block < row.size(); block += kLayout.bytes()) {
-        const size_t at = block + (kLayout.halves() > 0 ? kLayout.half_offset(0) : 0);
-        put(at, float_to_half(step()));
-        if (Format::kCoding.has_mins) put(at + 2, float_to_half(std::abs(step()) * (1 << Format::kCoding.bits) / 2));
+        if constexpr (!format::Quantized<Format>) {
+            put(block, step());
+            for (std::byte& weight : row.subspan(block + 4, kLayout.weights)) {
+                if ((weight & std::byte{0x7F}) == std::byte{0x7F}) weight ^= std::byte{1};  // which was NaN
+            }
+        } else if (Format::kType == MXFP4 || Format::kType == MXFP4_OLLAMA) {
+            put(block, top_bits(1, 23));
+        } else if (Format::kType == NVFP4) {
+            for (size_t group = 0; group < 4; ++group) put(block + group, top_bits(0x1p-120F, 20));
+        } else if (Format::kType == IQ1_M) {
+            const uint16_t half = float_to_half(step());
+            for (size_t i = 0; i < 4; ++i) {
+                std::byte& shared = row[block + 49 + 2 * i];
+                shared = (shared & std::byte{0x0F}) | static_cast<std::byte>(half >> (4 * i) << 4);
+            }
+        } else {
+            const size_t at = block + (kLayout.halves() > 0 ? kLayout.half_offset(0) : 0);
+            put(at, float_to_half(step()));
+            if (Format::kCoding.has_mins) put(at + 2, float_to_half(step() * (1 << Format::kCoding.bits) / 2));
+        }
     }
 }
 
@@ -69,7 +92,7 @@ inline Tensor random_matrix(TensorType type, int64_t rows, int64_t columns, std:
     const float size = 1 / std::sqrt(static_cast<float>(columns));
     std::vector<std::byte> bytes(rows * row_bytes(type, columns));
     format::with(type, [&]<class Format>(Format) {
-        if constexpr (format::Quantized<Format>) {
+        if constexpr (Format::kLayout.weights > 1) {
             write_blocks<Format>(bytes, columns, size, random);
         } else {
             constexpr size_t kBytes = Format::kLayout.bytes();

@@ -11,9 +11,9 @@
 
 namespace quern::cpu {
 
-/// A matrix as strips. A strip holds its rows' blocks in order; a block holds each 16-bit field for all its rows, then
-/// each word for all its rows. That is a pure transposition, so it takes the bytes that the file does. Rows of zeros
-/// fill the last strip.
+/// A matrix as strips. A strip holds its rows' headers, then their blocks in order. A block holds each 16-bit field for
+/// all its rows, then likewise each word and each odd byte. That is a pure transposition, so it takes the bytes that
+/// the file does. Rows of zeros fill the last strip.
 struct PackedMatrix {
     TensorType type = TensorType::F32;
     int rows = 0;

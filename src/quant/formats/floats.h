@@ -1,4 +1,5 @@
-// Formats whose weights are floats.
+// Formats whose weights are floats. Such a format has no coding, but a `value(block)`, or `value(block, i)` if a block
+// has more than one weight.
 #pragma once
 
 #include "quant/formats/format.h"

@@ -3,12 +3,16 @@
 //
 // A format reads a block through a `Block`, which offers
 //
-//     word(i)         the i-th word
-//     half(i)         the i-th 16-bit field, as an F16
-//     bfloat(i)       the same, as a BF16
-//     half_bits(i)    the same, as a word
-//     as_float(w), low_half(w), high_half(w)      a word's bits as one F32, or as two F16s
-//     lookup(table, w)      each byte of w, which is under 16, replaced with that entry of a `ByteTable`
+//     word(i)              the i-th word
+//     half(i)              the i-th 16-bit field, as an F16
+//     bfloat(i)            the same, as a BF16
+//     half_bits(i)         the same, as a word
+//     byte(i)              the i-th odd byte, as a word
+//     header()             the `Block` of its row's header
+//     as_float(w)          a word's bits as an F32
+//     low_half(w), high_half(w)    or as two F16s
+//     lookup(table, w)     for each byte, the entry of a `ByteTable` at its low nibble, or 0 if its top bit is set
+//     gather(words, w)     words[w]
 //
 // A `Block` is either one row's block, whose words are integers, or the same block of several rows, whose words are
 // vectors with a row in each lane. Formats use only lane-wise operators, so one text serves both.
@@ -21,16 +25,28 @@
 
 namespace quern::format {
 
-/// A block is `head_halves` 16-bit fields, `words` 32-bit words, then `tail_halves` 16-bit fields.
+/// A block is `head_bytes` bytes, `head_halves` 16-bit fields, `words` 32-bit words, `tail_halves` 16-bit fields, then
+/// `tail_bytes` bytes. A row is `header_bytes` bytes, then whole blocks.
 struct Layout {
     int weights;
     int head_halves;
     int words;
     int tail_halves;
+    int head_bytes = 0;
+    int tail_bytes = 0;
+    int header_bytes = 0;
 
     constexpr int halves() const { return head_halves + tail_halves; }
-    constexpr int bytes() const { return 2 * halves() + 4 * words; }
-    constexpr int half_offset(int i) const { return 2 * i + (i < head_halves ? 0 : 4 * words); }
+    constexpr int odd_bytes() const { return head_bytes + tail_bytes; }
+    constexpr int bytes() const { return odd_bytes() + 2 * halves() + 4 * words; }
+    constexpr int word_offset(int i) const { return head_bytes + 2 * head_halves + 4 * i; }
+    constexpr int half_offset(int i) const { return head_bytes + 2 * i + (i < head_halves ? 0 : 4 * words); }
+    constexpr int byte_offset(int i) const { return i + (i < head_bytes ? 0 : 2 * halves() + 4 * words); }
+
+    /// The header as a block of no weights: one 16-bit field, or words.
+    constexpr Layout header() const {
+        return {.weights = 0, .head_halves = header_bytes % 4 / 2, .words = header_bytes / 4, .tail_halves = 0};
+    }
 };
 
 /// A quantized weight is  step * scale[g] * (code - zero) - min_step * min[g],  where g is its group in the block.
@@ -41,21 +57,29 @@ struct Layout {
 ///     scale(block, g)                   instead of `scales`: one group's, in the low byte
 ///
 /// A format whose levels are not evenly spaced looks its codes up in a table, and has the coding of what it finds.
+/// One that sets `kCostly` takes so long to unpack that unrolling would only add to the build.
+///
+/// Where another engine's decoding strays from its own products, `decoded(block, i, level)` gives what its decoding
+/// puts for weight i in place of `level`, which is code - zero.
 struct Coding {
     int weights;  ///< In a block.
     int group;    ///< Weights that share a scale. If that is the whole block, the scale and the min are 1.
     int bits;     ///< In a code, which is unsigned.
     int zero;
     bool has_mins;
+    bool group_steps = false;  ///< Each group has a step of its own, `step(block, g)`, and no scale.
 
     constexpr int groups() const { return weights / group; }
-    constexpr bool has_scales() const { return group != weights; }
+    constexpr bool has_scales() const { return group != weights && !group_steps; }
 };
 
 template <class Format>
 concept Quantized = requires {
     Format::kCoding;
 };
+
+template <class Format>
+concept Costly = Format::kCostly;
 
 /// `byte` in each of a word's four bytes.
 constexpr uint32_t each_byte(uint32_t byte) { return byte * 0x01010101U; }
@@ -79,7 +103,25 @@ Word spread_bits(Word word, int from, int to) {
     return (bits(word, from, 4) * (0x00204081U << to)) & each_byte(1U << to);
 }
 
-/// Nibbles from word `first` on, in runs of `run` words: a run's low nibbles come first, and then its high ones.
+/// The same for four fields that are 2 or 4 bits wide, each moved to the bottom of its byte.
+template <class Word>
+Word spread_fields(Word word, int from, int width) {
+    const Word halves = bits(word, from, 2 * width) | bits(word, from + 2 * width, 2 * width, 16);
+    return (halves | halves << (8 - width)) & each_byte((1U << width) - 1);
+}
+
+/// Field `n` of those that lie end to end from word `first` on, moved to bit `to`. Their width divides 32.
+auto field(const auto& block, int first, int width, int n, int to = 0) {
+    return bits(block.word(first + n * width / 32), n * width % 32, width, to);
+}
+
+/// The same for nibbles, where `bytes` bytes hold the first half of them in their low nibbles.
+auto split_nibble(const auto& block, int first, int bytes, int n, int to = 0) {
+    return bits(block.word(first + n % bytes / 4), n % 4 * 8 + n / bytes * 4, 4, to);
+}
+
+/// Word i of the codes that are nibbles from word `first` on. They lie in runs of `run` words: a run's low nibbles come
+/// first, and then its high ones.
 auto nibbles(const auto& block, int first, int run, int i) {
     return byte_bits(block.word(first + i / (2 * run) * run + i % run), i / run % 2 * 4, 4);
 }
@@ -94,6 +136,15 @@ auto single_bits(const auto& block, int first, int i, int to) {
     return byte_bits(block.word(first + i % 8), i / 8, 1, to);
 }
 
+/// For formats whose step is in the row's header.
+struct RowHalf {
+    static auto step(const auto& block) { return block.header().half(0); }
+};
+
+struct RowFloat {
+    static auto step(const auto& block) { return block.as_float(block.header().word(0)); }
+};
+
 using ByteTable = std::array<uint8_t, 16>;
 
 /// The codes of up to 16 levels, from `first` on.
@@ -101,6 +152,17 @@ template <size_t kCount>
 constexpr ByteTable codes_of(const std::array<int8_t, kCount>& levels, int zero, size_t first = 0) {
     ByteTable codes{};
     for (size_t i = 0; i < codes.size() && first + i < kCount; ++i) codes[i] = levels[first + i] + zero;
+    return codes;
+}
+
+/// Each byte of `indices`, replaced with the code of that one of up to 64 levels.
+template <const auto& kLevels, int kZero, size_t kFirst = 0, class Word>
+Word level_codes(const auto& block, Word indices) {
+    static constexpr ByteTable kCodes = codes_of(kLevels, kZero, kFirst);
+    if constexpr (kLevels.size() <= 16) return block.lookup(kCodes, indices);
+    // The sum sets the top bit of every index that is not among these 16.
+    Word codes = block.lookup(kCodes, (indices ^ each_byte(kFirst)) + each_byte(0x70));
+    if constexpr (kFirst + 16 < kLevels.size()) codes |= level_codes<kLevels, kZero, kFirst + 16>(block, indices);
     return codes;
 }
 

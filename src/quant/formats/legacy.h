@@ -1,4 +1,4 @@
-// The first formats: blocks of 32 evenly spaced weights with one step.
+// The plainest formats: blocks of 32 evenly spaced weights with one step.
 #pragma once
 
 #include "quant/formats/format.h"
@@ -64,6 +64,14 @@ struct Q8_0 {
     static constexpr Coding kCoding{.weights = 32, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
     static auto step(const auto& block) { return block.half(0); }
     static auto codes(const auto& block, int i) { return block.word(i) ^ each_byte(0x80); }
+};
+
+/// Signed bytes. The header's second word is not needed.
+struct Q8_KV : RowFloat {
+    static constexpr TensorType kType = TensorType::Q8_KV;
+    static constexpr Layout kLayout{.weights = 32, .head_halves = 0, .words = 8, .tail_halves = 0, .header_bytes = 8};
+    static constexpr Coding kCoding{.weights = 32, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
+    static auto codes(const auto& block, int i) { return Q8_0::codes(block, i); }
 };
 
 }  // namespace quern::format

@@ -8,7 +8,6 @@ namespace quern::format {
 /// As `kvalues_iq4nl` in llama.cpp.
 inline constexpr std::array<int8_t, 16> kIq4Levels{-127, -104, -83, -65, -49, -35, -22, -10,
                                                    1,    13,   25,  38,  53,  69,  89,  113};
-inline constexpr ByteTable kIq4Codes = codes_of(kIq4Levels, 128);
 
 /// Laid out as Q4_0.
 struct IQ4_NL {
@@ -16,7 +15,7 @@ struct IQ4_NL {
     static constexpr Layout kLayout{.weights = 32, .head_halves = 1, .words = 4, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 32, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
     static auto step(const auto& block) { return block.half(0); }
-    static auto codes(const auto& block, int i) { return block.lookup(kIq4Codes, nibbles(block, 0, 4, i)); }
+    static auto codes(const auto& block, int i) { return level_codes<kIq4Levels, 128>(block, nibbles(block, 0, 4, i)); }
 };
 
 /// The step, the top bit pairs of 8 scales, their low nibbles, then each group's nibbles as in Q4_0.
@@ -26,9 +25,9 @@ struct IQ4_XS {
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
     static auto step(const auto& block) { return block.half(0); }
     static auto scale(const auto& block, int g) {
-        return (bits(block.word(0), 4 * g, 4) | bits(block.half_bits(1), 2 * g, 2, 4)) - 32;
+        return (field(block, 0, 4, g) | bits(block.half_bits(1), 2 * g, 2, 4)) - 32;
     }
-    static auto codes(const auto& block, int i) { return block.lookup(kIq4Codes, nibbles(block, 1, 4, i)); }
+    static auto codes(const auto& block, int i) { return level_codes<kIq4Levels, 128>(block, nibbles(block, 1, 4, i)); }
 };
 
 }  // namespace quern::format

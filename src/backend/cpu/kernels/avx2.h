@@ -23,6 +23,9 @@ struct Avx2 {
     static Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
     static Floats load_bfloats(const void* from) { return bits_as<Floats>(widen_halves(from) << 16); }
     static Words widen_halves(const void* from) { return words(_mm256_cvtepu16_epi32(load<__m128i>(from))); }
+    static Words widen_bytes(const void* from) {
+        return words(_mm256_cvtepu8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(from))));
+    }
     static Floats low_halves(Words lanes) {
         const __m256i low = raw(lanes & 0xFFFFU);
         return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
@@ -38,6 +41,9 @@ struct Avx2 {
 
     static Words lookup(const format::ByteTable& table, Words indices) {
         return words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(&table)), raw(indices)));
+    }
+    static Words gather(const uint32_t* table, Words indices) {
+        return words(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), raw(indices), sizeof *table));
     }
 
     static void hold(Words& value) { asm volatile("" : "+x"(value)); }

@@ -1,4 +1,4 @@
-// Products with F32, F16 and BF16 strips. Attention uses the same tile, since keys and values are stored as strips.
+// Products with strips of floats. Attention uses the same tile, since keys and values are stored as strips.
 #pragma once
 
 #include "backend/cpu/kernels/vectors.h"
@@ -60,26 +60,49 @@ template <class V, class Format, Source kSource>
     });
 }
 
+/// Converts a panel's columns to a strip of F32.
+template <class V, class Format>
+void widen_panel(const std::byte* panel, int columns, typename V::Floats (*widened)[kStripVectors<V>]) {
+    using Block = StripBlock<V, Format::kLayout>;
+    constexpr int kWeights = Format::kLayout.weights;
+    for (int column = 0; column < columns; column += kWeights, panel += Block::kBytes) {
+        if constexpr (kWeights == 1) {
+            prefetch_ahead(panel, Block::kBytes);
+            QUERN_UNROLL
+            for (int v = 0; v < kStripVectors<V>; ++v) widened[column][v] = Format::value(Block{panel, v});
+        } else {
+#pragma GCC unroll 1
+            for (int word = 0; word < kWeights / 4; ++word) {
+                prefetch_ahead(panel + word * 4 * kStripRows, 4 * kStripRows);
+                QUERN_UNROLL
+                for (int v = 0; v < kStripVectors<V>; ++v) {
+                    QUERN_UNROLL
+                    for (int i = 0; i < 4; ++i)
+                        widened[column + 4 * word + i][v] = Format::value(Block{panel, v}, 4 * word + i);
+                }
+            }
+        }
+    }
+}
+
 template <class V, class Format>
 [[gnu::flatten]] void multiply_floats(const StripProduct& product) {
-    using Column = StripBlock<V, Format::kLayout>;
+    constexpr int kWeights = Format::kLayout.weights;
     const std::byte* activations = product.activations;
     std::memset(product.sums, 0, sizeof(float) * product.tokens * kStripRows);
     for (int start = 0; start < product.columns; start += kPanelColumns, activations += product.panel_stride) {
         const int columns = product.columns - start < kPanelColumns ? product.columns - start : kPanelColumns;
-        const std::byte* panel = product.strip + start * Column::kBytes;
+        const std::byte* panel = product.strip + start / kWeights * StripBlock<V, Format::kLayout>::kBytes;
         const auto* x = reinterpret_cast<const float*>(activations);
-        if (product.tokens <= 2 * kFloatTile<V>) {
-            multiply_float_panel<V, Format, Source::Memory>(panel, columns, x, product.tokens, product.sums);
-            continue;
+        if constexpr (kWeights == 1) {
+            // With more tiles than this, converting once beats converting in each.
+            if (product.tokens <= 2 * kFloatTile<V>) {
+                multiply_float_panel<V, Format, Source::Memory>(panel, columns, x, product.tokens, product.sums);
+                continue;
+            }
         }
-        // With more tiles than that, converting once beats converting in each.
         alignas(64) typename V::Floats widened[kPanelColumns][kStripVectors<V>];
-        for (int column = 0; column < columns; ++column, panel += Column::kBytes) {
-            prefetch_ahead(panel, Column::kBytes);
-            QUERN_UNROLL
-            for (int v = 0; v < kStripVectors<V>; ++v) widened[column][v] = Format::value(Column{panel, v});
-        }
+        widen_panel<V, Format>(panel, columns, widened);
         multiply_float_panel<V, format::F32, Source::Cache>(reinterpret_cast<const std::byte*>(widened), columns, x,
                                                             product.tokens, product.sums);
     }

@@ -29,6 +29,10 @@ struct Portable {
         using Halves = uint16_t __attribute__((vector_size(8)));
         return __builtin_convertvector(load<Halves>(from), Words);
     }
+    static Words widen_bytes(const void* from) {
+        using Bytes = uint8_t __attribute__((vector_size(4)));
+        return __builtin_convertvector(load<Bytes>(from), Words);
+    }
     /// `half_to_float`, on every lane.
     static Floats low_halves(Words lanes) {
         const Words shifted = (lanes & 0x7FFFU) << 13;
@@ -47,10 +51,12 @@ struct Portable {
     }
 
     static Words lookup(const format::ByteTable& table, Words indices) {
-        using Bytes = uint8_t __attribute__((vector_size(16)));
-        auto bytes = bits_as<Bytes>(indices);
-        for (int i = 0; i < 16; ++i) bytes[i] = table[bytes[i]];
-        return bits_as<Words>(bytes);
+        using Bytes = int8_t __attribute__((vector_size(16)));
+        const auto bytes = bits_as<Bytes>(indices);
+        return bits_as<Words>(shuffle(load<Bytes>(&table), bytes) & (bytes >= 0));
+    }
+    static Words gather(const uint32_t* table, Words indices) {
+        return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
     }
 
     static void hold(Words& /*value*/) {}
@@ -71,6 +77,13 @@ struct Portable {
 private:
     using Pairs = uint16_t __attribute__((vector_size(16)));
 
+    /// Without a byte shuffle in the instruction set this is long, so there is one copy of it.
+    template <class Bytes>
+    [[gnu::noinline, gnu::const]] static Bytes shuffle(Bytes table, Bytes indices) {
+        Bytes found{};
+        for (int i = 0; i < 16; ++i) found[i] = table[indices[i] & 15];
+        return found;
+    }
     /// The top byte of each int16, extended with its sign.
     static Pairs high_bytes(Words lanes) {
         using SignedPairs = int16_t __attribute__((vector_size(16)));

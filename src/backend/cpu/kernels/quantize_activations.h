@@ -24,11 +24,17 @@ struct Arithmetic {
     static constexpr int kGroups = kCoding.weights / 4 / kGroupWords;
     static constexpr int kRunWords =
         std::min<int>(kGroupWords, std::bit_floor(INT16_MAX / (2U * 127 * kLargestWeight)));
+    /// A part of a block is the groups that share a step.
+    static constexpr int kParts = kCoding.group_steps ? kGroups : 1;
     /// The activations in one of a panel's sums.
     static constexpr int kSummed = 4 * (kZero > 0 ? kRunWords : kGroupWords);
 
     static_assert(kGroups == kCoding.groups() || !(kCoding.has_scales() || kCoding.has_mins));
     static_assert(kZero == 0 || !kCoding.has_mins);
+
+    static auto plane_of(auto codes, int plane) {
+        return kPlanes == 1 ? codes : (plane == 0 ? codes >> 4 : codes) & format::each_byte(0x0F);
+    }
 };
 
 /// One token's activations for one panel.

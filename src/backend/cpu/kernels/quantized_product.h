@@ -1,7 +1,7 @@
 // Products with quantized strips, written once for every format.
 //
-// One token reads the packed blocks directly. Several share blocks that were unpacked into L1. Both go through
-// `multiply_block`, and so give the same bits.
+// One token reads the packed blocks directly, unless the format is costly. Several share blocks that were unpacked into
+// L1. Both go through `multiply_block`, and so give the same bits.
 #pragma once
 
 #include "backend/cpu/kernels/quantize_activations.h"
@@ -28,29 +28,35 @@ void repeat(Visit visit) {
 template <class V, class Format>
 struct PackedBlock {
     using Rows = StripBlock<V, Format::kLayout>;
-    static constexpr bool kUnroll = V::kUnrollsFormats;  // a format's `codes` is cheapest for a constant index
+    /// A format's `codes` is cheapest for a constant index.
+    static constexpr bool kUnroll = V::kUnrollsFormats && !format::Costly<Format>;
 
     const std::byte* bytes;
+    const std::byte* strip;
 
-    auto step(int v) const { return Format::step(Rows{bytes, v}); }
-    auto min_step(int v) const { return -Format::min_step(Rows{bytes, v}); }
+    Rows rows(int v) const { return {bytes, v, strip}; }
+    auto step(int part, int v) const {
+        if constexpr (Format::kCoding.group_steps) {
+            return Format::step(rows(v), part);
+        } else {
+            return Format::step(rows(v));
+        }
+    }
+    auto min_step(int v) const { return -Format::min_step(rows(v)); }
+    auto whole_codes(int word, int v) const { return Format::codes(rows(v), word); }
     auto codes(int plane, int word, int v) const {
-        const auto whole = Format::codes(Rows{bytes, v}, word);
-        if constexpr (Arithmetic<Format::kCoding>::kPlanes == 1) return whole;
-        return (plane == 0 ? whole >> 4 : whole) & format::each_byte(0x0F);
+        return Arithmetic<Format::kCoding>::plane_of(whole_codes(word, v), plane);
     }
     /// The group's scale, twice.
     auto scale(int group, int v) const {
-        if constexpr (requires { Format::scale(Rows{}, group); }) {
-            return V::pair_of_bytes(Format::scale(Rows{bytes, v}, group), 0, 0);
+        if constexpr (requires { Format::scale(rows(v), group); }) {
+            return V::pair_of_bytes(Format::scale(rows(v), group), 0, 0);
         } else {
-            return V::pair_of_bytes(Format::scales(Rows{bytes, v}, group / 4), group % 4, group % 4);
+            return V::pair_of_bytes(Format::scales(rows(v), group / 4), group % 4, group % 4);
         }
     }
     /// The mins of groups 2i and 2i+1.
-    auto mins(int i, int v) const {
-        return V::pair_of_bytes(Format::mins(Rows{bytes, v}, i / 2), i % 2 * 2, i % 2 * 2 + 1);
-    }
+    auto mins(int i, int v) const { return V::pair_of_bytes(Format::mins(rows(v), i / 2), i % 2 * 2, i % 2 * 2 + 1); }
 
     /// Spreads the block's prefetches over its groups: a burst of them would stall.
     void begin_group(int group) {
@@ -72,11 +78,16 @@ public:
         repeat<Packed::kUnroll, Math::kGroups>([&](int group) {
             packed.begin_group(group);
             repeat<Packed::kUnroll, kVectors>([&](int v) {
+                // With no store among them, a group's words can share what they read and look up.
+                typename V::Words whole[Math::kGroupWords];
+                QUERN_UNROLL
+                for (int i = 0; i < Math::kGroupWords; ++i)
+                    whole[i] = packed.whole_codes(group * Math::kGroupWords + i, v);
                 QUERN_UNROLL
                 for (int i = 0; i < Math::kGroupWords; ++i) {
-                    const int word = group * Math::kGroupWords + i;
                     QUERN_UNROLL
-                    for (int plane = 0; plane < kPlanes; ++plane) codes_[plane][word][v] = packed.codes(plane, word, v);
+                    for (int plane = 0; plane < kPlanes; ++plane)
+                        codes_[plane][group * Math::kGroupWords + i][v] = Math::plane_of(whole[i], plane);
                 }
                 if constexpr (kCoding.has_scales()) {
                     scales_[group][v] = packed.scale(group, v);
@@ -85,12 +96,13 @@ public:
             });
         });
         repeat<Packed::kUnroll, kVectors>([&](int v) {
-            steps_[v] = packed.step(v);
+            QUERN_UNROLL
+            for (int part = 0; part < Math::kParts; ++part) steps_[part][v] = packed.step(part, v);
             if constexpr (kCoding.has_mins) min_steps_[v] = packed.min_step(v);
         });
     }
 
-    auto step(int v) const { return steps_[v]; }
+    auto step(int part, int v) const { return steps_[part][v]; }
     auto min_step(int v) const { return min_steps_[v]; }
     auto codes(int plane, int word, int v) const { return codes_[plane][word][v]; }
     auto scale(int group, int v) const { return scales_[group][v]; }
@@ -104,7 +116,7 @@ private:
     typename V::Words codes_[kPlanes][kCoding.weights / 4][kVectors];
     typename V::Words scales_[kCoding.groups()][kVectors];
     typename V::Words mins_[(kCoding.groups() + 1) / 2][kVectors];
-    typename V::Floats steps_[kVectors];
+    typename V::Floats steps_[Arithmetic<kCoding>::kParts][kVectors];
     typename V::Floats min_steps_[kVectors];
 };
 
@@ -159,21 +171,22 @@ void multiply_group(Block& weights, const PanelFor<kCoding>* x, int block, int g
     }
 }
 
-/// Adds one block's products to sums[token][row]. All is exact in integers until the block's steps are applied.
+/// Adds one part's products to sums[token][row]. All is exact in integers until its steps are applied.
 template <class V, format::Coding kCoding, int kTokens, class Block>
-void multiply_block(Block& weights, const PanelFor<kCoding>* x, int block, float* sums) {
+void multiply_part(Block& weights, const PanelFor<kCoding>* x, int block, int part, float* sums) {
     using Floats = typename V::Floats;
+    constexpr int kGroups = Arithmetic<kCoding>::kGroups / Arithmetic<kCoding>::kParts;
     typename V::Ints totals[kTokens][kStripVectors<V>] = {};
-    repeat<Block::kUnroll, Arithmetic<kCoding>::kGroups>(
-        [&](int group) { multiply_group<V, kCoding>(weights, x, block, group, totals); });
+    repeat<Block::kUnroll, kGroups>(
+        [&](int i) { multiply_group<V, kCoding>(weights, x, block, part * kGroups + i, totals); });
     for_each_accumulator<V, kTokens>([&](int token, int v) {
         float* sum = sums + token * kStripRows + v * V::kLanes;
-        Floats product = __builtin_convertvector(totals[token][v], Floats) * weights.step(v);
+        Floats product = __builtin_convertvector(totals[token][v], Floats) * weights.step(part, v);
         if constexpr (kCoding.has_mins) {
             typename V::Ints mins{};
             if constexpr (kCoding.has_scales()) {
                 QUERN_UNROLL
-                for (int i = 0; i < Arithmetic<kCoding>::kGroups / 2; ++i) {
+                for (int i = 0; i < kGroups / 2; ++i) {
                     mins += V::reduce_pairs(weights.mins(i, v),
                                             splat<typename V::Words>(x[token].pair(block * kCoding.groups() / 2 + i)));
                 }
@@ -184,6 +197,12 @@ void multiply_block(Block& weights, const PanelFor<kCoding>* x, int block, float
         }
         store(sum, V::fma(product, splat<Floats>(x[token].steps[block]), load<Floats>(sum)));
     });
+}
+
+template <class V, format::Coding kCoding, int kTokens, class Block>
+void multiply_block(Block& weights, const PanelFor<kCoding>* x, int block, float* sums) {
+    repeat<Block::kUnroll, Arithmetic<kCoding>::kParts>(
+        [&](int part) { multiply_part<V, kCoding, kTokens>(weights, x, block, part, sums); });
 }
 
 template <class V, format::Coding kCoding>
@@ -200,7 +219,7 @@ template <class V, class Format>
 [[gnu::flatten]] void multiply_quantized(const StripProduct& product) {
     constexpr format::Coding kCoding = Format::kCoding;
     constexpr int kPanelBlocks = kPanelColumns / kCoding.weights;
-    PackedBlock<V, Format> packed{product.strip};
+    PackedBlock<V, Format> packed{product.strip + kStripRows * Format::kLayout.header_bytes, product.strip};
     constexpr size_t kBlockBytes = PackedBlock<V, Format>::Rows::kBytes;
 
     const std::byte* activations = product.activations;

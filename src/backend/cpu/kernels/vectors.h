@@ -6,11 +6,11 @@
 //     max(a, b)                         b where either is NaN
 //     sqrt(a)
 //     load_halves(p), load_bfloats(p)   kLanes 16-bit floats
-//     widen_halves(p)                   the same bits as Words
+//     widen_halves(p), widen_bytes(p)   kLanes unsigned integers of 16 or 8 bits, as Words
 //     low_halves(words)                 the F16 in the low half of each lane
 //     store_halves(p, floats)
 //     narrow(a, b, c, d)                the low bytes of four Ints, in order; each value fits a signed byte
-//     lookup(table, words)              each byte, which is under 16, replaced with that entry of a ByteTable
+//     lookup(table, w), gather(p, w)    as in quant/formats/format.h
 //     hold(vector)                      pins a value in a register, and stops reordering across it
 //
 // and, treating each lane as a pair of int16,
@@ -112,15 +112,19 @@ struct StripBlock {
 
     const std::byte* bytes;
     int vector;
+    const std::byte* strip = nullptr;  ///< Which starts with its rows' headers.
 
     auto word(int i) const { return load<typename V::Words>(field(2 * kLayout.halves() + 4 * i, 4)); }
     auto half(int i) const { return V::load_halves(field(2 * i, 2)); }
     auto bfloat(int i) const { return V::load_bfloats(field(2 * i, 2)); }
     auto half_bits(int i) const { return V::widen_halves(field(2 * i, 2)); }
+    auto byte(int i) const { return V::widen_bytes(field(2 * kLayout.halves() + 4 * kLayout.words + i, 1)); }
+    auto header() const { return StripBlock<V, kLayout.header()>{strip, vector}; }
     static auto as_float(typename V::Words words) { return bits_as<typename V::Floats>(words); }
     static auto low_half(typename V::Words words) { return V::low_halves(words); }
     static auto high_half(typename V::Words words) { return V::low_halves(words >> 16); }
     static auto lookup(const format::ByteTable& table, typename V::Words indices) { return V::lookup(table, indices); }
+    static auto gather(const uint32_t* words, typename V::Words indices) { return V::gather(words, indices); }
 
     const std::byte* field(int offset, int size) const {
         return bytes + offset * kStripRows + vector * V::kLanes * size;
