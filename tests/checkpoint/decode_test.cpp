@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "checkpoint/gguf.h"
+#include "support/errors.h"
 #include "support/random_tensors.h"
 
 namespace quern {
@@ -48,6 +49,23 @@ TEST(Decode, EachTypeHasTheBitsOfItsReference) {
                    std::span(values).subspan(row * columns, columns));
         EXPECT_EQ(reference.at("digest"), digest_of(values));
     }
+}
+
+TEST(StoredBytes, CountEachRowsHeader) {
+    Tensor tensor;
+    tensor.type = TensorType::IQ4_KS;
+    tensor.shape = {2, 3, 512};
+    EXPECT_EQ(stored_bytes(tensor), 6 * (4 + 2 * 136));
+}
+
+TEST(StoredBytes, RefuseInternalTypesAndPartBlocks) {
+    Tensor tensor;
+    tensor.type = TensorType::F8_E4M3_32;
+    tensor.shape = {640};
+    EXPECT_ERROR(stored_bytes(tensor), "is F8_E4M3_32, which no file may hold");
+    tensor.type = TensorType::IQ4_KT;
+    tensor.type_name = "IQ4_KT";
+    EXPECT_ERROR(stored_bytes(tensor), "IQ4_KT blocks of 256; use a file in another type");
 }
 
 TEST(Decode, HalvesRoundAsNumpyDoes) {

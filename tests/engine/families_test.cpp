@@ -216,14 +216,24 @@ protected:
         };
         return Model::trace(checkpoint);
     }
-};
 
-TEST_P(WideFamily, IsExactOnEveryWeightType) {
-    for (const TensorType type : test::every_type()) {
+    void expect_exact_on(TensorType type) const {
         SCOPED_TRACE(type_name(type));
         const Model model = random_model({type});
         expect_exact(model, prompt_for(model, 30), TensorType::F16);
     }
+};
+
+/// A family cannot tell one type's kernel from another's, so one family is enough to try them all.
+class OneWideFamily : public WideFamily {};
+
+TEST_P(OneWideFamily, IsExactOnEveryWeightType) {
+    for (const TensorType type : test::every_type()) expect_exact_on(type);
+}
+
+TEST_P(WideFamily, IsExactOnFloatsShortBlocksLongBlocksAndRowHeaders) {
+    using enum TensorType;
+    for (const TensorType type : {BF16, Q8_0, Q4_K, IQ2_KS}) expect_exact_on(type);
 }
 
 TEST_P(WideFamily, IsExactOnMixedTypesAcrossPagesAndSpans) {
@@ -246,6 +256,7 @@ std::string case_name(const testing::TestParamInfo<std::string>& info) { return 
 
 INSTANTIATE_TEST_SUITE_P(Tiny, Family, testing::ValuesIn(cases_with("config.json")), case_name);
 INSTANTIATE_TEST_SUITE_P(Tiny, WideFamily, testing::ValuesIn(cases_with("wide.json")), case_name);
+INSTANTIATE_TEST_SUITE_P(Tiny, OneWideFamily, testing::Values("llama3"), case_name);  // its embedding is tied
 
 }  // namespace
 }  // namespace quern
