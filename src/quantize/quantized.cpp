@@ -7,31 +7,26 @@
 #include "models/model.h"
 #include "quant/encode.h"
 #include "quantize/column_weights.h"
+#include "quantize/for_each_row.h"
 
 namespace quern {
 
 namespace {
 
-/// `weights` has a list for each equal run of rows.
-Tensor encoded(const Tensor& source, TensorType type, std::vector<std::vector<float>> weights) {
-    const int64_t columns = source.columns();
-    const int64_t run = source.rows() / std::ssize(weights);
-    const size_t row_size = row_bytes(type, columns);
-    auto make = [=, weights = std::move(weights)](int64_t first, int64_t count, std::byte* to) {
-        constexpr int64_t kRowsAtOnce = 16;  // a transposed source is slow to read by single rows
-        std::vector<float> values;
-        for (int64_t i = 0; i < count; ++i) {
-            if (i % kRowsAtOnce == 0) {
-                values.resize(std::min(kRowsAtOnce, count - i) * columns);
-                source.decode_row(first + i, values);
-            }
+/// `sources` has one for each equal run of rows. With none, all columns weigh alike.
+Tensor encoded(const Tensor& source, TensorType type, std::vector<ColumnWeights::Source> sources) {
+    const int64_t run = source.rows() / std::max<int64_t>(std::ssize(sources), 1);
+    const size_t row_size = row_bytes(type, source.columns());
+    auto make = [=, sources = std::move(sources)](int64_t first, int64_t count, std::byte* to) {
+        std::vector<float> weights;
+        for_each_row(source, first, count, [&](int64_t row, std::span<const float> values) {
+            if (!sources.empty() && (row == first || row % run == 0)) weights = sources[row / run]();
             try {
-                encode(type, std::span(values).subspan(i % kRowsAtOnce * columns, columns), to + i * row_size,
-                       weights[(first + i) / run]);
+                encode(type, values, to + (row - first) * row_size, weights);
             } catch (const Error& error) {
                 fail("in tensor {}, {}", quote(source.name), error.what());
             }
-        }
+        });
     };
     return made_from(source, type, source.shape,
                      {std::move(make), [=](int64_t first, int64_t count) { source.release_rows(first, count); }});
@@ -64,7 +59,9 @@ Checkpoint quantized(const Checkpoint& gguf, const Recipe& recipe) {
     result.settings = described(gguf.settings, recipe);
     for (const auto& [name, choice] : choose_types(gguf, recipe)) {
         Tensor& tensor = result.tensors.at(name);
-        if (choice.type != tensor.type) tensor = encoded(tensor, choice.type, weights.of(tensor));
+        if (choice.type == tensor.type) continue;
+        tensor = is_quantized(choice.type) ? encoded(tensor, choice.type, weights.of(tensor))
+                                           : encoded(tensor, choice.type, {});
     }
     return result;
 }

@@ -7,6 +7,7 @@
 #include "base/rounding.h"
 #include "checkpoint/gguf_writer.h"
 #include "quant/decode.h"
+#include "quantize/for_each_row.h"
 #include "quantize/made_in_order.h"
 
 namespace quern {
@@ -39,18 +40,16 @@ std::vector<Piece> cut_into_pieces(std::span<const Tensor* const> tensors) {
 }
 
 Deviation compare(const Piece& piece, std::span<const std::byte> bytes, const Tensor& original) {
-    std::vector<float> expected(piece.count * original.columns());
-    original.decode_row(piece.first, expected);
     std::vector<float> found(original.columns());
     Deviation deviation;
-    for (int64_t row = 0; row < piece.count; ++row) {
-        decode(piece.tensor->type, &bytes[row * piece.tensor->row_size()], found);
+    for_each_row(original, piece.first, piece.count, [&](int64_t row, std::span<const float> values) {
+        decode(piece.tensor->type, &bytes[(row - piece.first) * piece.tensor->row_size()], found);
         for (size_t column = 0; column < found.size(); ++column) {
-            const double value = expected[row * found.size() + column];
+            const double value = values[column];
             const double miss = found[column] - value;
             deviation += {miss * miss, value * value};
         }
-    }
+    });
     return deviation;
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/files.h"
+#include "quantize/column_kurtosis.h"
 #include "quantize/write_model.h"
 #include "small_llama.h"
 #include "support/errors.h"
@@ -60,6 +61,24 @@ TEST(Quantized, ANormsLargeGainMakesItsColumnImportant) {
     const double plain = column_error(model, recipe_for("Q6_K"), "token_embd.weight");
     set_value(model.tensors.at("output_norm.weight"), kColumn, 30);
     EXPECT_LT(column_error(model, recipe_for("Q6_K"), "token_embd.weight"), plain / 2);
+}
+
+TEST(Quantized, AnOutlierMakesItsColumnImportantInOtherRows) {
+    const std::string name = "blk.0.ffn_down.weight";
+    Checkpoint model = small_llama({});
+    const double plain = column_error(model, recipe_for("Q4_0"), name);
+    set_value(model.tensors.at(name), 200 * 512 + kColumn, 30);
+    EXPECT_LT(column_error(model, recipe_for("Q4_0"), name), plain / 2);
+}
+
+TEST(ColumnKurtosis, IsTheFourthMomentOverTheSecondSquared) {
+    constexpr int kRows = 300'000;  // which takes several slices
+    std::vector<float> values;
+    for (int row = 0; row < kRows; ++row)
+        values.insert(values.end(),
+                      {0, row % 2 == 0 ? 3.0F : -3.0F, row % 4 == 0 ? 0.5F : 0, row == kRows - 1 ? 1e20F : 0});
+    ColumnKurtosis kurtosis(Tensor::of_floats({kRows, 4}, values));
+    EXPECT_THAT(kurtosis.values(), testing::Pointwise(testing::FloatEq(), std::vector<float>{1, 1, 4, kRows}));
 }
 
 TEST(Quantized, EachExpertHasItsOwnImportance) {
