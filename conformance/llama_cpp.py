@@ -5,10 +5,11 @@ file that it dislikes.
 """
 
 import ctypes
+import json
 import os
 import subprocess
 import sys
-from ctypes import POINTER, Structure, c_float, c_int8, c_int32, c_void_p
+from ctypes import POINTER, Structure, c_float, c_int8, c_int32, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +34,14 @@ def require() -> None:
         raise NotInstalled(f"llama.cpp is not in {LIBRARY.parent}; ./dev conformance installs it with micromamba")
 
 
-def logits(model: Path, ids: list[int]) -> Any:
-    """[tokens, vocabulary], with an F32 cache. Only F32 weights keep llama.cpp from rounding its activations."""
+def logits(model: Path, ids: list[int], lora: Path | None = None, directions: Any = ()) -> Any:
+    """[tokens, vocabulary], with an F32 cache. Only F32 weights keep llama.cpp from rounding its activations.
+
+    `directions` is a control vector's rows, from layer 1 on.
+    """
     require()
-    child = subprocess.run([sys.executable, __file__, model, *map(str, ids)], capture_output=True)
+    request = {"path": str(model), "ids": ids, "lora": lora and str(lora), "directions": np.array(directions).tolist()}
+    child = subprocess.run([sys.executable, __file__], input=json.dumps(request).encode(), capture_output=True)
     if child.returncode != 0:
         raise RuntimeError(f"llama.cpp failed on {model}:\n{child.stderr.decode(errors='replace')[-2000:]}")
     return np.frombuffer(child.stdout, np.float32).reshape(len(ids), -1)
@@ -73,7 +78,7 @@ class Batch(Structure):
     ]
 
 
-def evaluate(path: str, ids: list[int]) -> bytes:
+def evaluate(path: str, ids: list[int], lora: str | None, directions: list[list[float]]) -> bytes:
     library = ctypes.CDLL(str(LIBRARY))
 
     def call(name: str, result: Any, *arguments: Any) -> Any:
@@ -95,6 +100,15 @@ def evaluate(path: str, ids: list[int]) -> bytes:
     running.flash_attn_type = 0  # off
     running.type_k = running.type_v = 0  # F32
     context = c_void_p(call("init_from_model", c_void_p, model, running))
+    if context and lora:
+        adapter = call("adapter_lora_init", c_void_p, model, os.fsencode(lora))
+        if not adapter:
+            sys.exit("cannot load the adapter")
+        call("set_adapters_lora", c_int32, context, (c_void_p * 1)(adapter), c_size_t(1), (c_float * 1)(1))
+    if context and directions:
+        flat = [value for row in directions for value in row]
+        values = (c_float * len(flat))(*flat)
+        call("set_adapter_cvec", c_int32, context, values, c_size_t(len(flat)), len(directions[0]), 1, len(directions))
     batch = Batch(len(ids), (c_int32 * len(ids))(*ids), logits=(c_int8 * len(ids))(*[1] * len(ids)))
     if not context or call("decode", c_int32, context, batch) != 0:
         sys.exit("cannot run the model")
@@ -105,4 +119,4 @@ def evaluate(path: str, ids: list[int]) -> bytes:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(evaluate(sys.argv[1], list(map(int, sys.argv[2:]))))
+    sys.stdout.buffer.write(evaluate(**json.load(sys.stdin)))

@@ -10,7 +10,7 @@ LAYERS = [
     {"server", "capi"},
     {"convert", "measure"},
     {"engine"},
-    {"chat", "grammar", "hub", "quantize"},
+    {"adapters", "chat", "grammar", "hub", "quantize"},
     {"models"},
     {"layers"},
     {"backend"},

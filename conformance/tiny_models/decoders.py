@@ -179,7 +179,7 @@ def write_safetensors(folder: Path, case: Decoder, model: Any) -> None:
     shard_of = {name: f"model-0000{i % 2 + 1}-of-00002.safetensors" for i, name in enumerate(tensors)}
     for shard in set(shard_of.values()):
         save_file({name: t for name, t in tensors.items() if shard_of[name] == shard}, folder / shard)
-    write_json(folder / "model.safetensors.index.json", {"weight_map": shard_of})
+    write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": shard_of})
 
 
 def add_settings(writer: gguf.GGUFWriter, model: Any) -> None:

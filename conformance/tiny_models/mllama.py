@@ -54,7 +54,7 @@ def follow_meta(model: Any) -> None:
 
 
 def image_inputs(folder: Path, ids: list[int], image_token: int) -> dict[str, Any]:
-    images = [Image.open(path) for path in sorted(folder.glob("image*.png"))]
+    images = [Image.open(path) for path in sorted(folder.glob("image*.png"))[: ids.count(image_token)]]
     if not images:
         return {}
     processor = MllamaImageProcessorPil.from_pretrained(folder)

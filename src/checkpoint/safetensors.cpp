@@ -117,6 +117,12 @@ void require_unquantized(const Metadata& config) {
     }
 }
 
+TensorMap read_safetensors_file(const fs::path& path) {
+    TensorMap tensors;
+    read_shard(path, tensors);
+    return tensors;
+}
+
 TensorMap read_safetensors(const fs::path& folder) {
     TensorMap tensors;
     if (const fs::path single = folder / "model.safetensors"; fs::exists(single)) {

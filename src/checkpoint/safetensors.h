@@ -10,6 +10,8 @@ namespace quern {
 /// Maps a folder's weights: model.safetensors, or the shards that model.safetensors.index.json lists.
 TensorMap read_safetensors(const std::filesystem::path& folder);
 
+TensorMap read_safetensors_file(const std::filesystem::path& path);
+
 /// Refuses a config.json whose weights were written by a quantizer such as AWQ or GPTQ.
 void require_unquantized(const Metadata& config);
 

@@ -2,9 +2,24 @@
 
 #include <utility>
 
+#include "checkpoint/made_rows.h"
 #include "checkpoint/name.h"
 
 namespace quern {
+
+Tensor GgufChange::applied_to(Tensor tensor) const {
+    if (const Shape shape = tensor.shape; !row_order.empty()) {
+        const Tensor rows = shape.size() == 1 ? reshaped(tensor, {shape[0], 1}) : tensor;
+        tensor = reshaped(reordered(rows, row_order), shape);
+    }
+    return factor == 1 ? tensor : scaled(tensor, factor);
+}
+
+GgufChange GgufChange::inverse() const {
+    GgufChange back{row_order, 1 / factor};
+    for (int row = 0; row < std::ssize(row_order); ++row) back.row_order[row_order[row]] = row;
+    return back;
+}
 
 std::vector<std::string> Binding::folder_names() const {
     std::vector<std::string> names(1);

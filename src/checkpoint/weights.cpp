@@ -68,21 +68,27 @@ std::optional<int> Weights::rows(Name leaf, InFolder stored) const {
 }
 
 void Weights::ignore(Name leaf) const {
+    if (transcript_ != nullptr) transcript_->ignored.push_back(named(leaf));
     for (const std::string& name : leaf.spellings(checkpoint_->format)) used_->insert(prefix_ + name);
 }
 
 void Weights::ignore_all() const {
+    if (transcript_ != nullptr)
+        transcript_->ignored.push_back({gguf_prefix_.substr(0, gguf_prefix_.size() - 1), folder_path_});
     for (const auto& [name, tensor] : checkpoint_->tensors) {
         if (name.starts_with(prefix_)) used_->insert(name);
     }
 }
 
-void Weights::note(Name leaf, Binding binding) const {
-    if (transcript_ == nullptr) return;
+Binding Weights::named(Name leaf, Binding binding) const {
     if (!leaf.gguf.empty()) binding.gguf_name = gguf_prefix_ + std::string(leaf.preferred_gguf());
     binding.folder_path = folder_path_;
     binding.folder_path.emplace_back(leaf.hf);
-    transcript_->bindings.push_back(std::move(binding));
+    return binding;
+}
+
+void Weights::note(Name leaf, Binding binding) const {
+    if (transcript_ != nullptr) transcript_->bindings.push_back(named(leaf, std::move(binding)));
 }
 
 Tensor Weights::noted(Name leaf, Tensor tensor) const {

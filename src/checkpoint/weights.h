@@ -67,6 +67,7 @@ private:
     Tensor take(const std::string& name, const Shape& shape) const;
     Tensor take_matrices(const std::string& name, Shape shape, InFolder stored) const;
     bool has_prefix(const std::string& prefix) const;
+    Binding named(Name leaf, Binding binding = {}) const;
     void note(Name leaf, Binding binding) const;
     Tensor noted(Name leaf, Tensor tensor) const;
 

@@ -207,6 +207,7 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
         if (is_long_flag(*word)) *word = renamed.contains(*word) ? renamed.at(*word) : "-" + *word;
         if (takes_any_text.contains(*word) && word + 1 != words.end()) ++word;
     }
+    join_adapter_values(words);
     if (!words.empty() && words.front() == "help") {
         words.erase(words.begin());
         words.emplace_back("--help");
@@ -234,6 +235,7 @@ void add_quant_flags(Flags& flags, Arguments& arguments) {
 }
 
 void add_engine_flags(Flags& flags, Arguments& arguments) {
+    arguments.adapters.declare(flags);
     EngineOptions& engine = arguments.engine;
     add_threads_flag(flags, arguments);
     flags.number("-c,--ctx-size", engine.context, 0, kMostTokens, "Context in tokens (default: the model's)");

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "cli/adapter_flags.h"
 #include "cli/flags.h"
 #include "cli/quant_flags.h"
 #include "engine/engine.h"
@@ -41,6 +42,7 @@ struct Arguments {
     std::vector<std::string> images;
     bool has_audio = false;
     EngineOptions engine;
+    AdapterFlags adapters;
     std::string chat_template;
     std::string stats_path;
     bool json = false;

@@ -133,7 +133,7 @@ void bench_command(const Arguments& arguments) {
     if (options.context == 0) options.context = longest;
     if (options.context < longest)
         fail("the benchmark needs a context of {}, not {}; raise -c", longest, options.context);
-    Engine engine(Model::trace(checkpoint), options);
+    Engine engine(arguments.adapters.trace(checkpoint), options);
 
     Bench bench(engine, default_sampling(checkpoint), options.sequences, read_media(arguments, engine.senses()), depth,
                 stats);

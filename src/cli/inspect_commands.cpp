@@ -46,7 +46,7 @@ void logits_command(const Arguments& arguments) {
     Stats stats(arguments.stats_path);
     std::vector<SharedPatches> images;
     Engine engine = [&] {
-        const Model model = Model::trace(open_with_projector(arguments));
+        const Model model = arguments.adapters.trace(open_with_projector(arguments));
         images = read_media(arguments, model.senses);
         return Engine(model, arguments.engine);
     }();

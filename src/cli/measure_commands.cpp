@@ -123,7 +123,7 @@ void measure_perplexity(const Arguments& arguments, const PerplexityFlags& own) 
         exact_options.kv_type = TensorType::F32;
         reference.emplace(Model::trace(exact), exact_options);
     }
-    Engine engine(Model::trace(checkpoint), options);
+    Engine engine(arguments.adapters.trace(checkpoint), options);
     const Scores scores = score_text(engine, reference ? &*reference : nullptr, chunks, options, progress_over(chunks));
     print(arguments.json ? as_json(scores, chunks) : as_text(scores, chunks));
 }
@@ -158,7 +158,7 @@ void make_imatrix(const Arguments& arguments, const ImatrixFlags& own) {
             fail("an importance matrix names GGUF tensors; convert {} with 'quern quantize' first", arguments.model);
         const EngineOptions options = options_for_chunks(arguments);
         const TextChunks chunks = own.text.cut(read_file(own.text.path), checkpoint, options.context);
-        Importance gathered = gather_importance(Model::trace(checkpoint), options, chunks,
+        Importance gathered = gather_importance(arguments.adapters.trace(checkpoint), options, chunks,
                                                 own.with_head ? Head::Included : Head::LeftOut, progress_over(chunks));
         gathered.datasets = {own.text.path};
         importance.merge(gathered);

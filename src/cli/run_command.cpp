@@ -30,7 +30,7 @@ std::optional<std::string> single_message(const Arguments& arguments) {
 
 Conversation load(const Arguments& arguments) {
     const Checkpoint checkpoint = open_with_projector(arguments);
-    return {arguments, checkpoint, Model::trace(checkpoint)};
+    return {arguments, checkpoint, arguments.adapters.trace(checkpoint)};
 }
 
 struct Command {

@@ -9,21 +9,13 @@ namespace quern {
 
 namespace {
 
-Tensor changed(Tensor tensor, const GgufChange& change) {
-    if (const Shape shape = tensor.shape; !change.row_order.empty()) {
-        const Tensor rows = shape.size() == 1 ? reshaped(tensor, {shape[0], 1}) : tensor;
-        tensor = reshaped(reordered(rows, change.row_order), shape);
-    }
-    return change.factor == 1 ? tensor : scaled(tensor, change.factor);
-}
-
 TensorMap convert_tensors(const Transcript& transcript) {
     TensorMap tensors;
     for (const Binding& binding : transcript.bindings) {
         if (binding.is_alias || transcript.replacements.contains(binding.gguf_name) || binding.gguf_name.empty())
             continue;
         tensors[binding.gguf_name] =
-            changed(binding.is_stack ? stacked(binding.parts) : binding.parts.front(), transcript.change_of(binding));
+            transcript.change_of(binding).applied_to(binding.is_stack ? stacked(binding.parts) : binding.parts.front());
     }
     for (const auto& [name, tensor] : transcript.replacements) {
         if (tensor) tensors[name] = *tensor;
@@ -45,7 +37,7 @@ Metadata::Value as_stored(Metadata::Value value) {
 }
 
 Metadata convert_settings(const Checkpoint& folder, const Transcript& transcript) {
-    const std::string architecture = gguf_architecture(folder);
+    const std::string& architecture = transcript.architecture;
     Metadata settings(folder.settings.origin());
     settings.set("general.architecture", architecture);
     settings.set("general.type", "model");

@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "backend/cpu/cpu_backend.h"
@@ -41,6 +42,15 @@ size_t matrix_bytes(const Graph& graph) {
     return bytes;
 }
 
+std::vector<bool> find_image_adapters(const Model& model) {
+    std::vector<bool> found(model.strengths.size());
+    for (const Node& node : model.graph.nodes) {
+        const auto* strength = std::get_if<op::Strength>(&node.op);
+        if (strength != nullptr && node.rows.of == Rows::Of::Patches) found[strength->adapter] = true;
+    }
+    return found;
+}
+
 /// How many of an input's next `count` tokens give logits.
 int wanted_among(const Engine::Input& input, int count) {
     if (input.wanted == Engine::Logits::All) return count;
@@ -57,6 +67,8 @@ Engine::Engine(const Model& model, const EngineOptions& options, const MakeBacke
       embedding_width_(model.embedding_width),
       senses_(model.senses),
       most_images_(options.images),
+      strengths_(model.strengths),
+      adapts_images_(find_image_adapters(model)),
       threads_(options.threads > 0 ? options.threads : default_thread_count()),
       weight_bytes_(matrix_bytes(model.graph)),
       capacity_(choose_capacity(model, options, context_)),
@@ -65,6 +77,26 @@ Engine::Engine(const Model& model, const EngineOptions& options, const MakeBacke
                             : make_cpu_backend(fuse(prune_rows(model.graph)), capacity_,
                                                {threads_, options.instruction_set, options.watch_inputs})),
       batch_(state_.layout()) {}
+
+Sequence Engine::new_sequence() {
+    Sequence sequence(state_);
+    sequence.set_strengths(strengths_);
+    return sequence;
+}
+
+void Engine::check_strengths(std::span<const float> strengths) const {
+    if (strengths.size() != strengths_.size())
+        fail("there are {} strengths for {} adapters; give one for each", strengths.size(), strengths_.size());
+    if (!std::ranges::all_of(strengths, [](float strength) { return std::isfinite(strength); }))
+        fail("an adapter's strength is NaN or infinite; give an ordinary number");
+}
+
+ImageKey Engine::image_key(const Input& input, const SharedPatches& image) const {
+    ImageKey key{image, std::vector<float>(strengths_.size())};
+    for (size_t i = 0; i < strengths_.size(); ++i)
+        key.strengths[i] = adapts_images_[i] ? input.sequence->strengths()[i] : 0;
+    return key;
+}
 
 bool Engine::needs_snapshots() const {
     const auto has_window = [](const StateLayout::Group& group) { return group.window > 0; };
@@ -100,8 +132,8 @@ int Engine::admit(const Input& input, BatchLimits room) {
     size_t next = 0;
     for (int offset = 0; offset < count && next < input.images.size(); ++offset) {
         if (count_images(input.tokens.subspan(offset, 1)) == 0) continue;
-        const SharedPatches& image = input.images[next++];
-        QUERN_ASSERT(image->rows <= capacity_.batch.patches);
+        const ImageKey image = image_key(input, input.images[next++]);
+        QUERN_ASSERT(image.patches->rows <= capacity_.batch.patches);
         std::shared_ptr<const ImageState> state = state_.find_image(image);
         if (!state) {
             tower_.ask_for(image);
@@ -123,7 +155,8 @@ void Engine::plan_step(std::span<const Input> inputs) {
             fail("the embeddings hold {} numbers; give {} for each of the {} tokens", input.embeddings.size(),
                  embedding_width_, input.tokens.size());
         }
-        tower_.keep(state_, input.images);
+        check_strengths(input.sequence->strengths());
+        for (const SharedPatches& image : input.images) tower_.keep(state_, image_key(input, image));
         const int count = admit(input, room);
         room.rows -= count;
         room.wanted_rows -= wanted_among(input, count);

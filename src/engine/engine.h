@@ -59,7 +59,12 @@ public:
     /// How many times the vision tower has run.
     int images_computed() const { return tower_.images_computed(); }
 
-    Sequence new_sequence() { return Sequence(state_); }
+    /// The strength that each adapter was loaded with, in the order of loading.
+    const std::vector<float>& usual_strengths() const { return strengths_; }
+    /// It has the usual strengths.
+    Sequence new_sequence();
+    /// Refuses anything but one finite number for each adapter.
+    void check_strengths(std::span<const float> strengths) const;
 
     size_t count_images(std::span<const Token> tokens) const;
     /// Refuses tokens that are outside the vocabulary, that would run past the context from `position`, or that do not
@@ -74,6 +79,7 @@ public:
     void run(std::vector<Input> inputs, const LogitsHandler& on_logits);
 
 private:
+    ImageKey image_key(const Input& input, const SharedPatches& image) const;
     /// How many of an input's tokens can go in this step. Notes their images in `arriving_`.
     int admit(const Input& input, BatchLimits room);
     void plan_step(std::span<const Input> inputs);
@@ -86,6 +92,8 @@ private:
     int embedding_width_;
     Senses senses_;
     int most_images_;
+    std::vector<float> strengths_;
+    std::vector<bool> adapts_images_;  // by adapter
 
     int threads_;
     size_t weight_bytes_;

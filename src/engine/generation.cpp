@@ -14,7 +14,7 @@ int shared_length(const Sequence& sequence, std::span<const Token> tokens, std::
     const auto length = static_cast<int>(std::ranges::mismatch(tokens, sequence.tokens()).in1 - tokens.begin());
     for (size_t i = 0; const auto& [position, state] : sequence.images()) {
         if (position >= length) break;
-        if (!same_content(images[i++], state->patches)) return position;
+        if (!same_content(images[i++], state->key.patches)) return position;
     }
     return length;
 }
@@ -32,6 +32,9 @@ Generation::Generation(const Engine& engine, Sequence& sequence, Request request
       status_(max_tokens_ == 0 ? Status::ReachedLimit : Status::Running) {
     if (tokens_.empty()) fail("the prompt is empty; give it some text");
     engine.check(0, tokens_, images_.size());
+    const std::vector<float>& strengths = request.strengths ? *request.strengths : engine.usual_strengths();
+    engine.check_strengths(strengths);
+    sequence.set_strengths(strengths);
     // The last token is computed again even if the sequence holds it, because its logits are needed.
     shared_tokens_ = shared_length(sequence, std::span(tokens_).first(tokens_.size() - 1), images_);
     cached_tokens_ = sequence.truncate(shared_tokens_);

@@ -14,7 +14,8 @@ struct Request {
     std::optional<int> max_tokens;  ///< Empty for as many as fit.
     SamplingOptions sampling;
     std::vector<Token> end_tokens;
-    std::vector<SharedPatches> images{};  ///< One for each image token of the prompt.
+    std::vector<SharedPatches> images{};            ///< One for each image token of the prompt.
+    std::optional<std::vector<float>> strengths{};  ///< Of each adapter. Empty for the usual ones.
 };
 
 /// A request in progress. Of the prompt, it computes only what its sequence does not already hold.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "backend/backend.h"
 #include "state/state_manager.h"
@@ -15,18 +16,18 @@ public:
 
     /// Begins a step.
     void forget_requests();
-    /// Protects those of the images that are already computed, which a later step will need.
-    void keep(const StateManager& state, std::span<const SharedPatches> images);
+    /// Protects an image that a later step will need, if it is already computed.
+    void keep(const StateManager& state, const ImageKey& image) { kept_.push_back(state.find_image(image)); }
     /// Of a step's requests, the image that is under way goes first, and otherwise the first one.
-    void ask_for(const SharedPatches& image);
+    void ask_for(const ImageKey& image);
     /// Computes the next part of the image that was asked for, if any was.
     void advance(StateManager& state, Batch& batch, Backend& backend);
 
 private:
-    bool is_under_way(const SharedPatches& image) const;
+    bool is_under_way(const ImageKey& image) const { return under_way_ && under_way_->key == image; }
 
     std::vector<std::shared_ptr<const ImageState>> kept_;
-    SharedPatches asked_;
+    std::optional<ImageKey> asked_;
     std::shared_ptr<const ImageState> under_way_;
     int next_part_ = 0;
     int images_computed_ = 0;

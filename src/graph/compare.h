@@ -4,7 +4,8 @@
 
 namespace quern {
 
-/// Whether two traced graphs compute the same, given that matrices of one name and shape hold the same values.
+/// Whether two graphs as families trace them compute the same, given that matrices of one name and shape hold the same
+/// values.
 bool computes_the_same(const Graph& a, const Graph& b);
 
 }  // namespace quern

@@ -8,7 +8,8 @@ std::vector<Matrix> multiplied_matrices(const Op& op) {
         for (const op::Projection& part : linear->parts) matrices.push_back(part.weight);
         if (linear->partner) matrices.push_back(linear->partner->weight);
     } else if (const auto* mixture = std::get_if<op::Experts>(&op)) {
-        for (const auto& [gate, up, down] : mixture->experts) matrices.insert(matrices.end(), {gate, up, down});
+        for (const auto& expert : mixture->experts)
+            matrices.insert(matrices.end(), {expert.gate, expert.up, expert.down});
     }
     return matrices;
 }

@@ -71,6 +71,12 @@ struct Lookup {
     bool first_row_for_rest = false;
 };
 
+/// In every feature, `scale` times the strength at which the row's sequence has an adapter.
+struct Strength {
+    int adapter = 0;
+    float scale = 1;
+};
+
 /// Normalises each run of `size` features, then applies the gain and the bias, which are that long or null.
 struct Norm {
     enum class Kind { Rms, Layer };
@@ -165,10 +171,20 @@ struct Route {
 /// The sum over experts of weight * down(activation(gate(x)) * up(x)), with x in input 0 and the weights in input 1.
 /// At most `chosen` of a row's weights are not zero, and only those experts run.
 struct Experts {
+    /// An adapter's addition to a product: strength * (x down) up.
+    struct Update {
+        Strength strength;
+        int rank = 0;
+        Constant down;  ///< [inputs, rank]
+        Constant up;    ///< [rank, outputs]
+    };
     struct Expert {
         Matrix gate;
         Matrix up;
         Matrix down;
+        std::vector<Update> gate_updates{};
+        std::vector<Update> up_updates{};
+        std::vector<Update> down_updates{};
     };
     std::vector<Expert> experts;
     int chosen = 0;
@@ -197,9 +213,9 @@ struct MergeSighted {};
 
 }  // namespace op
 
-using Op = std::variant<op::Supplied, op::Lookup, op::Norm, op::Linear, op::Elementwise, op::Sum, op::Mix, op::Angles,
-                        op::Rotate, op::Store, op::Attend, op::Previous, op::Recur, op::Route, op::Experts, op::Slice,
-                        op::Join, op::KeepWanted, op::KeepSighted, op::MergeSighted>;
+using Op = std::variant<op::Supplied, op::Lookup, op::Strength, op::Norm, op::Linear, op::Elementwise, op::Sum, op::Mix,
+                        op::Angles, op::Rotate, op::Store, op::Attend, op::Previous, op::Recur, op::Route, op::Experts,
+                        op::Slice, op::Join, op::KeepWanted, op::KeepSighted, op::MergeSighted>;
 
 /// Such an op must see every row, whether or not its result is used.
 inline bool writes_state(const Op& op) {

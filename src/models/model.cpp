@@ -43,8 +43,6 @@ int smallest_table(const Graph& graph, op::Lookup::By index) {
 
 }  // namespace
 
-std::string gguf_architecture(const Checkpoint& checkpoint) { return std::string(find_family(checkpoint).name.gguf); }
-
 void check_family(const std::string& name) {
     const auto answers = [&](const models::Family& family) {
         return family.name.gguf == name ||
@@ -58,6 +56,8 @@ Model Model::trace(const Checkpoint& checkpoint) {
         fail("{} is only a vision tower; name its model, and pass this file with --mmproj", checkpoint.path.string());
     const models::Family& family = find_family(checkpoint);
     Model model;
+    model.transcript.format = checkpoint.format;
+    model.transcript.architecture = family.name.gguf;
     const Config config = Config(checkpoint, &model.transcript).section({"", "text_config|"});
     const Weights weights(checkpoint, &model.transcript);
     model.graph.output = family.trace(model.graph, config, weights).node;

@@ -16,17 +16,15 @@ struct Model {
     Graph graph;
     Senses senses;
     Transcript transcript;
-    int context = 0;         ///< The positions it was trained for.
-    int position_limit = 0;  ///< The positions it can run at all. Only learned positions set a real limit.
-    int input_tokens = 0;    ///< Token ids below this can be fed in.
+    std::vector<float> strengths;  ///< The usual one of each adapter in the graph.
+    int context = 0;               ///< The positions it was trained for.
+    int position_limit = 0;        ///< The positions it can run at all. Only learned positions set a real limit.
+    int input_tokens = 0;          ///< Token ids below this can be fed in.
 
     int embedding_width = 0;  ///< Of an embedding that is given in place of a token.
 
     int vocabulary() const { return graph.nodes[graph.output].width; }
 };
-
-/// The architecture that GGUF files the checkpoint's family under.
-std::string gguf_architecture(const Checkpoint& checkpoint);
 
 /// Refuses a GGUF architecture or model_type that no family answers to.
 void check_family(const std::string& name);

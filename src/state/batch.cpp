@@ -23,6 +23,7 @@ void Batch::clear() {
     own_runs_.clear();
     image_runs_.clear();
     slots_.clear();
+    strengths_.clear();
     copies_.clear();
     patches_ = nullptr;
 }
@@ -41,7 +42,7 @@ void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wan
         row.supplied = embeddings.data != nullptr ? embeddings.row(i) : nullptr;
         for (; seen < images.size() && images[seen].position <= row.position; ++seen, ++row.end_image) {
             if (seen > 0 && images[seen - 1].position + 1 < images[seen].position) row.first_image = row.end_image;
-            image_runs_.push_back({images[seen].state->pages.pages(), images[seen].state->patches->real_rows});
+            image_runs_.push_back({images[seen].state->pages.pages(), images[seen].state->key.patches->real_rows});
         }
         const auto append = [&](Rows::Of of) {
             rows_[Rows{of}.index()].push_back(row);
@@ -53,13 +54,15 @@ void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wan
     for (int group = 0; group < std::ssize(layout_->groups); ++group)
         own_runs_.push_back({sequence.pages(group), sequence.length() + count});
     slots_.push_back({sequence.slot_to_read(), sequence.slot_to_write()});
+    strengths_.push_back(sequence.strengths());
     std::ranges::copy(sequence.pending_copies(), std::back_inserter(copies_));
 }
 
 void Batch::set_image(const ImageState& image, int part) {
     clear();
     image_part_ = part;
-    patches_ = image.patches.get();
+    patches_ = image.key.patches.get();
+    strengths_.emplace_back(image.key.strengths);
     const size_t width = patches_->values.size() / patches_->rows;
     for (int i = 0; i < patches_->rows; ++i) {
         const Row row{.position = i, .origin = i, .supplied = &patches_->values[i * width]};

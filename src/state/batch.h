@@ -66,6 +66,7 @@ public:
     int image_part() const { return image_part_; }
     std::span<const PageCopy> page_copies() const { return copies_; }
     Slots slots(const Row& row) const { return slots_[row.sequence]; }
+    float strength(op::Strength of, const Row& row) const { return of.scale * strengths_[row.sequence][of.adapter]; }
     /// The row of its table that op::Lookup gives, or a negative number for zeros.
     int table_row(op::Lookup::By by, int label, int table_rows, const Row& row) const;
 
@@ -78,9 +79,10 @@ private:
 
     const StateLayout* layout_;
     std::array<std::vector<Row>, Rows::kKinds> rows_;
-    std::vector<PageRun> own_runs_;    // [sequence, group]
-    std::vector<PageRun> image_runs_;  // rows point into this
-    std::vector<Slots> slots_;         // by sequence
+    std::vector<PageRun> own_runs_;                  // [sequence, group]
+    std::vector<PageRun> image_runs_;                // rows point into this
+    std::vector<Slots> slots_;                       // by sequence
+    std::vector<std::span<const float>> strengths_;  // likewise
     std::vector<PageCopy> copies_;
     std::vector<PageId> tower_pages_;  // only one image is ever in the tower, so it has them all
     const Patches* patches_ = nullptr;

@@ -1,6 +1,7 @@
 #include "state/sequence.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -28,6 +29,12 @@ PageId only_page(const PageTable& table) { return table.size() > 0 ? table.pages
 Sequence::Sequence(StateManager& manager)
     : layout_(&manager.layout_), slot_(manager.slots_), next_slot_(manager.slots_) {
     for (PagePool& pool : manager.pools_) tables_.emplace_back(pool);
+}
+
+void Sequence::set_strengths(std::span<const float> strengths) {
+    if (std::ranges::equal(strengths, strengths_)) return;
+    std::ignore = truncate(0);
+    strengths_.assign(strengths.begin(), strengths.end());
 }
 
 void Sequence::snapshot() {

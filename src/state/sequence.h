@@ -13,9 +13,19 @@ namespace quern {
 
 class StateManager;
 
+/// All that an image's state depends on.
+struct ImageKey {
+    bool operator==(const ImageKey& other) const {
+        return strengths == other.strengths && same_content(patches, other.patches);
+    }
+
+    SharedPatches patches;
+    std::vector<float> strengths{};  ///< Of the adapters. Zero for those that leave images alone.
+};
+
 /// The keys and values of one image. They never change, so every sequence that holds the image shares them.
 struct ImageState {
-    SharedPatches patches;
+    ImageKey key;
     PageTable pages;
 };
 
@@ -44,6 +54,11 @@ public:
     int length() const { return static_cast<int>(tokens_.size()); }
     std::span<const Token> tokens() const { return tokens_; }
     std::span<const Image> images() const { return images_; }
+
+    /// Of each of the model's adapters.
+    std::span<const float> strengths() const { return strengths_; }
+    /// The state depends on them, so a change empties the sequence.
+    void set_strengths(std::span<const float> strengths);
 
     /// A sequence with the same past. The two share state until either writes to it.
     Sequence fork() const { return *this; }
@@ -86,6 +101,7 @@ private:
     const StateLayout* layout_;
     std::vector<Token> tokens_;
     std::vector<Image> images_;
+    std::vector<float> strengths_;
     std::vector<PageTable> tables_;    // by group; empty for those that are not a sequence's own
     PageTable slot_;                   // one page, or none at the start
     std::vector<Snapshot> snapshots_;  // ascending

@@ -29,22 +29,21 @@ bool StateManager::reserve(std::span<const Growth> growths) {
     return true;
 }
 
-std::shared_ptr<const ImageState> StateManager::find_image(const SharedPatches& patches) const {
-    const auto found =
-        std::ranges::find_if(images_, [&](const auto& image) { return same_content(image->patches, patches); });
+std::shared_ptr<const ImageState> StateManager::find_image(const ImageKey& key) const {
+    const auto found = std::ranges::find_if(images_, [&](const auto& image) { return image->key == key; });
     return found != images_.end() ? *found : nullptr;
 }
 
-std::shared_ptr<const ImageState> StateManager::reserve_image(SharedPatches patches) {
+std::shared_ptr<const ImageState> StateManager::reserve_image(ImageKey key) {
     std::erase_if(images_, [](const auto& image) { return image.use_count() == 1; });
     const auto group = std::ranges::find(layout_.groups, CacheSpec::Of::Image, &StateLayout::Group::of);
     QUERN_ASSERT(group != layout_.groups.end());
     PagePool& pool = pools_[group - layout_.groups.begin()];
-    const int pages = divide_up(patches->real_rows, kPagePositions);
+    const int pages = divide_up(key.patches->real_rows, kPagePositions);
     if (pages > pool.available()) return nullptr;
     PageTable table(pool);
     table.resize(pages);
-    return std::make_shared<const ImageState>(ImageState{std::move(patches), std::move(table)});
+    return std::make_shared<const ImageState>(ImageState{std::move(key), std::move(table)});
 }
 
 }  // namespace quern

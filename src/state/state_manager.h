@@ -29,11 +29,11 @@ public:
     /// passed.
     [[nodiscard]] bool reserve(std::span<const Growth> growths);
 
-    /// The state of an image with this content, or null. An image that no sequence holds is kept until the next new
+    /// The state of an image with this key, or null. An image that no sequence holds is kept until the next new
     /// one.
-    std::shared_ptr<const ImageState> find_image(const SharedPatches& patches) const;
+    std::shared_ptr<const ImageState> find_image(const ImageKey& key) const;
     /// Room for a new image, or null if there is none. Once its state is written, `commit_image` lets it be found.
-    std::shared_ptr<const ImageState> reserve_image(SharedPatches patches);
+    std::shared_ptr<const ImageState> reserve_image(ImageKey key);
     void commit_image(std::shared_ptr<const ImageState> image) { images_.push_back(std::move(image)); }
 
 private:

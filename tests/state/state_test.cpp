@@ -30,8 +30,8 @@ std::vector<int> column(RowSet rows, int Row::*field) {
     return values;
 }
 
-SharedPatches image_of(int rows, float content) {
-    return std::make_shared<const Patches>(Patches{rows, rows, std::vector(rows, content), {}});
+ImageKey image_of(int rows, float content) {
+    return {std::make_shared<const Patches>(Patches{rows, rows, std::vector(rows, content), {}})};
 }
 
 TEST(StateManager, ReservesForAllOrForNone) {
@@ -205,7 +205,7 @@ TEST(StateManager, EverySequenceFindsItsOwnPastThroughForksAndCuts) {
 TEST(StateManager, KeepsAnImageByContentWhileItIsHeldAndUntilTheNextOne) {
     StateManager state(layout_of({Of::Image, 0, 3}));
     auto held = state.reserve_image(image_of(kPagePositions + 1, 1));
-    EXPECT_EQ(state.find_image(held->patches), nullptr);
+    EXPECT_EQ(state.find_image(held->key), nullptr);
     state.commit_image(held);
     EXPECT_EQ(state.find_image(image_of(kPagePositions + 1, 1)), held);
     EXPECT_EQ(state.find_image(image_of(kPagePositions + 1, 2)), nullptr);

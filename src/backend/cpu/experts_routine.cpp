@@ -19,27 +19,31 @@ public:
           hidden_(rows_of(op.experts[0].gate)),
           width_(node.width),
           most_visits_(static_cast<size_t>(resources.limits.of(node.rows)) * op.chosen) {
-        const auto bind = [&](const Matrix& weight) {
+        const auto bind = [&](const Matrix& weight, const std::vector<op::Experts::Update>& updates) {
             const PackedMatrix* matrix = resources.weights.find(weight);
-            Weight bound{matrix, kernels_.product(matrix->type), resources.watcher_of(weight)};
+            Weight bound{matrix, kernels_.product(matrix->type), resources.watcher_of(weight), updates};
+            for (const op::Experts::Update& update : updates)
+                largest_rank_ = std::max<size_t>(largest_rank_, update.rank);
             if (bound.watcher) is_watched_ = true;
             visit_bytes_ = std::max(visit_bytes_, round_up(token_bytes(bound.kernel, matrix->columns), kLine));
             return bound;
         };
-        for (const auto& [gate, up, down] : op.experts) experts_.push_back({bind(gate), bind(up), bind(down)});
+        for (const op::Experts::Expert& e : op.experts)
+            experts_.push_back({bind(e.gate, e.gate_updates), bind(e.up, e.up_updates), bind(e.down, e.down_updates)});
         // An odd number of lines, for the reason that the arena has.
         stride_ = (divide_up(sizeof(float) * std::max(hidden_, width_), kLine) | 1) * kLine / sizeof(float);
     }
 
     Scratch scratch() const override {
         const size_t plan_ints = experts_.size() + 1 + most_visits_ * (2 + sizeof(Piece) / sizeof(int));
-        return {most_visits_ * (2 * visit_bytes_ + sizeof(float) * stride_), kBlockScratch + kBlockResult + plan_ints};
+        const size_t float_areas = largest_rank_ > 0 ? 3 : 1;
+        return {most_visits_ * (2 * visit_bytes_ + float_areas * sizeof(float) * stride_),
+                kBlockScratch + kBlockResult + plan_ints + largest_rank_};
     }
 
     void run(const Work& work, Worker& worker) const override {
         const Plan plan = make_plan(work);
-        // Holds each visit's hidden features, and later its result.
-        const View visits{reinterpret_cast<float*>(work.shared + 2 * plan.visits * visit_bytes_), stride_};
+        const View visits = float_area(work, plan, 0);
         const auto for_each_product = [&](int rows, auto multiply) {
             const int groups = divide_up(rows, kTaskColumns);
             worker.for_each(plan.piece_count * groups, [&](int task) {
@@ -55,6 +59,7 @@ public:
             activations(work, plan, expert, &Expert::gate).prepare(visit - plan.starts[expert], x);
             if (!experts_[expert].up_reads_as_gate())
                 activations(work, plan, expert, &Expert::up).prepare(visit - plan.starts[expert], x);
+            for (const auto which : {&Expert::gate, &Expert::up}) compute_updates(work, plan, visit, which, x);
         });
         for_each_product(hidden_, [&](const Piece& piece, int column, View hidden) {
             const View up{work.own + kBlockScratch, kTaskColumns};
@@ -70,6 +75,7 @@ public:
         worker.for_each(plan.visits, [&](int visit) {
             const int expert = plan.experts[visit];
             activations(work, plan, expert, &Expert::down).prepare(visit - plan.starts[expert], visits.row(visit));
+            compute_updates(work, plan, visit, &Expert::down, visits.row(visit));
         });
         for_each_product(width_, [&](const Piece& piece, int column, View result) {
             multiply(work, plan, piece, &Expert::down, column, result);
@@ -84,6 +90,7 @@ private:
         const PackedMatrix* matrix;
         ProductKernel kernel;
         InputWatcher watcher;
+        std::vector<op::Experts::Update> updates;
 
         void show(const float* x) const {
             if (watcher) watcher({x, static_cast<size_t>(matrix->columns)});
@@ -112,7 +119,7 @@ private:
 
     /// Each worker makes its own copy, which takes less time than waiting for one of them would.
     Plan make_plan(const Work& work) const {
-        int* starts = reinterpret_cast<int*>(work.own + kBlockScratch + kBlockResult);
+        int* starts = reinterpret_cast<int*>(work.own + kBlockScratch + kBlockResult + largest_rank_);
         int* tokens = starts + experts_.size() + 1;
         Plan plan{starts, tokens, tokens + most_visits_, reinterpret_cast<Piece*>(tokens + 2 * most_visits_)};
         for (int expert = 0; expert < std::ssize(experts_); ++expert) {
@@ -139,10 +146,44 @@ private:
                 work.shared + (plan.starts[expert] + (apart ? plan.visits : 0)) * visit_bytes_};
     }
 
+    /// A row for each visit. Area 0 holds its hidden features, and later its result. The others hold what adapters add.
+    View float_area(const Work& work, const Plan& plan, int area) const {
+        return View{reinterpret_cast<float*>(work.shared + 2 * plan.visits * visit_bytes_), stride_}.from(
+            area * plan.visits, 0);
+    }
+    View updates_area(const Work& work, const Plan& plan, Weight Expert::*which) const {
+        return float_area(work, plan, which == &Expert::up ? 2 : 1);
+    }
+
+    void compute_updates(const Work& work, const Plan& plan, int visit, Weight Expert::*which, const float* x) const {
+        const Weight& weight = experts_[plan.experts[visit]].*which;
+        if (weight.updates.empty()) return;
+        const int outputs = weight.matrix->rows;
+        float* y = updates_area(work, plan, which).row(visit);
+        float* narrow = work.own + kBlockScratch + kBlockResult;
+        std::fill_n(y, outputs, 0.0F);
+        for (const auto& [of, rank, down, up] : weight.updates) {
+            const float strength = work.batch.strength(of, work.rows[plan.tokens[visit]]);
+            if (strength == 0) continue;
+            std::fill_n(narrow, rank, 0.0F);
+            for (int64_t i = 0; i < weight.matrix->columns; ++i)
+                kernels_.add_scaled(x[i], &(*down)[i * rank], rank, narrow);
+            for (int64_t r = 0; r < rank; ++r)
+                kernels_.add_scaled(strength * narrow[r], &(*up)[r * outputs], outputs, y);
+        }
+    }
+
     int multiply(const Work& work, const Plan& plan, const Piece& piece, Weight Expert::*which, int column,
                  View result) const {
-        return multiply_block(*(experts_[piece.expert].*which).matrix, column,
-                              activations(work, plan, piece.expert, which), piece.block, work.own, result);
+        const Weight& weight = experts_[piece.expert].*which;
+        const int columns = multiply_block(*weight.matrix, column, activations(work, plan, piece.expert, which),
+                                           piece.block, work.own, result);
+        if (!weight.updates.empty()) {
+            const View added =
+                updates_area(work, plan, which).from(plan.starts[piece.expert] + piece.block.first, column);
+            kernels_.apply(Function::Add, result, added, piece.block.count, columns);
+        }
+        return columns;
     }
 
     void show_inputs(const Work& work, const Plan& plan, ConstView hidden, int expert) const {
@@ -173,6 +214,7 @@ private:
     size_t most_visits_;
     size_t visit_bytes_ = 0;  // room for one visit's activations, in any weight's form
     size_t stride_ = 0;
+    size_t largest_rank_ = 0;
     bool is_watched_ = false;
     std::vector<Expert> experts_;
 };

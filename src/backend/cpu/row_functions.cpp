@@ -66,6 +66,12 @@ public:
         };
     }
 
+    RowFunction operator()(const op::Strength& op) const {
+        return [op, width = width_](const Work& work, int row, float* y) {
+            std::fill_n(y, width, work.batch.strength(op, work.rows[row]));
+        };
+    }
+
     RowFunction operator()(const op::Lookup& op) const {
         // A table that nothing multiplies by stays in its file.
         const PackedMatrix* packed = resources_.weights.find(op.table);

@@ -131,6 +131,11 @@ private:
         return at.row.supplied != nullptr ? Vector(at.row.supplied, at.row.supplied + at.node.width) : input(at, 0);
     }
 
+    static Vector compute(const op::Strength& op, const Place& at) {
+        Vector y(at.node.width, at.batch.strength(op, at.row));
+        return y;
+    }
+
     static Vector compute(const op::Lookup& op, const Place& at) {
         const int index = at.batch.table_row(op.by, op.label, rows_of(op.table), at.row);
         return index >= 0 ? weight_row(op.table, index) : Vector(at.node.width);
@@ -239,16 +244,31 @@ private:
         return y;
     }
 
+    static Vector updated(const Matrix& matrix, const std::vector<op::Experts::Update>& updates, const Vector& x,
+                          const Place& at) {
+        Vector y = projected({matrix, nullptr}, x);
+        for (const auto& [strength, rank, down, up] : updates) {
+            for (int r = 0; r < rank; ++r) {
+                double narrow = 0;
+                for (size_t i = 0; i < x.size(); ++i) narrow += x[i] * (*down)[i * rank + r];
+                for (size_t i = 0; i < y.size(); ++i)
+                    y[i] += at.batch.strength(strength, at.row) * narrow * (*up)[r * y.size() + i];
+            }
+        }
+        return y;
+    }
+
     Vector compute(const op::Experts& op, const Place& at) const {
         const Vector x = input(at, 0);
         const Vector weights = input(at, 1);
         Vector y(at.node.width);
         for (size_t e = 0; e < weights.size(); ++e) {
             if (weights[e] == 0) continue;
-            const Vector gate = projected({op.experts[e].gate, nullptr}, x);
-            Vector hidden = projected({op.experts[e].up, nullptr}, x);
+            const op::Experts::Expert& expert = op.experts[e];
+            const Vector gate = updated(expert.gate, expert.gate_updates, x, at);
+            Vector hidden = updated(expert.up, expert.up_updates, x, at);
             for (size_t i = 0; i < hidden.size(); ++i) hidden[i] *= applied(op.activation, gate[i], 0);
-            const Vector result = projected({op.experts[e].down, nullptr}, hidden);
+            const Vector result = updated(expert.down, expert.down_updates, hidden, at);
             for (size_t i = 0; i < y.size(); ++i) y[i] += weights[e] * result[i];
         }
         return y;
