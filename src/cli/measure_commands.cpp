@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/open_model.h"
 #include "cli/terminal.h"
+#include "convert/as_gguf.h"
 #include "engine/model_defaults.h"
 #include "measure/gather_importance.h"
 #include "measure/perplexity.h"
@@ -153,13 +154,13 @@ void make_imatrix(const Arguments& arguments, const ImatrixFlags& own) {
     Importance importance;
     for (const std::string& path : own.earlier) importance.merge(Importance::read(path));
     if (!own.text.path.empty()) {
-        const Checkpoint checkpoint = open_model(arguments.model);
-        if (checkpoint.format != Checkpoint::Format::Gguf)
-            fail("an importance matrix names GGUF tensors; convert {} with 'quern quantize' first", arguments.model);
+        const Checkpoint checkpoint = as_gguf(open_model(arguments.model));  // whose names the format uses
         const EngineOptions options = options_for_chunks(arguments);
         const TextChunks chunks = own.text.cut(read_file(own.text.path), checkpoint, options.context);
         Importance gathered = gather_importance(arguments.adapters.trace(checkpoint), options, chunks,
                                                 own.with_head ? Head::Included : Head::LeftOut, progress_over(chunks));
+        // An adapter's own matrices are not the model's.
+        std::erase_if(gathered.entries, [&](const auto& entry) { return !checkpoint.tensors.contains(entry.first); });
         gathered.datasets = {own.text.path};
         importance.merge(gathered);
     }

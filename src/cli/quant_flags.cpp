@@ -1,5 +1,6 @@
 #include "cli/quant_flags.h"
 
+#include "convert/as_gguf.h"
 #include "quantize/quantized.h"
 
 namespace quern::cli {
@@ -28,13 +29,7 @@ Recipe QuantFlags::complete(Recipe recipe) const {
 
 Checkpoint QuantFlags::apply(Checkpoint model) const {
     if (!mix) return model;
-    return quantized(quantizable(std::move(model)), complete({}));
-}
-
-Checkpoint quantizable(Checkpoint model) {
-    if (model.format != Checkpoint::Format::Gguf)
-        fail("{} is a folder, and only GGUF files can be quantized; name one of those", model.path.string());
-    return model;
+    return quantized(as_gguf(model), complete({}));
 }
 
 }  // namespace quern::cli

@@ -30,7 +30,4 @@ struct QuantFlags {
     bool allow_requantize = false;
 };
 
-/// The form of a model that is quantized.
-Checkpoint quantizable(Checkpoint model);
-
 }  // namespace quern::cli

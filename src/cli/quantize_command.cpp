@@ -7,6 +7,8 @@
 #include "cli/interrupt.h"
 #include "cli/media.h"
 #include "cli/terminal.h"
+#include "convert/as_gguf.h"
+#include "convert/text_settings.h"
 #include "quant/encode.h"
 #include "quantize/quantized.h"
 #include "quantize/write_model.h"
@@ -46,6 +48,20 @@ void require_new_file(const std::string& output, const std::vector<fs::path>& in
         if (std::error_code ignored; fs::equivalent(output, input, ignored))
             fail("writing {} would replace the file that it is made from; name another file", output);
     }
+}
+
+/// Adds what a folder keeps in its other files, and returns warnings.
+std::vector<std::string> make_self_contained(Checkpoint& gguf, const std::string& model) {
+    if (!fs::is_directory(gguf.path)) return {};
+    gguf.settings.set("general.name",
+                      (fs::is_directory(model) ? fs::canonical(model) : fs::path(model)).filename().string());
+    std::vector<std::string> warnings = add_text_settings(gguf);
+    if (const std::vector<std::string> keys = own_keys(gguf.settings); !keys.empty()) {
+        warnings.push_back(fmt::format(
+            "GGUF has no key for some of this model's settings, so other engines will not run it the same: {}",
+            fmt::join(keys, ", ")));
+    }
+    return warnings;
 }
 
 Deviations write_with_progress(const Checkpoint& model, const std::string& path, WriteOptions options) {
@@ -103,8 +119,9 @@ std::string size_of(const Checkpoint& model) {
 }
 
 void quantize(const Arguments& arguments, const QuantizeFlags& own) {
-    const Checkpoint source = quantizable(open_with_projector(arguments));
+    Checkpoint source = as_gguf(open_with_projector(arguments));
     require_new_file(own.output, {source.path, arguments.projector, own.quant.imatrix});
+    const std::vector<std::string> warnings = make_self_contained(source, arguments.model);
     const Recipe recipe = own.quant.complete(own.recipe);
     const Checkpoint result = quantized(source, recipe);
 
@@ -114,6 +131,7 @@ void quantize(const Arguments& arguments, const QuantizeFlags& own) {
         deviations = write_with_progress(result, own.output, {threads, own.report ? &source : nullptr});
     }
     if (own.dry_run || own.report) print(tensor_table(source, result, deviations));
+    for (const std::string& warning : warnings) note("quern: " + warning);
     note_fallbacks(source, recipe);
     note(fmt::format("{} {}: {}", own.dry_run ? "Would write" : "Wrote", own.output, size_of(result)));
 }

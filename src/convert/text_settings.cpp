@@ -53,7 +53,6 @@ void add_sampling(const Checkpoint& folder, Metadata& settings) {
 }  // namespace
 
 std::vector<std::string> add_text_settings(Checkpoint& gguf) {
-    if (!std::filesystem::is_directory(gguf.path)) return {};
     const Checkpoint folder = Checkpoint::open_settings(gguf.path);
     std::vector<std::string> warnings = tokenizer_to_gguf(gguf.path, Model::trace(gguf).input_tokens, gguf.settings);
     if (Tokenizer::present_in(gguf.settings)) add_end_tokens(folder, gguf.settings);
