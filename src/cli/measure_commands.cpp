@@ -1,6 +1,6 @@
 // Commands that run a model over a text file.
 #include <fmt/format.h>
-#include <unistd.h>
+
 
 #include <algorithm>
 #include <cmath>
@@ -47,7 +47,7 @@ EngineOptions options_for_chunks(const Arguments& arguments) {
 /// On a terminal, keeps a count on one line, which whatever is printed next writes over.
 std::function<void(int)> progress_over(const TextChunks& chunks) {
     return [count = chunks.count()](int done) {
-        if (::isatty(STDERR_FILENO) == 0) return;
+        if (!notes_go_to_terminal()) return;
         const std::string line = done < count ? fmt::format("Chunk {} of {}", done, count) : "";
         std::fputs(fmt::format("\x1b[K{}\r", line).c_str(), stderr);
     };
