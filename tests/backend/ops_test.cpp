@@ -5,6 +5,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/reference/reference_backend.h"
+#include "checkpoint/made_rows.h"
 #include "graph/passes.h"
 #include "graph/trace.h"
 #include "support/errors.h"
@@ -19,8 +20,11 @@ using test::Table;
 /// A few F32 roundings, each within 6e-8, accumulated over at most a few thousand terms.
 constexpr double kRounding = 3e-6;
 
-/// The weights that a product uses. As in ik_llama.cpp, it rounds IQ6_K's levels to whole numbers.
+/// The weights that a product uses. As in ik_llama.cpp, it scales up two trellis types, and rounds IQ6_K's levels to
+/// whole numbers.
 Matrix as_multiplied(const Matrix& matrix) {
+    if (matrix->type == TensorType::IQ2_KT) return std::make_shared<Tensor>(scaled(*matrix, 1.05F));
+    if (matrix->type == TensorType::IQ3_KT) return std::make_shared<Tensor>(scaled(*matrix, 1.01F));
     if (matrix->type != TensorType::IQ6_K) return matrix;
     std::vector<float> values = matrix->decode_all();
     for (size_t i = 0; i < values.size(); ++i) {

@@ -57,10 +57,11 @@ struct Layout {
 ///     scale(block, g)                   instead of `scales`: one group's, in the low byte
 ///
 /// A format whose levels are not evenly spaced looks its codes up in a table, and has the coding of what it finds.
-/// One that sets `kCostly` takes so long to unpack that unrolling would only add to the build.
+/// One that sets `kCostly` takes so long to unpack that a kernel of its own for one token would only add to the build.
 ///
-/// Where another engine's decoding strays from its own products, `decoded(block, i, level)` gives what its decoding
-/// puts for weight i in place of `level`, which is code - zero.
+/// Some of ik_llama.cpp's types decode to other weights than they multiply by, and quern follows it in both. For those,
+/// `decoded(block, i, level)` is what decoding puts for weight i in place of `level`, which is code - zero; and `kGain`
+/// is a factor that only products apply.
 struct Coding {
     int weights;  ///< In a block.
     int group;    ///< Weights that share a scale. If that is the whole block, the scale and the min are 1.

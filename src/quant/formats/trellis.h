@@ -46,6 +46,7 @@ struct IQ2_KT : Trellis {
     static constexpr TensorType kType = TensorType::IQ2_KT;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 0, .words = 17, .tail_halves = 0, .header_bytes = 4};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
+    static constexpr float kGain = 1.05F;
     static auto scale(const auto& block, int g) {
         return level_codes<kIq4Levels, 0>(block, split_nibble(block, 0, 4, g));
     }
@@ -57,6 +58,7 @@ struct IQ3_KT : Trellis {
     static constexpr TensorType kType = TensorType::IQ3_KT;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 0, .words = 25, .tail_halves = 0, .header_bytes = 4};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
+    static constexpr float kGain = 1.01F;
     static auto scale(const auto& block, int g) { return split_nibble(block, 0, 4, g); }
     static auto codes(const auto& block, int i) {
         const auto generated = IQ2_KT::codes(block, i);

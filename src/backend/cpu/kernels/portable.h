@@ -50,10 +50,14 @@ struct Portable {
         return Words{word(a), word(b), word(c), word(d)};
     }
 
-    static Words lookup(const format::ByteTable& table, Words indices) {
-        using Bytes = int8_t __attribute__((vector_size(16)));
-        const auto bytes = bits_as<Bytes>(indices);
-        return bits_as<Words>(shuffle(load<Bytes>(&table), bytes) & (bytes >= 0));
+    /// Without a byte shuffle this is long, so there is one copy of it.
+    [[gnu::noinline, gnu::pure]] static Words lookup(const format::ByteTable& table, Words indices) {
+        using Bytes = uint8_t __attribute__((vector_size(16)));
+        const Bytes wanted = bits_as<Bytes>(indices) & 0x8F;
+        Bytes found{};
+        QUERN_UNROLL
+        for (uint8_t i = 0; i < 16; ++i) found |= bits_as<Bytes>(wanted == i) & table[i];
+        return bits_as<Words>(found);
     }
     static Words gather(const uint32_t* table, Words indices) {
         return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
@@ -77,13 +81,6 @@ struct Portable {
 private:
     using Pairs = uint16_t __attribute__((vector_size(16)));
 
-    /// Without a byte shuffle in the instruction set this is long, so there is one copy of it.
-    template <class Bytes>
-    [[gnu::noinline, gnu::const]] static Bytes shuffle(Bytes table, Bytes indices) {
-        Bytes found{};
-        for (int i = 0; i < 16; ++i) found[i] = table[indices[i] & 15];
-        return found;
-    }
     /// The top byte of each int16, extended with its sign.
     static Pairs high_bytes(Words lanes) {
         using SignedPairs = int16_t __attribute__((vector_size(16)));

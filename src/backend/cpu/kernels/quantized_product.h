@@ -28,7 +28,7 @@ void repeat(Visit visit) {
 template <class V, class Format>
 struct PackedBlock {
     using Rows = StripBlock<V, Format::kLayout>;
-    /// A format's `codes` is cheapest for a constant index.
+    /// A format's `codes` is cheapest for a constant index, so only an unrolled loop multiplies by it directly.
     static constexpr bool kUnroll = V::kUnrollsFormats && !format::Costly<Format>;
 
     const std::byte* bytes;
@@ -38,6 +38,8 @@ struct PackedBlock {
     auto step(int part, int v) const {
         if constexpr (Format::kCoding.group_steps) {
             return Format::step(rows(v), part);
+        } else if constexpr (requires { Format::kGain; }) {
+            return Format::step(rows(v)) * Format::kGain;
         } else {
             return Format::step(rows(v));
         }
@@ -75,7 +77,7 @@ public:
     template <class Packed>
     void unpack(Packed packed) {
         using Math = Arithmetic<kCoding>;
-        repeat<Packed::kUnroll, Math::kGroups>([&](int group) {
+        repeat<V::kUnrollsFormats, Math::kGroups>([&](int group) {
             packed.begin_group(group);
             repeat<Packed::kUnroll, kVectors>([&](int v) {
                 // With no store among them, a group's words can share what they read and look up.
