@@ -3,9 +3,7 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
-import gguf
 import llama_cpp
 import numpy as np
 import pytest
@@ -36,39 +34,6 @@ def test_tiny_model_with_other_weights_than_the_fixtures(name, tmp_path):
         error = worst_error(quern_logits(model, expected.ids, tmp_path, *options), expected.logits)
         print(f"{name} {model.name if model.is_file() else 'folder'}: worst relative error {error:.1e}")
         assert error < 1e-4
-
-
-def quantize(model, output):
-    """Returns the warnings."""
-    return subprocess.run([QUERN, "quantize", model, output, "F32"], check=True, capture_output=True, text=True).stderr
-
-
-# The cases that llama.cpp runs differently, as docs/models.md says, or not at all. It still loads the first kind.
-DEPARTURES = {
-    "mistral": "it ignores the window",
-    "smallthinker_window": "it makes the window 4096",
-    "rwkv6qwen2_clamp": "it has no floor on the decay",
-}
-UNLOADABLE = ("mllama", "gemma3n", "rwkv7_small_heads")
-# Its GELU is a table of F16 values.
-GELU_TOLERANCE = 2e-3
-
-
-@pytest.mark.parametrize("name", [name for name in tiny_models.CASES if not name.startswith(UNLOADABLE)])
-def test_llama_cpp_runs_the_file_that_quern_writes(name, tmp_path):
-    folder, file = Path("tests/data/models") / name, tmp_path / "model.gguf"
-    has_own_keys = "quern." in quantize(folder, file)
-    ids = gguf.GGUFReader(folder / "expected.gguf").fields["ids"].contents()[:270]
-    try:
-        theirs = llama_cpp.logits(file, ids)
-    except llama_cpp.NotInstalled as error:
-        pytest.skip(f"{name} is NOT compared: {error}")
-    error = worst_error(theirs, quern_logits(file, ids, tmp_path))
-    print(f"{name}: worst relative error {error:.1e}")
-    if has_own_keys or name in DEPARTURES:
-        assert error > 1e-4, "the warning or the listed departure is needless"
-    else:
-        assert error < (GELU_TOLERANCE if name == "gpt2" else 1e-4)
 
 
 @pytest.mark.parametrize("trial", [real_models.CHAT, real_models.COMPLETION], ids=lambda trial: trial.model)

@@ -27,11 +27,8 @@ std::optional<float> strength_after_colon(std::string_view text) {
     return strength && std::isfinite(*strength) ? strength : std::nullopt;
 }
 
-void declare_files(Flags& flags, const std::string& name, const std::string& help,
+Flag declare_files(Flags& flags, const std::string& name, const std::string& help,
                    std::vector<AdapterFlags::File>& files) {
-    flags.add(name, "FILE", help, [&files](const std::string& text) {
-        for (const std::string& path : split_files(text, text)) files.push_back({path});
-    });
     const auto take_scaled = [&files, name](const std::string& text) {
         for (const std::string& item : split_files(text, text.substr(0, text.rfind(':')))) {
             const std::optional<float> strength = strength_after_colon(item);
@@ -40,6 +37,9 @@ void declare_files(Flags& flags, const std::string& name, const std::string& hel
         }
     };
     flags.add(name + "-scaled", "", "", take_scaled).hidden();
+    return flags.add(name, "FILE", help, [&files](const std::string& text) {
+        for (const std::string& path : split_files(text, text)) files.push_back({path});
+    });
 }
 
 /// As in llama.cpp, an end of 0 or less is left open.
@@ -55,8 +55,8 @@ LayerRange parse_layers(std::string_view text) {
 }  // namespace
 
 void AdapterFlags::declare(Flags& flags) {
-    declare_files(flags, "--lora", "An adapter; or --lora-scaled FILE:X", loras);
-    declare_files(flags, "--control-vector", "Likewise; --control-vector-layer-range A B", control_vectors);
+    declare_files(flags, "--lora", "Also --lora-scaled FILE:X, --control-vector FILE", loras);
+    declare_files(flags, "--control-vector", "", control_vectors).hidden();
     flags.add(kLayerRange, "", "", [this](const std::string& text) { layers = parse_layers(text); }).hidden();
 }
 

@@ -72,9 +72,9 @@ void add_stats_flag(Flags& flags, Arguments& arguments) {
 }
 
 void add_media_flags(Flags& flags, Arguments& arguments) {
-    flags.add("--image", "FILE", "A JPEG, PNG or WebP image; may be repeated",
+    flags.add("--image", "FILE", "JPEG, PNG or WebP; --mmproj FILE adds a tower",
               [&](const std::string& file) { arguments.images.push_back(file); });
-    flags.text("--mmproj", "FILE", arguments.projector, "The vision tower, if it has its own GGUF file");
+    flags.text("--mmproj", "FILE", arguments.projector, "").hidden();
     // No family takes audio. The flag is there so that the error can name the part that is missing.
     flags.add("--audio", "FILE", "", [&](const std::string&) { arguments.has_audio = true; }).hidden();
 }

@@ -1,7 +1,6 @@
 // Commands that run a model over a text file.
 #include <fmt/format.h>
 
-
 #include <algorithm>
 #include <cmath>
 
