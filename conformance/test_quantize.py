@@ -98,7 +98,9 @@ def test_other_readers_see_the_same_weights(kind, tmp_path):
     exact = {tensor.name: tensor.data for tensor in gguf.GGUFReader(model).tensors}
     for tensor in gguf.GGUFReader(ours).tensors:
         misses = gguf.dequantize(tensor.data, tensor.tensor_type) - exact[tensor.name]
-        assert np.linalg.norm(misses) / np.linalg.norm(exact[tensor.name]) == pytest.approx(errors[tensor.name], abs=2e-6)
+        assert np.linalg.norm(misses) / np.linalg.norm(exact[tensor.name]) == pytest.approx(
+            errors[tensor.name], abs=2e-6
+        )
 
     # llama.cpp rounds its activations to 8 bits for these types, which moves its logits by a percent or two.
     run(QUERN, "quantize", ours, widened, "F32", "--allow-requantize")

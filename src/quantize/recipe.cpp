@@ -66,6 +66,9 @@ std::optional<int> layer_of(std::string_view name) {
     return layer;
 }
 
+/// The type that keeps a tensor's values, and that a file can hold.
+TensorType as_it_is(const Tensor& tensor) { return is_internal(tensor.type) ? F32 : tensor.type; }
+
 TensorType type_that_fits(TensorType wanted, int64_t columns) {
     const auto fits = [&](TensorType type) { return columns % block_size(type)->weights == 0; };
     if (fits(wanted)) return wanted;
@@ -103,11 +106,12 @@ public:
     TensorType wanted_for(const Tensor& tensor) {
         const std::string& name = tensor.name;
         const bool needs_f32 = tensor.rows() == 1 || !name.ends_with(kWeight) || has_stem_in(name, kAlwaysF32);
-        if (needs_f32) return is_quantized(tensor.type) ? tensor.type : F32;
-        if (has_stem_in(name, kNeverQuantized)) return is_quantized(recipe_.mix.type) ? tensor.type : recipe_.mix.type;
+        if (needs_f32) return is_quantized(tensor.type) ? as_it_is(tensor) : F32;
+        if (has_stem_in(name, kNeverQuantized))
+            return is_quantized(recipe_.mix.type) ? as_it_is(tensor) : recipe_.mix.type;
 
         const Place place = place_of(name);
-        if (place.role == Role::Head && recipe_.leave_head) return tensor.type;
+        if (place.role == Role::Head && recipe_.leave_head) return as_it_is(tensor);
         if (is_embedding(name) && recipe_.embedding_type) return *recipe_.embedding_type;
         if (place.role == Role::Head && recipe_.head_type) return *recipe_.head_type;
         for (size_t i = 0; i < patterns_.size(); ++i) {

@@ -123,6 +123,10 @@ TEST(Recipe, RequantizingMustBeAskedFor) {
     EXPECT_ERROR(choose_types(model, recipe), "'blk.0.attn_q.weight' is already quantized");
     recipe.allow_requantize = true;
     EXPECT_EQ(type_of("blk.0.attn_q", model, recipe), Q4_0);
+
+    recipe.leave_head = true;
+    model.tensors.at("output.weight").type = F8_E4M3_128;  // which no file can hold
+    EXPECT_EQ(type_of("output", model, recipe), F32);
 }
 
 }  // namespace
