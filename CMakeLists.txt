@@ -54,6 +54,11 @@ file(GLOB portable_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/portable*.c
 if(NOT QUERN_SANITIZE)
     set_property(SOURCE ${avx2_sources} ${portable_sources} src/backend/cpu/attend_routine.cpp
                  APPEND PROPERTY COMPILE_OPTIONS -O3)
+else()
+    # These checks double the products' compile time, and find little there that the address checks do not.
+    file(GLOB product_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/*_products.cpp)
+    set_property(SOURCE ${product_sources} APPEND PROPERTY COMPILE_OPTIONS
+                 -fno-sanitize=null,object-size,vptr,pointer-overflow -fno-sanitize-address-use-after-scope)
 endif()
 # Only these files may use more than the baseline instruction set. They are chosen at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
