@@ -81,6 +81,14 @@ def scaled_e4m3(weights: int, rows: Any) -> Any:
     return values * blocks[:, :4].copy().view(np.float32)
 
 
+def scaled_nvfp4(rows: Any) -> Any:
+    """The package gives the levels and the scales apart, since the row's scale multiplies the others first."""
+    levels, halves = rows[:, 4:].reshape(-1, 36).copy(), rows[:, 4:].reshape(-1, 36).copy()
+    levels[:, :4], halves[:, 4:] = 0x40, 0x11  # a scale of 2, and levels of a half
+    decode = partial(gguf.quants.dequantize, qtype=gguf.GGMLQuantizationType.NVFP4)
+    return decode(halves).reshape(ROWS, -1) * rows[:, :4].copy().view(np.float32) * decode(levels).reshape(ROWS, -1)
+
+
 def bitnet(ik: Ggml, name: str, step: np.dtype[Any], rows: Any) -> Any:
     """The library's function decodes only the blocks, and leaves the row's step to its caller."""
     return ik.decode(name, rows[:, step.itemsize :]) * rows[:, : step.itemsize].copy().view(step).astype(np.float32)
@@ -107,6 +115,7 @@ def references() -> Iterator[Reference]:
         weights, size = gguf.GGML_QUANT_SIZES[kind]
         yield Reference(name, kind.value, COLUMNS // weights * size, partial(gguf.quants.dequantize, qtype=kind))
     yield Reference("MXFP4_OLLAMA", 4, COLUMNS // 32 * 17, ollama_mxfp4)
+    yield Reference("NVFP4_SCALED", INTERNAL + 4, 4 + COLUMNS // 64 * 36, scaled_nvfp4)
     for type_id, weights in ((INTERNAL + 2, 32), (INTERNAL + 3, 128)):
         yield Reference(
             f"F8_E4M3_{weights}", type_id, COLUMNS // weights * (4 + weights), partial(scaled_e4m3, weights)

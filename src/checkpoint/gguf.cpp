@@ -8,6 +8,7 @@
 #include "base/checked.h"
 #include "base/mapping.h"
 #include "base/rounding.h"
+#include "checkpoint/gguf_forms.h"
 
 namespace quern {
 
@@ -162,7 +163,7 @@ Metadata read_part(const std::filesystem::path& path, TensorMap& tensors) {
     const size_t data_start = round_up(header.position(), alignment);
     for (auto& [tensor, offset] : listed) {
         const std::string what = fmt::format("{}: the offset of tensor {}", path.string(), quote(tensor.name));
-        const uint64_t size = stored_bytes(tensor);
+        const uint64_t size = bytes_in_gguf(tensor);
         const uint64_t begin = checked_add(data_start, offset, what);
         const uint64_t end = checked_add(begin, size, what);
         if (end > file->bytes().size()) {
@@ -218,6 +219,7 @@ GgufFile read_gguf(const std::filesystem::path& path) {
     gguf.metadata = read_part(path, gguf.tensors);
     const int parts = gguf.metadata.find<int>("split.count").value_or(1);
     if (parts > 1) read_other_parts(path, parts, gguf);
+    make_runnable(gguf.tensors, path.string());
     return gguf;
 }
 

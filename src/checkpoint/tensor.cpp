@@ -97,8 +97,8 @@ void require_contiguous(const TensorMap& tensors, const Mapping& file, size_t al
     for (size_t i = 1; i < in_order.size(); ++i) {
         const Tensor& before = *in_order[i - 1];
         const ptrdiff_t gap = in_order[i]->bytes.data() - std::to_address(before.bytes.end());
-        // The size of a type that quern cannot run is not known.
-        if (gap < 0 || (before.is_runnable() && std::cmp_greater_equal(gap, alignment))) {
+        // A tensor of an unknown type has no bytes.
+        if (gap < 0 || (!before.bytes.empty() && std::cmp_greater_equal(gap, alignment))) {
             fail("{} is corrupt: tensor {} does not end where {} begins; fetch the file again", origin,
                  quote(before.name), quote(in_order[i]->name));
         }

@@ -37,7 +37,7 @@ struct Tensor {
     std::string type_name;  ///< As its file calls it, also when quern cannot run it.
     TensorType type = TensorType::F32;
     Shape shape;
-    std::span<const std::byte> bytes;  ///< Empty if the rows are made, and for a type that quern cannot run.
+    std::span<const std::byte> bytes;  ///< Empty if the rows are made, and for a type of unknown size.
     std::shared_ptr<const Mapping> file;
     std::shared_ptr<const std::vector<std::byte>> memory;
     std::shared_ptr<const RowMaker> maker;

@@ -22,7 +22,7 @@ constexpr void for_each(auto&& visit) {
     each(IQ4_NL{}, IQ4_XS{});
     each(IQ1_S{}, IQ1_M{}, IQ1_S_32{}, IQ1_M_32{}, IQ2_XXS{}, IQ2_XS{}, IQ2_S{}, IQ3_XXS{}, IQ3_S{});
     each(Q1_0{}, Q2_0{}, TQ1_0{}, TQ2_0{}, IQ1_BN{}, IQ2_BN{});
-    each(MXFP4{}, MXFP4_OLLAMA{}, NVFP4{}, F8_E4M3_32{}, F8_E4M3_128{});
+    each(MXFP4{}, MXFP4_OLLAMA{}, NVFP4{}, NVFP4_SCALED{}, F8_E4M3_32{}, F8_E4M3_128{});
     each(IQ2_K{}, IQ3_K{}, IQ4_K{}, IQ5_K{}, IQ6_K{}, IQ2_KS{}, IQ3_KS{}, IQ4_KS{}, IQ5_KS{}, IQ4_KSS{}, IQ2_KL{});
     each(IQ1_KT{}, IQ2_KT{}, IQ3_KT{}, IQ4_KT{});
 }

@@ -38,6 +38,7 @@ constexpr auto kNames = std::to_array<NamedId>({
     {344, "IQ4_KS_R4"}, {352, "IQ5_KS_R4"}, {353, "MXFP4_R8"}, {397, "Q8_K_R16"}, {398, "Q8_KV_R8"}, {399, "Q8_K_R8"},
     // Internal
     {0xFFFF0000, "IQ1_S_32"}, {0xFFFF0001, "IQ1_M_32"}, {0xFFFF0002, "F8_E4M3_32"}, {0xFFFF0003, "F8_E4M3_128"},
+    {0xFFFF0004, "NVFP4_SCALED"},
 });
 // clang-format on
 

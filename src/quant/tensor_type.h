@@ -64,6 +64,7 @@ enum class TensorType : uint32_t {
     IQ1_M_32,
     F8_E4M3_32,
     F8_E4M3_128,
+    NVFP4_SCALED,
 };
 
 /// Such a type holds weights that were rearranged while loading. No file may claim one, or be given one.

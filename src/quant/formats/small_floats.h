@@ -48,6 +48,13 @@ struct NVFP4 {
     static auto codes(const auto& block, int i) { return level_codes<kE2m1Levels, 16>(block, nibbles(block, 1, 2, i)); }
 };
 
+/// NVFP4 with its matrix's scale in each row's header.
+struct NVFP4_SCALED : NVFP4 {
+    static constexpr TensorType kType = TensorType::NVFP4_SCALED;
+    static constexpr Layout kLayout{.weights = 64, .head_halves = 0, .words = 9, .tail_halves = 0, .header_bytes = 4};
+    static auto step(const auto& block, int g) { return NVFP4::step(block, g) * RowFloat::step(block); }
+};
+
 /// An F32 scale, then an E4M3 byte for each weight.
 template <TensorType kId, int kWeights>
 struct ScaledE4m3 {
