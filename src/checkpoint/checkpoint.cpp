@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "base/error.h"
+#include "checkpoint/folder_quantization.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/safetensors.h"
 
@@ -36,8 +37,9 @@ Checkpoint Checkpoint::open(const fs::path& path) {
             fail("{} has no config.json; name a safetensors model's folder or a .gguf file", path.string());
         }
         Checkpoint checkpoint = open_settings(path);
-        require_unquantized(checkpoint.settings);
+        require_known_quantization(checkpoint.settings);
         checkpoint.tensors = read_safetensors(path);
+        join_scales(checkpoint.tensors, checkpoint.settings, path.string());
         return checkpoint;
     }
     GgufFile gguf = read_gguf(path);

@@ -25,6 +25,9 @@ TensorType type_named(std::string_view name) {
     return kNoSuchType;
 }
 
+/// The codes and exponents that small_floats.h makes tensors from.
+bool holds_bytes(std::string_view dtype) { return dtype == "U8" || dtype == "F8_E4M3" || dtype == "F8_E8M0"; }
+
 bool is_size_list(const Json& entry, const char* key) {
     return entry.contains(key) && entry[key].is_array() && std::ranges::all_of(entry[key], &Json::is_number_unsigned);
 }
@@ -44,8 +47,9 @@ Tensor read_entry(const std::string& name, const Json& entry, std::span<const st
 
     const auto begin = entry["data_offsets"][0].get<uint64_t>();
     const auto end = entry["data_offsets"][1].get<uint64_t>();
-    const uint64_t size = stored_bytes(tensor);
-    if (begin > end || (tensor.is_runnable() && end - begin != size)) {
+    uint64_t size = stored_bytes(tensor);
+    if (holds_bytes(tensor.type_name)) size = tensor.elements();
+    if (begin > end || ((tensor.is_runnable() || size > 0) && end - begin != size)) {
         fail("{} is corrupt: tensor {} needs {} bytes but spans {} to {}; fetch the file again", origin, quote(name),
              size, begin, end);
     }
@@ -109,13 +113,6 @@ std::set<std::string> listed_shards(const fs::path& index_path) {
 }
 
 }  // namespace
-
-void require_unquantized(const Metadata& config) {
-    if (const auto method = config.find<std::string>("quantization_config.quant_method")) {
-        fail("{}: weights quantized with {} are not supported; use the unquantized model or a GGUF of it",
-             config.origin(), quote(*method));
-    }
-}
 
 TensorMap read_safetensors_file(const fs::path& path) {
     TensorMap tensors;

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "checkpoint/metadata.h"
 #include "checkpoint/tensor.h"
 
 namespace quern {
@@ -11,8 +10,5 @@ namespace quern {
 TensorMap read_safetensors(const std::filesystem::path& folder);
 
 TensorMap read_safetensors_file(const std::filesystem::path& path);
-
-/// Refuses a config.json whose weights were written by a quantizer such as AWQ or GPTQ.
-void require_unquantized(const Metadata& config);
 
 }  // namespace quern

@@ -5,8 +5,9 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "checkpoint/folder_quantization.h"
 #include "checkpoint/gguf.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/gguf_forms.h"
 #include "hub/blob.h"
 #include "hub/http.h"
 #include "hub/selection.h"
@@ -87,7 +88,7 @@ private:
     void check_folder() {
         const std::string config = read_whole(listing_.find(kConfigFile)->second);
         options_.check_family(parse_model_type(config, name_.repo));
-        require_unquantized(Metadata::from_json_text(config, fmt::format("{} of {}", kConfigFile, name_.repo)));
+        require_known_quantization(Metadata::from_json_text(config, fmt::format("{} of {}", kConfigFile, name_.repo)));
     }
 
     void check_gguf(const RepoFile& file) {
@@ -108,7 +109,7 @@ private:
         // vocabulary.
         options_.check_family(peek(peek_gguf_architecture));
         auto tensors = peek_gguf_tensors(std::as_bytes(std::span(start)), file.path);
-        for (const Tensor& tensor : tensors ? *tensors : peek(peek_gguf_tensors)) require_runnable(tensor, file.path);
+        for (const Tensor& tensor : tensors ? *tensors : peek(peek_gguf_tensors)) require_loadable(tensor, file.path);
     }
 
     void check_space(uint64_t needed) const {

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kExtension = ".gguf";
 
-/// The best balance of size and quality first. All are made of types that quern runs.
+/// The best balance of size and quality first.
 constexpr std::array<std::string_view, 14> kDefaultOrder = {"Q4_K_M", "Q4_K", "Q4_K_S", "Q5_K_M", "Q5_K",
                                                             "Q5_K_S", "Q4_0", "Q6_K",   "Q8_0",   "BF16",
                                                             "F16",    "FP16", "F32",    "FP32"};
@@ -30,7 +30,8 @@ bool starts_with_type(std::string_view word) {
     for (const std::string_view family : {"Q", "IQ", "TQ", "MXFP", "NVFP"}) {
         if (word.starts_with(family) && word.size() > family.size() && is_digit(word[family.size()])) return true;
     }
-    return word == "F16" || word == "FP16" || word == "BF16" || word == "F32" || word == "FP32";
+    return word == "F16" || word == "FP16" || word == "BF16" || word == "F32" || word == "FP32" || word == "BF16_R16" ||
+           word == "I2_S";
 }
 
 /// The last type in a path such as "Q8_0/model", "model.i1-IQ4_XS" or "model_q4_0".
@@ -91,7 +92,7 @@ bool is_model_file(std::string_view path) {
 }
 
 std::optional<GgufVariant> default_variant(const std::vector<GgufVariant>& variants) {
-    if (variants.size() == 1 && variants[0].quant.empty()) return variants[0];
+    if (variants.size() == 1) return variants[0];
     auto q8 = find_variant(variants, "Q8_0");
     if (q8 && q8->parts.size() == 1 && q8->parts[0].size <= kSmallQ8Bytes) return q8;
     for (const std::string_view quant : kDefaultOrder) {

@@ -69,6 +69,9 @@ std::optional<int> layer_of(std::string_view name) {
 /// The type that keeps a tensor's values, and that a file can hold.
 TensorType as_it_is(const Tensor& tensor) { return is_internal(tensor.type) ? F32 : tensor.type; }
 
+/// Whether there is probably a better source. An FP8 folder is often the only one that is published.
+bool needs_consent(TensorType source) { return is_quantized(source) && source != F8_E4M3_32 && source != F8_E4M3_128; }
+
 TensorType type_that_fits(TensorType wanted, int64_t columns) {
     const auto fits = [&](TensorType type) { return columns % block_size(type)->weights == 0; };
     if (fits(wanted)) return wanted;
@@ -170,7 +173,7 @@ std::map<std::string, TypeChoice> choose_types(const Checkpoint& gguf, const Rec
         const TensorType wanted = chooser.wanted_for(tensor);
         const TensorType type = type_that_fits(wanted, tensor.columns());
         QUERN_ASSERT(type == tensor.type || can_encode(type));
-        if (type != tensor.type && is_quantized(tensor.type) && !recipe.allow_requantize) {
+        if (type != tensor.type && needs_consent(tensor.type) && !recipe.allow_requantize) {
             fail(
                 "tensor {} is already quantized, as {}, so its error would carry over; start from an F16, BF16 or F32 "
                 "model, or pass --allow-requantize",

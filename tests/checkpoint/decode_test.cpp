@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "checkpoint/gguf.h"
+#include "support/digest.h"
 #include "support/errors.h"
 #include "support/random_tensors.h"
 
@@ -19,14 +20,6 @@ std::vector<float> values_of(const Tensor& tensor) {
     std::vector<float> values(tensor.elements());
     decode(tensor.type, tensor.bytes.data(), values);
     return values;
-}
-
-/// FNV-1a over the values' bits, with every NaN alike.
-std::string digest_of(std::span<const float> values) {
-    uint64_t digest = 0xCBF29CE484222325;
-    for (const float value : values)
-        digest = (digest ^ (std::isnan(value) ? 0x7FC00000 : std::bit_cast<uint32_t>(value))) * 0x100000001B3;
-    return fmt::format("{:016x}", digest);
 }
 
 // The rows are nothing but random bytes, and enough of them to reach every entry of every codebook.
@@ -47,7 +40,7 @@ TEST(Decode, EachTypeHasTheBitsOfItsReference) {
         for (size_t row = 0; row < rows; ++row)
             decode(type, &std::as_bytes(std::span(words))[row * size],
                    std::span(values).subspan(row * columns, columns));
-        EXPECT_EQ(reference.at("digest"), digest_of(values));
+        EXPECT_EQ(reference.at("digest"), test::digest_of(values));
     }
 }
 

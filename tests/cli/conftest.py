@@ -56,9 +56,11 @@ def tiny():
 
 
 def write_safetensors(path, tensors):
+    """NumPy has no FP8, so signed bytes stand for it."""
     header, data = {}, b""
     for name, values in tensors.items():
-        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": [len(data), len(data) + values.nbytes]}
+        dtype = {"float32": "F32", "uint8": "U8", "int8": "F8_E4M3"}[values.dtype.name]
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [len(data), len(data) + values.nbytes]}
         data += values.tobytes()
     text = json.dumps(header).encode()
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)

@@ -58,13 +58,21 @@ TEST(GgufVariants, PreferAWholeFileToItsSplitCopy) {
               "m-q8_0.gguf");
 }
 
-TEST(GgufVariants, DefaultToATypeThatRuns) {
+TEST(GgufVariants, DefaultToAUsualTypeOrTheOnlyOne) {
     const Paths paths = {"m-F16.gguf", "m-Q2_K.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf"};
     EXPECT_EQ(chosen(paths), "m-Q4_K_M.gguf");
     EXPECT_EQ(choose_variant(variants_of(paths, 500'000'000), {"acme/tiny", ""}).quant, "Q8_0");
     EXPECT_EQ(chosen({"m-F16.gguf", "m-IQ4_XS.gguf"}), "m-F16.gguf");
     EXPECT_EQ(chosen({"model.gguf"}), "model.gguf");
-    EXPECT_ERROR(chosen({"m-IQ4_XS.gguf"}), "serves as a default");
+    EXPECT_EQ(chosen({"m-IQ4_XS.gguf"}), "m-IQ4_XS.gguf");
+    EXPECT_ERROR(chosen({"m-IQ1_S.gguf", "m-IQ2_M.gguf"}), "serves as a default");
+}
+
+TEST(GgufVariants, IncludeRearrangedTypes) {
+    const Paths paths = {"m-IQ4_K.gguf", "m-IQ4_K_R4.gguf", "m-BF16_R16.gguf", "ggml-model-i2_s.gguf"};
+    EXPECT_EQ(chosen(paths, "iq4_k_r4"), "m-IQ4_K_R4.gguf");
+    EXPECT_EQ(chosen(paths, "BF16_R16"), "m-BF16_R16.gguf");
+    EXPECT_EQ(chosen(paths, "I2_S"), "ggml-model-i2_s.gguf");
 }
 
 using Settings = test::HubTest;

@@ -111,6 +111,25 @@ TEST_F(Cache, ChecksHowWeightsAreStoredBeforeFetchingThem) {
     EXPECT_FALSE(std::filesystem::exists(repo_folder() / "blobs" / partial_blob("tiny-Q8_K.gguf").stem()));
 }
 
+TEST_F(Cache, FetchesWeightsThatLoadingRearranges) {
+    files["config.json"] = R"({"model_type": "llama", "quantization_config": {"quant_method": "fp8"}})";
+    EXPECT_TRUE(fs::exists(locate() / "model.safetensors"));
+
+    // The tensor "w" has rows of 32, type 202 and offset 0.
+    const auto file_with = [](char rows) {
+        std::string tensor(41, '\0');
+        for (const auto& [at, byte] : {std::pair{0, '\1'}, {8, 'w'}, {9, '\2'}, {13, ' '}, {21, rows}, {29, '\312'}})
+            tensor[at] = byte;
+        std::string gguf = test::gguf_file("llama", tensor);
+        gguf[8] = 1;
+        return gguf;
+    };
+    commit = std::string(40, 'b');
+    files = {{"a-Q4_0_R8.gguf", file_with(8)}, {"b-Q4_0_R8.gguf", file_with(9)}};
+    EXPECT_TRUE(fs::exists(hub::pull("acme/tiny:a-Q4_0_R8.gguf", options)));
+    EXPECT_ERROR(hub::pull("acme/tiny:b-Q4_0_R8.gguf", options), "9 rows, which do not divide into Q4_0_R8 groups");
+}
+
 TEST_F(Cache, RefusesPicklesButServesTheirTokenizer) {
     files["pytorch_model.bin"] = files.extract("model.safetensors").mapped();
     EXPECT_ERROR(locate(), "only pickle weights");
