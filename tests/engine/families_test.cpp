@@ -15,6 +15,7 @@ namespace quern {
 namespace {
 
 namespace fs = std::filesystem;
+using test::cases_with;
 using test::engine_options;
 using test::logits_of;
 using test::logits_up_to;
@@ -25,16 +26,6 @@ using test::Table;
 constexpr double kTolerance = 1e-4;
 /// Past a span of attention, and past every window but one.
 constexpr int kExactTokens = 270;
-
-/// The cases that have a file of this name.
-std::vector<std::string> cases_with(std::string_view file) {
-    std::vector<std::string> names;
-    for (const fs::directory_entry& entry : fs::directory_iterator(test::case_path(""))) {
-        if (fs::exists(entry.path() / file)) names.push_back(entry.path().filename());
-    }
-    std::ranges::sort(names);
-    return names;
-}
 
 Table rows_of(const Table& table, int begin, int end) { return {table.begin() + begin, table.begin() + end}; }
 
@@ -130,8 +121,6 @@ class Family : public testing::TestWithParam<std::string> {
 protected:
     Family()
         : folder(test::case_path(GetParam())), reference(read_gguf(folder / "expected.gguf")), checkpoints{folder} {
-        for (const int64_t id : reference.metadata.get<std::vector<int64_t>>("ids"))
-            ids.push_back(static_cast<Token>(id));
         for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
             if (entry.path().filename().string().starts_with("model") && entry.path().extension() == ".gguf")
                 checkpoints.push_back(entry.path());
@@ -140,12 +129,7 @@ protected:
     }
 
     Prompt prompt_for(const Model& model, size_t most_tokens) const {
-        Prompt prompt{{ids.begin(), ids.begin() + static_cast<int>(std::min(most_tokens, ids.size()))}};
-        for (const Token token : prompt.tokens) {
-            if (model.senses.vision && token == model.senses.vision->token)
-                prompt.images.push_back(test::case_image(model, folder, prompt.images.size()));
-        }
-        return prompt;
+        return test::case_prompt(model, folder, most_tokens);
     }
 
     /// For logits from position 0 on. A long case keeps the expected logits of only some positions.
@@ -163,16 +147,15 @@ protected:
     fs::path folder;
     GgufFile reference;
     std::vector<fs::path> checkpoints;
-    std::vector<Token> ids;
 };
 
 TEST_P(Family, MatchesItsReferenceAtEveryPosition) {
     for (const fs::path& path : checkpoints) {
         const Model model = test::trace_case(path);
         for (const std::string& instruction_set : cpu::available_kernels()) {
-            const Table found = logits_of(model, engine_options(2, 512, TensorType::F32, instruction_set),
-                                          prompt_for(model, ids.size()));
-            ASSERT_EQ(found.size(), ids.size());
+            const Table found =
+                logits_of(model, engine_options(2, 512, TensorType::F32, instruction_set), prompt_for(model, SIZE_MAX));
+            ASSERT_EQ(found.size(), reference.metadata.get<std::vector<int64_t>>("ids").size());
             EXPECT_LT(error_of(found), kTolerance) << path << ' ' << instruction_set;
         }
     }
