@@ -12,6 +12,25 @@ namespace quern {
 
 namespace {
 
+/// As near as rounding or quantizing could leave each row.
+bool is_copy_of(const Tensor& own, const Tensor& copy) {
+    if (own.rows() != copy.rows() || own.columns() != copy.columns()) return false;
+    const double tolerance = block_size(own.type)->weights > 1 ? 0.5 : 0.01;
+    constexpr double kNegligible = 1e-6;  // rows that were never trained can be too small for F16
+    std::vector<float> a(own.columns());
+    std::vector<float> b(own.columns());
+    for (int64_t row = 0; row < own.rows(); ++row) {
+        own.decode_row(row, a);
+        copy.decode_row(row, b);
+        double excess = 0;
+        for (size_t i = 0; i < a.size(); ++i)
+            excess += std::pow(a[i] - b[i], 2) - std::pow(tolerance * b[i], 2) - kNegligible * kNegligible;
+        if (!(excess <= 0)) return false;
+    }
+    copy.release_rows(0, copy.rows());
+    return true;
+}
+
 class Fitter {
 public:
     Fitter(const LoraFile& file, const Model& model)
@@ -27,6 +46,9 @@ public:
             if (!is_ignored(name)) refuse(pair, "has no counterpart in this one");
             return;
         }
+        if (pair.down->shape.size() > 3)
+            fail("{} adapts a convolution in {}, which is not supported; merge the adapter into its model",
+                 file_.origin, quote(pair.down->name));
         const auto& [binding, matrices] = found->second;
         const int64_t count = std::ssize(matrices);
         const Tensor up = in_models_terms(pair, *binding);
@@ -42,8 +64,17 @@ public:
         }
     }
 
-private:
-    /// The model's matrices that a name in the adapter stands for.
+    /// A whole tensor cannot be applied at a strength, so it must be the one that the model has.
+    void check_copy(const std::string& name, const Tensor& copy) const {
+        const auto found = targets_.find(name);
+        if (found != targets_.end() ? is_copy_of(found->second.matrices.front(), copy) : is_ignored(name)) return;
+        fail(
+            "{} holds all of {}, and not as this model has it, which is not supported; merge the adapter into its "
+            "model",
+            file_.origin, quote(copy.name));
+    }
+
+private:  /// The model's matrices that a name in the adapter stands for.
     struct Target {
         const Binding* binding;
         std::vector<Tensor> matrices;
@@ -79,7 +110,7 @@ private:
         const int64_t rank = pair.up->columns();
         const Shape down = pair.is_lookup ? Shape{matrix[0], rank} : Shape{rank, matrix[1]};
         const int64_t outputs = matrix[pair.is_lookup ? 1 : 0];
-        if (pair.down->rows() != count * down[0] || pair.down->columns() != down[1] ||
+        if (rank == 0 || pair.down->rows() != count * down[0] || pair.down->columns() != down[1] ||
             pair.up->rows() != count * outputs) {
             refuse(pair,
                    fmt::format("and its other half have shapes [{}] and [{}], which do not fit {} of [{}]",
@@ -125,6 +156,7 @@ Adapter fit_lora(const LoraFile& file, const Model& model) {
         fitter.fit(name, pair, adapter);
         for (const Tensor& half : {*pair.down, *pair.up}) require_finite(file, half, pair.scale);
     }
+    for (const auto& [name, copy] : file.copies) fitter.check_copy(name, copy);
     if (!file.architecture.empty() && file.architecture != model.transcript.architecture) {
         fail("{} is for {} models, not {}; use the model that the adapter was trained on", file.origin,
              quote(file.architecture), quote(model.transcript.architecture));

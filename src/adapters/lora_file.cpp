@@ -1,7 +1,5 @@
 #include "adapters/lora_file.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -24,28 +22,12 @@ bool take_suffix(std::string& name, std::string_view suffix) {
     return true;
 }
 
-[[noreturn]] void fail_whole_tensor(const LoraFile& file, const std::string& name) {
-    fail(
-        "{} has a tensor {} that is not half of a low-rank pair, which is not supported; merge the adapter into its "
-        "model",
-        file.origin, quote(name));
-}
-
-/// Returns the rank.
-int64_t check_pair(const LoraFile& file, const LoraFile::Pair& pair) {
-    const Tensor& named = pair.down ? *pair.down : *pair.up;
+/// Returns the rank. Whether the shapes fit is for the model to say, since it may not need the pair.
+int64_t require_both_halves(const LoraFile& file, const LoraFile::Pair& pair) {
     if (!pair.down || !pair.up)
-        fail("{} lacks the other half of {}; fetch the adapter again", file.origin, quote(named.name));
-    const Shape& down = pair.down->shape;
-    const Shape& up = pair.up->shape;
-    if (down.size() < 2 || down.size() != up.size() || up.back() < 1 ||
-        down.end()[pair.is_lookup ? -1 : -2] != up.back()) {
-        fail(
-            "{}: tensor {} has shape [{}], and its other half [{}], which is not a low-rank pair; fetch the adapter "
-            "again",
-            file.origin, quote(named.name), fmt::join(down, ", "), fmt::join(up, ", "));
-    }
-    return up.back();
+        fail("{} lacks the other half of {}; fetch the adapter again", file.origin,
+             quote((pair.down ? *pair.down : *pair.up).name));
+    return std::max<int64_t>(pair.up->columns(), 1);
 }
 
 LoraFile read_gguf_lora(const fs::path& path) {
@@ -61,14 +43,17 @@ LoraFile read_gguf_lora(const fs::path& path) {
         require_runnable(tensor, file.origin);
         std::string target = name;
         const bool is_down = take_suffix(target, ".lora_a");
-        if (!is_down && !take_suffix(target, ".lora_b")) fail_whole_tensor(file, name);
+        if (!is_down && !take_suffix(target, ".lora_b")) {
+            file.copies[name] = tensor;
+            continue;
+        }
         LoraFile::Pair& pair = file.pairs[target];
         (is_down ? pair.down : pair.up) = tensor;
         pair.is_lookup = target.ends_with("token_embd.weight");
     }
     const double alpha = settings.find<double>("adapter.lora.alpha").value_or(0);
     for (auto& [target, pair] : file.pairs) {
-        const auto rank = static_cast<double>(check_pair(file, pair));
+        const auto rank = static_cast<double>(require_both_halves(file, pair));
         pair.scale = alpha != 0 ? static_cast<float>(alpha / rank) : 1;
     }
     return file;
@@ -84,12 +69,15 @@ public:
                                 "alora_invocation_tokens", "arrow_config"}) {
             if (json_.contains(key) && !json_[key].empty() && json_[key] != false) refuse(key);
         }
-        // These ways to start training also change the model's own weights, which the adapter does not hold.
+        // The other ways to start training also change the model's own weights, which the adapter does not hold.
+        constexpr std::string_view kHarmless[] = {"gaussian", "orthogonal", "eva", "mica", "nora"};
         if (constexpr const char* kStart = "init_lora_weights"; json_.contains(kStart) && json_[kStart].is_string()) {
-            for (const std::string_view way : {"pissa", "olora", "loftq", "corda", "lora_ga"}) {
-                if (values_.get<std::string>(kStart).starts_with(way)) refuse(kStart);
-            }
+            if (std::ranges::count(kHarmless, values_.get<std::string>(kStart)) == 0) refuse(kStart);
         }
+        const Json alphas = json_.value("alpha_pattern", Json());
+        if (!alphas.is_null() && !alphas.is_object()) refuse("alpha_pattern");
+        for (const auto& [source, value] : alphas.items())
+            alphas_.emplace_back(end_of_name(source), values_.get<double>("alpha_pattern." + source));
     }
 
     float scale(const std::string& module, int64_t rank) const {
@@ -98,13 +86,18 @@ public:
     }
 
 private:
-    /// The keys of alpha_pattern are regular expressions for the end of a module's name. The first that fits wins.
+    tokenizer::Pattern end_of_name(const std::string& source) const {
+        try {
+            return tokenizer::Pattern::regex(fmt::format(R"(^(?:.*\.)?(?:{})$)", source));
+        } catch (const Error&) {
+            fail("{}: alpha_pattern has {}, which is not a regular expression that quern reads; correct the file",
+                 values_.origin(), quote(source));
+        }
+    }
+
     double alpha(const std::string& module) const {
-        const Json patterns = json_.value("alpha_pattern", Json());
-        for (const auto& [source, value] : patterns.items()) {
-            const tokenizer::Pattern pattern = tokenizer::Pattern::regex(fmt::format(R"(^(?:.*\.)?(?:{})$)", source));
-            if (!tokenizer::Matcher(pattern).find_all(module).empty())
-                return values_.get<double>("alpha_pattern." + source);
+        for (const auto& [pattern, alpha] : alphas_) {
+            if (!tokenizer::Matcher(pattern).find_all(module).empty()) return alpha;
         }
         constexpr double kUsualAlpha = 8;
         return values_.find<double>("lora_alpha").value_or(kUsualAlpha);
@@ -117,6 +110,7 @@ private:
 
     Json json_;
     Metadata values_;
+    std::vector<std::pair<tokenizer::Pattern, double>> alphas_;  // the first that fits a module wins
 };
 
 TensorMap read_peft_tensors(const fs::path& folder, const fs::path& file) {
@@ -138,20 +132,24 @@ LoraFile read_peft(const fs::path& folder, const fs::path& weights) {
     for (const auto& [name, tensor] : read_peft_tensors(folder, weights)) {
         constexpr std::string_view kWrapper = "base_model.model.";
         std::string module = name.substr(name.starts_with(kWrapper) ? kWrapper.size() : 0);
-        // PEFT saves a copy of an embedding that it adapts, which training left as it was.
-        if (module.ends_with(".base_layer.weight")) continue;
+        // A raw state dict still has the adapter's own name.
+        for (const std::string_view level : {".base_layer", ".default"}) {
+            if (const size_t at = module.rfind(level); at != std::string::npos) module.erase(at, level.size());
+        }
         require_runnable(tensor, file.origin);
         const bool is_lookup = module.find(".lora_embedding_") != std::string::npos;
         const bool is_down = take_suffix(module, is_lookup ? ".lora_embedding_A" : ".lora_A.weight");
-        if (!is_down && !take_suffix(module, is_lookup ? ".lora_embedding_B" : ".lora_B.weight"))
-            fail_whole_tensor(file, name);
+        if (!is_down && !take_suffix(module, is_lookup ? ".lora_embedding_B" : ".lora_B.weight")) {
+            file.copies[module] = tensor;
+            continue;
+        }
         LoraFile::Pair& pair = file.pairs[module + ".weight"];
         (is_down ? pair.down : pair.up) =
             is_down && is_lookup && tensor.shape.size() == 2 ? transposed(tensor) : tensor;
         pair.is_lookup = is_lookup;
     }
     for (auto& [target, pair] : file.pairs)
-        pair.scale = config.scale(target.substr(0, target.rfind('.')), check_pair(file, pair));
+        pair.scale = config.scale(target.substr(0, target.rfind('.')), require_both_halves(file, pair));
     return file;
 }
 

@@ -22,7 +22,9 @@ struct LoraFile {
     std::string origin;
     Checkpoint::Format format = Checkpoint::Format::Gguf;
     std::string architecture;           ///< Only GGUF says.
-    std::map<std::string, Pair> pairs;  ///< By the name of the model's tensor. Each has both halves, of one rank.
+    std::map<std::string, Pair> pairs;  ///< By the name of the model's tensor. Each has both halves.
+    /// Likewise, whole tensors that were saved with the adapter. PEFT does that with embeddings, changed or not.
+    TensorMap copies{};
 };
 
 /// `path` is a GGUF adapter, a PEFT folder, or the safetensors file in one.

@@ -29,6 +29,9 @@ std::optional<float> strength_after_colon(std::string_view text) {
 
 Flag declare_files(Flags& flags, const std::string& name, const std::string& help,
                    std::vector<AdapterFlags::File>& files) {
+    const Flag plain = flags.add(name, "FILE", help, [&files](const std::string& text) {
+        for (const std::string& path : split_files(text, text)) files.push_back({path});
+    });
     const auto take_scaled = [&files, name](const std::string& text) {
         for (const std::string& item : split_files(text, text.substr(0, text.rfind(':')))) {
             const std::optional<float> strength = strength_after_colon(item);
@@ -37,9 +40,7 @@ Flag declare_files(Flags& flags, const std::string& name, const std::string& hel
         }
     };
     flags.add(name + "-scaled", "", "", take_scaled).hidden();
-    return flags.add(name, "FILE", help, [&files](const std::string& text) {
-        for (const std::string& path : split_files(text, text)) files.push_back({path});
-    });
+    return plain;
 }
 
 /// As in llama.cpp, an end of 0 or less is left open.
@@ -61,10 +62,12 @@ void AdapterFlags::declare(Flags& flags) {
 }
 
 Model AdapterFlags::trace(const Checkpoint& checkpoint) const {
+    if (layers && control_vectors.empty())
+        fail("{} has no control vector to apply to; give one, or leave it out", kLayerRange);
     Model model = Model::trace(checkpoint);
     for (const auto& [path, strength] : loras) add_adapter(model, read_lora(path, model), strength);
     for (const auto& [path, strength] : control_vectors)
-        add_adapter(model, read_control_vector(path, model, layers), strength);
+        add_adapter(model, read_control_vector(path, model, layers.value_or(LayerRange())), strength);
     return model;
 }
 

@@ -1,6 +1,7 @@
 // LoRA adapters and control vectors on the command line.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,7 @@ struct AdapterFlags {
 
     std::vector<File> loras;
     std::vector<File> control_vectors;
-    LayerRange layers;
+    std::optional<LayerRange> layers;
 };
 
 /// llama.cpp gives some of these flags two words. This joins them with a colon, which is its newer form.

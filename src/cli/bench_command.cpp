@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/media.h"
 #include "cli/open_model.h"
+#include "cli/outputs.h"
 #include "cli/stats.h"
 #include "cli/terminal.h"
 #include "engine/model_defaults.h"
@@ -124,6 +125,7 @@ void report(const Arguments& arguments, const Engine& engine, std::optional<doub
 
 void bench_command(const Arguments& arguments) {
     const auto [prompt_tokens, generated_tokens, depth, runs] = arguments.bench;
+    require_not_an_input(arguments.stats_path, arguments, arguments.model);
     Stats stats(arguments.stats_path);
     const Checkpoint checkpoint = arguments.random_weights ? open_random_model(arguments.model, arguments.random_type)
                                                            : open_with_projector(arguments);

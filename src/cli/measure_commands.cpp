@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/open_model.h"
+#include "cli/outputs.h"
 #include "cli/terminal.h"
 #include "convert/as_gguf.h"
 #include "engine/model_defaults.h"
@@ -150,10 +151,12 @@ void make_imatrix(const Arguments& arguments, const ImatrixFlags& own) {
         fail("there is nothing to measure; give -f FILE or --in-file FILE");
     // Refuses a bad path before the work. A pipe would take this for the whole of its input.
     if (!std::filesystem::is_fifo(own.output)) const AtomicFile trial(own.output);
+    require_not_an_input(own.output, arguments, arguments.model);
     Importance importance;
     for (const std::string& path : own.earlier) importance.merge(Importance::read(path));
     if (!own.text.path.empty()) {
         const Checkpoint checkpoint = as_gguf(open_model(arguments.model));  // whose names the format uses
+        require_not_an_input(own.output, arguments, checkpoint.path, {own.text.path});
         const EngineOptions options = options_for_chunks(arguments);
         const TextChunks chunks = own.text.cut(read_file(own.text.path), checkpoint, options.context);
         Importance gathered = gather_importance(arguments.adapters.trace(checkpoint), options, chunks,

@@ -3,6 +3,7 @@
 #include "base/environment.h"
 #include "checkpoint/gguf.h"
 #include "cli/open_model.h"
+#include "cli/outputs.h"
 #include "hub/hub.h"
 #include "image/decode.h"
 
@@ -10,6 +11,8 @@ namespace quern::cli {
 
 Checkpoint open_with_projector(const Arguments& arguments) {
     Checkpoint checkpoint = open_model(arguments.model);
+    for (const std::string& output : {arguments.logits.output_path, arguments.stats_path})
+        require_not_an_input(output, arguments, checkpoint.path);
     if (!arguments.projector.empty()) {
         checkpoint.add_projector(arguments.projector);
     } else if (const auto stored = hub::locate_projector(arguments.model, {});

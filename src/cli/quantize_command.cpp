@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/media.h"
+#include "cli/outputs.h"
 #include "cli/terminal.h"
 #include "convert/as_gguf.h"
 #include "convert/text_settings.h"
@@ -40,14 +41,6 @@ Recipe::Override parse_override(const std::string& text) {
     if (sign == 0 || sign == std::string::npos)
         throw WrongUsage(fmt::format("--tensor-type takes PATTERN=TYPE, not '{}'", text));
     return {text.substr(0, sign), parse_type("--tensor-type", text.substr(sign + 1))};
-}
-
-/// Quantizing cannot be undone, so the result never replaces what it was made from.
-void require_new_file(const std::string& output, const std::vector<fs::path>& inputs) {
-    for (const fs::path& input : inputs) {
-        if (std::error_code ignored; fs::equivalent(output, input, ignored))
-            fail("writing {} would replace the file that it is made from; name another file", output);
-    }
 }
 
 /// Adds what a folder keeps in its other files, and returns warnings.
@@ -120,7 +113,7 @@ std::string size_of(const Checkpoint& model) {
 
 void quantize(const Arguments& arguments, const QuantizeFlags& own) {
     Checkpoint source = as_gguf(open_with_projector(arguments));
-    require_new_file(own.output, {source.path, arguments.projector, own.quant.imatrix});
+    require_not_an_input(own.output, arguments, source.path, {own.quant.imatrix});
     const std::vector<std::string> warnings = make_self_contained(source, arguments.model);
     const Recipe recipe = own.quant.complete(own.recipe);
     const Checkpoint result = quantized(source, recipe);

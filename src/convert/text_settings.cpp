@@ -35,8 +35,10 @@ void add_end_tokens(const Checkpoint& folder, Metadata& settings) {
 }
 
 /// Those that differ from what a file without them gets.
-void add_sampling(const Checkpoint& folder, Metadata& settings) {
-    const SamplingOptions own = default_sampling(folder);
+void add_sampling(const Checkpoint& folder, int context, Metadata& settings) {
+    SamplingOptions own = default_sampling(folder);
+    // llama.cpp would read this one as no window at all.
+    if (own.penalty_window == SamplingOptions::kWholeContext) own.penalty_window = context;
     const SamplingOptions usual = default_sampling(Checkpoint());
     const auto add = [&]<class T>(const char* key, T SamplingOptions::*option) {
         using Stored = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
@@ -54,10 +56,11 @@ void add_sampling(const Checkpoint& folder, Metadata& settings) {
 
 std::vector<std::string> add_text_settings(Checkpoint& gguf) {
     const Checkpoint folder = Checkpoint::open_settings(gguf.path);
-    std::vector<std::string> warnings = tokenizer_to_gguf(gguf.path, Model::trace(gguf).input_tokens, gguf.settings);
+    const Model model = Model::trace(gguf);
+    std::vector<std::string> warnings = tokenizer_to_gguf(gguf.path, model.input_tokens, gguf.settings);
     if (Tokenizer::present_in(gguf.settings)) add_end_tokens(folder, gguf.settings);
     add_templates(gguf.path, gguf.settings);
-    add_sampling(folder, gguf.settings);
+    add_sampling(folder, model.context, gguf.settings);
     return warnings;
 }
 

@@ -69,7 +69,11 @@ Value mllama(Graph& graph, const Config& config, const Weights& root) {
     variant.rope.default_base = config.by_format(1e4, 5e5);
     const Rope rope(graph, config, text_model, variant.shape.head_size, variant.rope);
     std::optional<Value> image;
-    if (has_mllama_tower(config, root)) image = mllama_tower(graph, config, root, variant.shape.width);
+    if (has_mllama_tower(config, root)) {
+        image = mllama_tower(graph, config, root, variant.shape.width);
+    } else {
+        ignore_absent_mllama_tower(root);
+    }
 
     const auto trace_block = [&](const Weights& block, int layer, Value x) {
         if (std::ranges::count(cross_layers, layer) == 0) return llama_block(config, block, variant, layer, rope, x);

@@ -21,6 +21,7 @@ namespace {
 constexpr int kChannels = 3;
 constexpr Name kSection{"vision", "vision_config"};
 constexpr Name kTower{"v", "vision_model|model.vision_model"};
+constexpr Name kProjector{"mm.0", "multi_modal_projector|model.multi_modal_projector"};
 
 /// The rows of the tower's tables that a patch takes.
 enum Label { Class, Place, PlaceInGrid, TileIfPatch, Tile, UnlessPadding, LabelCount };
@@ -234,10 +235,15 @@ bool has_mllama_tower(const Config& config, const Weights& root) {
     return config.section(kSection).has(keys::kWidth) && !root.at(kTower).is_empty();
 }
 
+void ignore_absent_mllama_tower(const Weights& root) {
+    for (const Name part : {kTower, kProjector}) {
+        if (root.at(part).is_empty()) root.at(part).ignore_all();
+    }
+}
+
 Value mllama_tower(Graph& graph, const Config& config, const Weights& root, int text_width) {
     const Value features = Tower(graph, config.section(kSection), root).features();
-    return Linear(root.at({"mm.0", "multi_modal_projector|model.multi_modal_projector"}), features.width(), text_width,
-                  Linear::Bias::Required)(features);
+    return Linear(root.at(kProjector), features.width(), text_width, Linear::Bias::Required)(features);
 }
 
 Vision mllama_vision(const Config& config, Token token) {

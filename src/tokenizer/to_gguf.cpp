@@ -68,10 +68,14 @@ public:
                  folder_.string());
         }
         for (const auto& [key, value] : best->entries()) gguf.set(key, value);
-        if (fewest_misses == 0) return {};
-        return {
-            "GGUF cannot say exactly how this tokenizer finds its added tokens, so some prompts will split "
-            "differently"};
+        std::vector<std::string> warnings;
+        if (fewest_misses > 0)
+            warnings.emplace_back(
+                "GGUF cannot say exactly how this tokenizer finds its added tokens, so some prompts will split "
+                "differently");
+        if (gguf.has("tokenizer.ggml.metaspace.prepend_scheme"))
+            warnings.emplace_back("llama.cpp will put a space after each special token, where this tokenizer may not");
+        return warnings;
     }
 
 private:

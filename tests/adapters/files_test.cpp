@@ -4,6 +4,7 @@
 #include "adapters/control_vector.h"
 #include "adapters/lora.h"
 #include "base/files.h"
+#include "checkpoint/made_rows.h"
 #include "support/errors.h"
 #include "support/scratch_folder.h"
 
@@ -30,9 +31,9 @@ TEST(LoraFiles, OneForAnotherModelIsRefusedByItsTensor) {
 TEST(LoraFiles, VariantsAreRefusedByName) {
     const Model model = model_of("llama");
     const fs::path source = adapter_path("peft_llama/lora1");
-    for (const char* patch :
-         {R"({"use_dora": true})", R"({"peft_type": "IA3"})", R"({"init_lora_weights": "pissa_niter_4"})",
-          R"({"alora_invocation_tokens": [1]})", R"({"layer_replication": [[0, 1]]})"}) {
+    for (const char* patch : {R"({"use_dora": true})", R"({"peft_type": "IA3"})", R"({"init_lora_weights": "astra"})",
+                              R"({"alpha_pattern": [1]})", R"({"init_lora_weights": "pissa_niter_4"})",
+                              R"({"alora_invocation_tokens": [1]})", R"({"layer_replication": [[0, 1]]})"}) {
         const test::ScratchFolder folder;
         fs::copy(source / "adapter_model.safetensors", folder.path());
         Json config = read_json_object(source / "adapter_config.json");
@@ -55,11 +56,36 @@ TEST(LoraFiles, DamagedOrWrongFilesAreRefused) {
     const auto renamed = [&](std::string_view from, std::string_view to) {
         return folder.write("adapter_model.safetensors", std::string(whole).replace(whole.find(from), to.size(), to));
     };
-    EXPECT_ERROR(read_lora(renamed("lora_B.weight", "lora_B.biases"), model), "not half of a low-rank pair");
+
     EXPECT_ERROR(read_lora(renamed("down_proj", "gate_proj"), model), "lacks the other half");
     const fs::path infinite = folder.write("adapter_model.safetensors", whole.substr(0, whole.size() - 2) + "\xFF\x7F");
     EXPECT_ERROR(read_lora(infinite, model), "NaN or infinity");
     EXPECT_ERROR(read_lora("tests/data/models/llama/model.gguf", model), "is not a LoRA adapter");
+}
+
+TEST(LoraFiles, AWholeTensorMustBeTheModelsOwn) {
+    const Model model = model_of("llama/model.gguf");
+    LoraFile file = read_lora_file(adapter_path("peft_llama/lora0"));
+    Tensor& copy = file.copies.at("model.embed_tokens.weight");
+    std::vector<float> values = copy.decode_all();
+    std::fill_n(values.end() - 40, 40, 0.25F);
+    const std::string name = copy.name;
+    copy = Tensor::of_floats(copy.shape, values);
+    copy.name = name;
+    EXPECT_ERROR(fit_lora(file, model), "holds all of 'base_model.model.model.embed_tokens.base_layer.weight'");
+}
+
+TEST(LoraFiles, PartsThatAreNotComputedArePassedOver) {
+    const Model text_alone = model_of("mllama/model-split.gguf");
+    EXPECT_LT(read_lora(adapter_path("peft_mllama/lora0"), text_alone).updates.size(),
+              read_lora(adapter_path("peft_mllama/lora0"), model_of("mllama")).updates.size());
+
+    LoraFile file = read_lora_file(adapter_path("peft_gemma3n/lora0"));
+    const LoraFile::Pair convolution{zeros({2, 3, 3, 3}), zeros({4, 2, 1, 1})};
+    file.pairs["model.vision_tower.stem.weight"] = convolution;
+    EXPECT_FALSE(fit_lora(file, model_of("gemma3n")).updates.empty());
+    file.pairs = {{"model.vision_model.patch_embedding.weight", convolution}};
+    EXPECT_ERROR(fit_lora(file, model_of("mllama")), "adapts a convolution");
 }
 
 TEST(ControlVectorFiles, OneThatDoesNotFitIsRefused) {

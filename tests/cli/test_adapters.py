@@ -51,3 +51,4 @@ def test_refusals(quern, tiny, adapters):
     assert "FILE:NUMBER" in quern.error(*command, "--lora-scaled", "a.gguf", status=2)
     assert "FILE:NUMBER" in quern.error(*command, "--lora-scaled", "a.gguf:nan", status=2)
     assert "first and a last" in quern.error(*command, "--control-vector-layer-range", 5, 2, status=2)
+    assert "no control vector" in quern.error(*command, "--control-vector-layer-range", 1, 2)

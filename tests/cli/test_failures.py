@@ -90,3 +90,18 @@ def test_failed_download(quern):
             assert "503" in quern.error("pull", "acme/toy")
         finally:
             server.shutdown()
+
+
+def test_an_output_never_replaces_an_input(quern, chat_model, tmp_path):
+    text, weights = tmp_path / "text", chat_model / "model.safetensors"
+    text.write_text("abc " * 40)
+    before = weights.read_bytes()
+    for command in [
+        ["quantize", chat_model, weights, "F16"],
+        ["imatrix", chat_model, "-f", text, "-c", 32, "-o", weights],
+        ["imatrix", chat_model, "-f", text, "-c", 32, "-o", text],
+        ["logits", chat_model, "--ids", 1, "-o", chat_model / "config.json"],
+        ["logits", chat_model, "--ids", 1, "-o", tmp_path / "out.npy", "--stats", weights],
+    ]:
+        assert "name another file" in quern.error(*command)
+    assert (weights.read_bytes(), text.read_text()) == (before, "abc " * 40)

@@ -91,7 +91,8 @@ TEST(AsGguf, CarriesTemplatesEndTokensAndSampling) {
         "added_tokens": [{"id": 3, "content": "<stop>", "special": true}]})");
     folder.write("chat_template.jinja", "{{ 1 }}");
     folder.write("additional_chat_templates/tool_use.jinja", "{{ 2 }}");
-    folder.write("generation_config.json", R"({"do_sample": true, "temperature": 0.25, "eos_token_id": [3]})");
+    folder.write("generation_config.json",
+                 R"({"do_sample": true, "temperature": 0.25, "repetition_penalty": 1.5, "eos_token_id": [3]})");
     Checkpoint gguf = as_gguf(Checkpoint::open(folder.path()));
     EXPECT_THAT(add_text_settings(gguf), testing::IsEmpty());
 
@@ -103,7 +104,8 @@ TEST(AsGguf, CarriesTemplatesEndTokensAndSampling) {
     EXPECT_EQ(file.settings.get<std::string>("tokenizer.chat_template"), "{{ 1 }}");
     EXPECT_EQ(file.settings.get<std::string>("tokenizer.chat_template.tool_use"), "{{ 2 }}");
     EXPECT_EQ(default_sampling(file).temperature, 0.25F);
-    EXPECT_EQ(default_sampling(file).top_k, 50);  // transformers' default
+    EXPECT_EQ(default_sampling(file).penalty_window, 512);  // the context
+    EXPECT_EQ(default_sampling(file).top_k, 50);            // transformers' default
 }
 
 }  // namespace

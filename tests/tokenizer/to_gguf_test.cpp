@@ -47,8 +47,9 @@ TEST(TokenizerToGguf, EscapesTheWorldVocabulary) {
 
 TEST(TokenizerToGguf, WarnsOfAddedTokensThatStripSpaces) {
     Metadata gguf;
-    EXPECT_THAT(tokenizer_to_gguf(fixture_path("mistral"), folder_tokenizer("mistral").size(), gguf),
-                testing::ElementsAre(testing::HasSubstr("added tokens")));
+    EXPECT_THAT(
+        tokenizer_to_gguf(fixture_path("mistral"), folder_tokenizer("mistral").size(), gguf),
+        testing::ElementsAre(testing::HasSubstr("added tokens"), testing::HasSubstr("llama.cpp will put a space")));
 }
 
 TEST(TokenizerToGguf, RefusesWhatGgufCannotDescribe) {
