@@ -79,11 +79,12 @@ TEST_F(GgufForms, HaveTheValuesOfTheirReference) {
         EXPECT_EQ(type_name(expected.at("id").get<TensorType>()), name);
 
         const auto shape = expected.at("shape").get<Shape>();
-        const Tensor tensor = read({{"w", name, shape, bytes}, {"next", "F32", {}, raw(1.0F)}}).at("w");
+        Stored stored{"w", name, shape, bytes};
+        const Tensor tensor = read({stored, {"next", "F32", {}, raw(1.0F)}}).at("w");
         EXPECT_EQ(tensor.type_name, name);
         expect_values(tensor, expected);
-        bytes.pop_back();
-        EXPECT_ERROR(read({{"w", name, shape, bytes}}), "cut short");
+        stored.bytes.pop_back();
+        EXPECT_ERROR(read({stored}), "cut short");
     }
 }
 
