@@ -15,7 +15,8 @@ import numpy as np
 
 COUNT = 1 << 16
 IMPORTANCE = np.array([1, 0.5, 2, 1, 0.25, 4, 1, 0.5, 1, 16, 0.125], np.float32)
-TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ2_0".split()
+TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
+TYPES += ["IQ4_NL", "IQ4_XS", "TQ2_0"]
 
 
 def bell_values() -> Iterator[float]:

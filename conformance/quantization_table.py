@@ -18,7 +18,7 @@ import texts
 
 QUERN = os.environ.get("QUERN", "build/quern")
 PROGRAMS = llama_cpp.LIBRARY.parents[1] / "bin"
-TYPES = "Q8_0 Q6_K Q5_K_M Q5_0 Q4_K_M Q4_0 IQ4_NL IQ4_XS Q3_K_M Q2_K".split()
+TYPES = ["Q8_0", "Q6_K", "Q5_1", "Q5_K_M", "Q5_0", "Q4_1", "Q4_K_M", "Q4_0", "IQ4_NL", "IQ4_XS", "Q3_K_M", "Q2_K"]
 CALIBRATION_CHUNKS = 8
 
 

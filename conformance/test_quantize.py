@@ -10,10 +10,8 @@ import numpy as np
 import pytest
 from quantization_table import PROGRAMS, QUERN, run
 
-MIXES = (
-    "F16 Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS Q3_K_L Q3_K_M Q3_K_S Q2_K Q2_K_S TQ2_0"
-).split()
-BLOCK_TYPES = "Q8_0 Q6_K Q5_K Q5_1 Q5_0 Q4_K Q4_1 Q4_0 IQ4_NL IQ4_XS Q3_K Q2_K TQ2_0".split()
+BLOCK_TYPES = ["Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS", "TQ2_0"] + [f"Q{n}_K" for n in range(2, 7)]
+MIXES = [*BLOCK_TYPES, "F16", "Q5_K_S", "Q4_K_S", "Q3_K_L", "Q3_K_S", "Q2_K_S"]
 HEADS, VOCABULARY = 8, 64
 SHAPES = {
     "tied": {"layers": 18, "key_heads": 8, "tied": True},

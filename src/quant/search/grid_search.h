@@ -40,7 +40,7 @@ struct Sweep {
     }
 };
 
-constexpr Sweep kNone{.count = 0};
+inline constexpr Sweep kNone{.count = 0};
 
 /// The changes to try to a whole number.
 struct Window {

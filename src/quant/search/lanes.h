@@ -9,9 +9,9 @@ namespace quern::format {
 namespace {
 
 #if defined(__AVX2__)
-constexpr int kLanes = 8;
+inline constexpr int kLanes = 8;
 #else
-constexpr int kLanes = 4;
+inline constexpr int kLanes = 4;
 #endif
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
 using IntLanes = int32_t __attribute__((vector_size(sizeof(Lanes))));

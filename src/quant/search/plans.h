@@ -22,18 +22,19 @@ Fields search(const float* values, const float* weights) {
 }
 
 // With many levels, a lucky fit on a wider grid gains more than clipping does.
-constexpr Trials k8Bits{.below = {-7, 0, 8}, .above = kNone};
-constexpr Trials k6Bits{.above = kNone, .scales = {2, 16}};
-constexpr Trials k5Bits{.below = {-3, 1, 17}, .above = {-2, 0.5, 8}};
-constexpr Trials k4Bits{.below = {-1.6, 1.2, 15}, .above = {-0.8, 0.4, 4}};
-constexpr Trials k3Bits{.below = {-1, 1.4, 13}, .above = {-0.5, 1, 5}, .scales = {1, 1}, .step_refits = 1};
-constexpr Trials kUneven{.below = {-30, 18, 9}, .above = {-24, 24, 9}, .scales = {1, 1}, .step_refits = 1};
-constexpr Trials kTernary{.above = kNone, .step_refits = 8};
-constexpr Trials kOwnMins{.below = {-0.9, 0.6, 6}, .above = {-0.9, 0.6, 6}};
-constexpr Trials k5BitsWithMins{.scales = {2, 3}, .mins = {2, 2}, .step_refits = 1};
-constexpr Trials k4BitsWithMins{
+inline constexpr Trials k8Bits{.below = {-7, 0, 8}, .above = kNone};
+inline constexpr Trials k6Bits{.above = kNone, .scales = {2, 16}};
+inline constexpr Trials k5Bits{.below = {-3, 1, 17}, .above = {-2, 0.5, 8}};
+inline constexpr Trials k4Bits{.below = {-1.6, 1.2, 15}, .above = {-0.8, 0.4, 4}};
+inline constexpr Trials k3Bits{.below = {-1, 1.4, 13}, .above = {-0.5, 1, 5}, .scales = {1, 1}, .step_refits = 1};
+inline constexpr Trials kUneven{.below = {-30, 18, 9}, .above = {-24, 24, 9}, .scales = {1, 1}, .step_refits = 1};
+inline constexpr Trials kTernary{.above = kNone, .step_refits = 8};
+inline constexpr Trials k5BitsOwnMins{.below = {-2, 0.5, 8}, .above = {-2, 0.5, 8}};
+inline constexpr Trials k4BitsOwnMins{.below = {-0.9, 0.6, 6}, .above = {-0.9, 0.6, 6}};
+inline constexpr Trials k5BitsWithMins{.scales = {2, 3}, .mins = {2, 2}, .step_refits = 1};
+inline constexpr Trials k4BitsWithMins{
     .below = {-0.6, 0.6, 4}, .above = {-0.6, 0.6, 4}, .scales = {1, 1}, .mins = {1, 1}, .step_refits = 1};
-constexpr Trials k2BitsWithMins{
+inline constexpr Trials k2BitsWithMins{
     .below = {-0.1, 0.9, 3}, .above = {-0.1, 0.9, 3}, .scales = {1, 1}, .mins = {1, 1}, .step_refits = 3};
 
 inline Search search_for(TensorType type) {
@@ -42,8 +43,8 @@ inline Search search_for(TensorType type) {
         case TensorType::Q8_0: return search<Bytes, Grouping{32}, k8Bits>;
         case TensorType::Q5_0: return search<AroundZero<5>, Grouping{32}, k5Bits>;
         case TensorType::Q4_0: return search<AroundZero<4>, Grouping{32}, k4Bits>;
-        case TensorType::Q5_1: return search<FromZero<5>, Grouping{32, 0, 0, kWithMins}, kOwnMins>;
-        case TensorType::Q4_1: return search<FromZero<4>, Grouping{32, 0, 0, kWithMins}, kOwnMins>;
+        case TensorType::Q5_1: return search<FromZero<5>, Grouping{32, 0, 0, kWithMins}, k5BitsOwnMins>;
+        case TensorType::Q4_1: return search<FromZero<4>, Grouping{32, 0, 0, kWithMins}, k4BitsOwnMins>;
         case TensorType::Q6_K: return search<AroundZero<6>, Grouping{16, -128, 127}, k6Bits>;
         case TensorType::Q5_K: return search<FromZero<5>, Grouping{32, 0, 63, kWithMins}, k5BitsWithMins>;
         case TensorType::Q4_K: return search<FromZero<4>, Grouping{32, 0, 63, kWithMins}, k4BitsWithMins>;
