@@ -98,8 +98,11 @@ constexpr Naming kFp8Namings[] = {{"", "_scale_inv"}, {"", "_scale"}};
 
 /// These are for engines that round activations, keys and values to small floats.
 bool is_for_activations(std::string_view name) {
-    constexpr std::string_view kEndings[] = {
-        ".input_scale", ".input_global_scale", "activation_scale", ".k_scale", ".v_scale", ".kv_scale"};
+    constexpr std::string_view kEndings[] = {".input_scale",     ".input_global_scale",
+                                             "activation_scale", ".output_scale",
+                                             ".prob_scale",      ".q_scale",
+                                             ".k_scale",         ".v_scale",
+                                             ".kv_scale"};
     return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
 }
 

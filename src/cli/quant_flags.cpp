@@ -1,5 +1,6 @@
 #include "cli/quant_flags.h"
 
+#include "cli/terminal.h"
 #include "convert/as_gguf.h"
 #include "quantize/quantized.h"
 
@@ -23,7 +24,12 @@ Recipe QuantFlags::complete(Recipe recipe) const {
     recipe.mix = mix.value();
     recipe.allow_requantize = allow_requantize;
     recipe.importance_file = imatrix;
-    if (!imatrix.empty()) recipe.importance = std::make_shared<const Importance>(Importance::read(imatrix));
+    if (imatrix.empty()) return recipe;
+    if (is_quantized(recipe.mix.type) || !recipe.overrides.empty() || recipe.head_type || recipe.embedding_type) {
+        recipe.importance = std::make_shared<const Importance>(Importance::read(imatrix));
+    } else {
+        note(fmt::format("quern: {} has no use for an importance matrix", recipe.mix.name));
+    }
     return recipe;
 }
 

@@ -76,7 +76,10 @@ std::optional<fs::path> find_layer(const Manifest& manifest, const std::string& 
         for (const Json& layer : document.at("layers")) {
             const auto type = layer.at("mediaType").get<std::string>();
             if (type == "application/vnd.ollama.image.adapter") {
-                fail("Ollama's {} has an adapter that quern would not apply; name the model that it builds on", name);
+                fail(
+                    "Ollama's {} has an adapter that quern would not apply; name the model that it builds on, and give "
+                    "the adapter with --lora",
+                    name);
             }
             if (type == "application/vnd.ollama.image." + kind && digest.empty()) {
                 digest = layer.at("digest").get<std::string>();

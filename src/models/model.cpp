@@ -61,6 +61,7 @@ Model Model::trace(const Checkpoint& checkpoint) {
     const Config config = Config(checkpoint, &model.transcript).section({"", "text_config|"});
     const Weights weights(checkpoint, &model.transcript);
     model.graph.output = family.trace(model.graph, config, weights).node;
+    weights.ignore({"output_extra.weight", ""});  // a second copy of the head, which ik_llama.cpp can add
     weights.check_all_used();
     if (family.senses != nullptr) model.senses = family.senses(config, weights);
     // Length costs a recurrent model nothing, whatever it was trained for.

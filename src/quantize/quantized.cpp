@@ -1,8 +1,10 @@
 #include "quantize/quantized.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
+#include "base/half.h"
 #include "checkpoint/made_rows.h"
 #include "models/model.h"
 #include "quant/encode.h"
@@ -13,6 +15,14 @@ namespace quern {
 
 namespace {
 
+/// `encode` would clip such a weight. Every type but F32 and BF16 rests on F16's range.
+void require_in_range(TensorType type, std::span<const float> values) {
+    if (type == TensorType::F32 || type == TensorType::BF16) return;
+    const auto is_too_large = [](float value) { return std::abs(value) > kLargestHalf && std::isfinite(value); };
+    if (std::ranges::any_of(values, is_too_large))
+        fail("a weight is too large for {}; give this tensor BF16 with --tensor-type", type_name(type));
+}
+
 /// `sources` has one for each equal run of rows. With none, all columns weigh alike.
 Tensor encoded(const Tensor& source, TensorType type, std::vector<ColumnWeights::Source> sources) {
     const int64_t run = source.rows() / std::max<int64_t>(std::ssize(sources), 1);
@@ -22,6 +32,7 @@ Tensor encoded(const Tensor& source, TensorType type, std::vector<ColumnWeights:
         for_each_row(source, first, count, [&](int64_t row, std::span<const float> values) {
             if (!sources.empty() && (row == first || row % run == 0)) weights = sources[row / run]();
             try {
+                require_in_range(type, values);
                 encode(type, values, to + (row - first) * row_size, weights);
             } catch (const Error& error) {
                 fail("in tensor {}, {}", quote(source.name), error.what());

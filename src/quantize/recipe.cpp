@@ -102,7 +102,8 @@ public:
             if (const std::optional<int> layer = layer_of(name)) layers_[role_of(name)].insert(*layer);
         }
         for (const Recipe::Override& entry : recipe.overrides) patterns_.push_back(compile(entry.pattern));
-        if (is_tied_ && recipe.head_type && recipe.embedding_type && recipe.head_type != recipe.embedding_type)
+        const bool head_differs = recipe.leave_head || (recipe.head_type && recipe.head_type != recipe.embedding_type);
+        if (is_tied_ && recipe.embedding_type && head_differs)
             fail("this model's embedding is also its output tensor; give only one type for the two");
     }
 
@@ -113,16 +114,17 @@ public:
         if (has_stem_in(name, kNeverQuantized))
             return is_quantized(recipe_.mix.type) ? as_it_is(tensor) : recipe_.mix.type;
 
-        const Place place = place_of(name);
-        if (place.role == Role::Head && recipe_.leave_head) return as_it_is(tensor);
+        // Other tables get the head's type by default, but are not the head.
+        const bool is_head = name == (is_tied_ ? "token_embd.weight" : kHead);
+        if (is_head && recipe_.leave_head) return as_it_is(tensor);
         if (is_embedding(name) && recipe_.embedding_type) return *recipe_.embedding_type;
-        if (place.role == Role::Head && recipe_.head_type) return *recipe_.head_type;
+        if (is_head && recipe_.head_type) return *recipe_.head_type;
         for (size_t i = 0; i < patterns_.size(); ++i) {
             if (!std::regex_search(name, patterns_[i])) continue;
             used_patterns_.insert(i);
             return recipe_.overrides[i].type;
         }
-        return recipe_.pure ? recipe_.mix.type : recipe_.mix.type_at(place);
+        return recipe_.pure ? recipe_.mix.type : recipe_.mix.type_at(place_of(name));
     }
 
     void check_all_used() const {

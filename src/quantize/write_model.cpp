@@ -4,11 +4,13 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/error.h"
 #include "base/rounding.h"
 #include "checkpoint/gguf_writer.h"
 #include "quant/decode.h"
 #include "quantize/for_each_row.h"
 #include "quantize/made_in_order.h"
+#include "quantize/mixes.h"
 
 namespace quern {
 
@@ -37,6 +39,15 @@ std::vector<Piece> cut_into_pieces(std::span<const Tensor* const> tensors) {
             pieces.push_back({tensor, first, std::min(rows, tensor->rows() - first)});
     }
     return pieces;
+}
+
+/// Encoding refuses these, but a tensor that keeps its type is only copied.
+void require_finite(const Tensor& tensor, std::span<const std::byte> bytes) {
+    if (is_quantized(tensor.type)) return;
+    std::vector<float> values(bytes.size() / row_bytes(tensor.type, 1));
+    decode(tensor.type, bytes.data(), values);
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+        fail("in tensor {}, a weight is NaN or infinite; the model is damaged, so fetch it again", quote(tensor.name));
 }
 
 Deviation compare(const Piece& piece, std::span<const std::byte> bytes, const Tensor& original) {
@@ -87,6 +98,7 @@ std::map<std::string, Deviation> write_model(const Checkpoint& gguf, const std::
         const Piece& piece = pieces[index];
         MadePiece made;
         made.bytes = piece.tensor->read_rows(piece.first, piece.count, made.buffer);
+        require_finite(*piece.tensor, made.bytes);
         if (options.original != nullptr)
             made.deviation = compare(piece, made.bytes, options.original->tensors.at(piece.tensor->name));
         return made;

@@ -184,3 +184,27 @@ def is_writing_in(process, folder):
     with contextlib.suppress(FileNotFoundError):
         return any(link.readlink().parent == folder for link in Path(f"/proc/{process.pid}/fd").iterdir())
     return False
+
+
+@pytest.mark.parametrize(
+    ("weight", "mix", "problem"), [(np.nan, "F32", "NaN"), (1e5, "F16", "too large"), (-1e9, "Q8_0", "too large")]
+)
+def test_a_weight_that_cannot_be_stored_is_refused(quern, model, output, weight, mix, problem):
+    model.write_bytes(model.read_bytes()[:-4] + struct.pack("<f", weight))
+    line = quern.error("quantize", model, output, mix)
+    assert "'token_embd.weight'" in line and problem in line
+    assert not output.exists()
+
+
+def test_the_heads_flags_leave_other_tables_alone(quern, tiny, output):
+    command = ["quantize", tiny / "gemma3n", output, "Q8_0", "--dry-run", "--leave-output-tensor"]
+    table = quern.run(*command, "--tensor-type", "per_layer_token_embd=F32").stdout.decode()
+    types = {line.split()[0]: line.split()[3] for line in table.splitlines()}
+    assert (types["token_embd.weight"], types["per_layer_token_embd.weight"]) == ("BF16", "F32")
+    assert "only one type" in quern.error(*command, "--token-embedding-type", "F16")
+
+
+def test_floats_have_no_use_for_an_importance_matrix(quern, model, output, tmp_path):
+    write_imatrix(tmp_path / "matrix", "blk.0.attn_q.weight", WIDTH)
+    assert b"no use" in quern.run("quantize", model, output, "F16", "--imatrix", tmp_path / "matrix").stderr
+    assert b"quantize.imatrix" not in output.read_bytes()
