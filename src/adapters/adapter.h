@@ -11,7 +11,9 @@ namespace quern {
 /// One use of a matrix. A tied embedding has two, and an adapter for one leaves the other alone.
 struct MatrixUse {
     static MatrixUse of(const Tensor& matrix, bool is_lookup) { return {matrix.name, matrix.part, is_lookup}; }
-    auto operator<=>(const MatrixUse&) const = default;
+    bool operator<(const MatrixUse& other) const {
+        return std::tie(name, part, is_lookup) < std::tie(other.name, other.part, other.is_lookup);
+    }
 
     std::string name;
     int part = 0;
