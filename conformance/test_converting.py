@@ -21,13 +21,7 @@ DEPARTURES = ("mistral", "smallthinker_window", "rwkv6qwen2_clamp")
 UNLOADABLE = ("mllama", "gemma3n", "rwkv7_small_heads", "seed_oss_biases")
 TOLERANCE = 1e-4
 
-
-@pytest.fixture(autouse=True)
-def needs_llama_cpp():
-    try:
-        llama_cpp.require()
-    except llama_cpp.NotInstalled as error:
-        pytest.skip(f"converted files are NOT compared: {error}")
+pytestmark = pytest.mark.usefixtures("needs_llama_cpp")
 
 
 def convert(model, file):

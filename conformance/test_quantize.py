@@ -20,13 +20,7 @@ SHAPES = {
     "experts": {"layers": 8, "key_heads": 2, "experts": 8},
 }
 
-
-@pytest.fixture(autouse=True)
-def needs_llama_cpp():
-    try:
-        llama_cpp.require()
-    except llama_cpp.NotInstalled as error:
-        pytest.skip(f"the quantizer is NOT compared: {error}")
+pytestmark = pytest.mark.usefixtures("needs_llama_cpp")
 
 
 def write_model(path, layers, key_heads, width=256, hidden=256, tied=False, experts=0):

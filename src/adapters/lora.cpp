@@ -74,7 +74,8 @@ public:
             file_.origin, quote(copy.name));
     }
 
-private:  /// The model's matrices that a name in the adapter stands for.
+private:
+    /// The model's matrices that a name in the adapter stands for.
     struct Target {
         const Binding* binding;
         std::vector<Tensor> matrices;
@@ -121,8 +122,8 @@ private:  /// The model's matrices that a name in the adapter stands for.
 
     /// Whatever the formats do to a matrix's rows, they do to those of the pair's `up`.
     Tensor in_models_terms(const LoraFile::Pair& pair, const Binding& binding) const {
-        const GgufChange change = transcript_.change_of(binding);
         if (file_.format == transcript_.format) return *pair.up;
+        const GgufChange change = transcript_.change_of(binding);
         if (!change.row_order.empty()) {
             if (binding.is_stack) refuse(pair, "fits only a model in the adapter's own format");
             if (std::ssize(change.row_order) != pair.up->rows()) return *pair.up;  // and its shape is then refused
