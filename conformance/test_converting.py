@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # docs/converting.md lists these limits of llama.cpp's. It loads the first kind, and computes something else.
 DEPARTURES = ("mistral", "smallthinker_window", "rwkv6qwen2_clamp")
-UNLOADABLE = ("mllama", "gemma3n", "rwkv7_small_heads", "seed_oss_biases")
+UNLOADABLE = ("mllama", "gemma3n", "qwen3_moe_options", "rwkv7_small_heads", "seed_oss_biases")
 TOLERANCE = 1e-4
 
 pytestmark = pytest.mark.usefixtures("needs_llama_cpp")

@@ -7,7 +7,7 @@ from each other, and the prompt is longer than any window and than one attention
 import zlib
 from pathlib import Path
 
-from . import decoders, gemma3n, mllama, rwkv6, rwkv7, smallthinker
+from . import decoders, gemma3n, mllama, qwen3_moe, rwkv6, rwkv7, smallthinker
 from .case import Case, Expected
 from .files import write_json
 
@@ -15,6 +15,7 @@ CASES: dict[str, Case] = {
     **decoders.CASES,
     **gemma3n.CASES,
     **mllama.CASES,
+    **qwen3_moe.CASES,
     **rwkv6.CASES,
     **rwkv7.CASES,
     **smallthinker.CASES,

@@ -73,6 +73,12 @@ void Config::in_gguf(std::string_view key, const Metadata::Value& value) const {
     if (is_transcribed()) transcript_->declared[gguf_section_ + std::string(key)] = value;
 }
 
+bool Config::folder_switch(std::string_view spelling, bool default_in_gguf, bool default_in_folder) const {
+    const bool is_on = get({"", spelling}, by_format(default_in_gguf, default_in_folder));
+    if (is_transcribed()) transcript_->own_settings[own_key(spelling)] = is_on;
+    return is_on;
+}
+
 int Config::in_range(Name name, int64_t value, int smallest, int largest) const {
     if (value < smallest || value > largest) {
         refuse(name,

@@ -90,6 +90,9 @@ public:
     /// Declares what GGUF says under a key, where that is not just the folder's setting. A null leaves the key out.
     void in_gguf(std::string_view key, const Metadata::Value& value) const;
 
+    /// A switch that GGUF has no key for, and that means something else there than in a folder when it is left out.
+    bool folder_switch(std::string_view spelling, bool default_in_gguf, bool default_in_folder) const;
+
     /// Refuses the model. `problem` continues a sentence that starts with the key.
     [[noreturn]] void refuse(Name name, const std::string& problem) const;
 

@@ -154,6 +154,23 @@ std::vector<Tensor> Weights::matrices(Name leaf, int count, int rows, int column
     return found;
 }
 
+std::array<std::vector<Tensor>, 2> Weights::matrix_pairs(const std::array<Name, 2>& leaves, std::string_view joined,
+                                                         int count, int rows, int columns) const {
+    if (!has({"", joined}))
+        return {matrices(leaves[0], count, rows, columns), matrices(leaves[1], count, rows, columns)};
+    const Tensor stack = take(full_name({"", joined}), {count, int64_t{2} * rows, columns});
+    std::array<std::vector<Tensor>, 2> halves;
+    for (int half = 0; half < 2; ++half) {
+        for (int i = 0; i < count; ++i) {
+            Tensor& matrix = halves[half].emplace_back(some_rows(stack, (int64_t{2} * i + half) * rows, rows));
+            matrix.name += half == 0 ? " (upper half)" : " (lower half)";  // adapters tell matrices apart by name
+            matrix.part = i;
+        }
+        note(leaves[half], {.parts = halves[half], .is_stack = true});
+    }
+    return halves;
+}
+
 Tensor Weights::as_matrix(Name leaf, const Shape& shape, int columns) const {
     const Tensor tensor = noted(leaf, take(full_name(leaf), shape));
     QUERN_ASSERT(tensor.elements() % columns == 0);

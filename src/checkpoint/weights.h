@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <set>
@@ -37,6 +38,9 @@ public:
     Tensor matrix(Name leaf, int rows, int columns, InFolder stored = InFolder::AsIs) const;
     /// Matrices of one shape: stacked in one tensor, or separate if the leaf has a "#" for their number.
     std::vector<Tensor> matrices(Name leaf, int count, int rows, int columns, InFolder stored = InFolder::AsIs) const;
+    /// Two such sets. A folder may instead have one stack, `joined`, with each of the first above its second.
+    std::array<std::vector<Tensor>, 2> matrix_pairs(const std::array<Name, 2>& leaves, std::string_view joined,
+                                                    int count, int rows, int columns) const;
     /// A tensor of any shape, read as a matrix with rows of `columns`.
     Tensor as_matrix(Name leaf, const Shape& shape, int columns) const;
     std::vector<float> values(Name leaf, const Shape& shape) const;

@@ -13,6 +13,8 @@ public:
         int hidden = 0;
         int experts = 0;
         op::Route routing;
+        /// If not, the chosen experts keep the weights that they have among all, which sum to less than 1.
+        bool renormalises = true;
     };
     /// Leaves of the block. Those of the experts are as `Weights::matrices` takes them.
     struct Names {
@@ -20,17 +22,20 @@ public:
         Name gate;
         Name up;
         Name down;
+        std::string_view joined_gate_up{};  ///< A folder's other way to store those two, if the family has one.
     };
+    static constexpr int kMostExperts = 4096;
 
     Mixture(const Weights& block, const Names& names, const Shape& shape, Function activation);
 
     /// Each expert's weight. Most families route on the experts' own input, but not all.
-    Value choose(Value x) const { return route(project(x, {router_, nullptr}), routing_); }
+    Value choose(Value x) const;
     Value operator()(Value x, Value weights) const { return experts(x, weights, experts_); }
 
 private:
     Matrix router_;
     op::Route routing_;
+    bool renormalises_;
     op::Experts experts_;
 };
 

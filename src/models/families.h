@@ -14,8 +14,8 @@ namespace quern::models {
 using Trace = Value(Graph& graph, const Config& config, const Weights& root);
 using ReadSenses = Senses(const Config& config, const Weights& root);
 
-Trace arwkv7, gemma3n, gpt2, llama, mistral, mllama, qwen2, qwen3, rwkv6, rwkv6qwen2, rwkv7, seed_oss, smallthinker,
-    smollm3;
+Trace arwkv7, gemma3n, gpt2, llama, mistral, mllama, qwen2, qwen3, qwen3_moe, rwkv6, rwkv6qwen2, rwkv7, seed_oss,
+    smallthinker, smollm3;
 ReadSenses gemma3n_senses, mllama_senses;
 
 struct Family {
@@ -33,6 +33,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"mllama", mllama, mllama_senses},
     {"qwen2", qwen2},
     {"qwen3", qwen3},
+    {{"qwen3moe", "qwen3_moe"}, qwen3_moe},
     {"rwkv6", rwkv6},
     {"rwkv6qwen2", rwkv6qwen2},
     {"rwkv7", rwkv7},

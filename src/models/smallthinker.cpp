@@ -29,8 +29,7 @@ op::Route::Gating read_gating(const Config& config) {
 }
 
 Mixture::Shape read_mixture(const Config& config) {
-    constexpr int kMostExperts = 4096;
-    const int experts = config.size({"expert_count", "moe_num_primary_experts"}, {}, kMostExperts);
+    const int experts = config.size({"expert_count", "moe_num_primary_experts"}, {}, Mixture::kMostExperts);
     const int chosen = config.size({"expert_used_count", "moe_num_active_primary_experts"}, {}, experts);
     const int hidden = config.size({"expert_feed_forward_length|feed_forward_length", "moe_ffn_hidden_size"});
     config.in_gguf(keys::kHidden.gguf, hidden);

@@ -76,10 +76,12 @@ TEST(AsGguf, AddsOwnKeysOnlyForWhatGgufCannotHold) {
         return own_keys(as_gguf(Checkpoint::open(test::case_path(name))).settings);
     };
     for (const char* name :
-         {"llama", "llama3", "llama_yarn", "mistral", "qwen2", "qwen3", "gpt2", "smollm3", "seed_oss", "gemma3n",
-          "rwkv6", "rwkv6qwen2", "rwkv7", "arwkv7", "smallthinker", "smallthinker_window"})
+         {"llama", "llama3", "llama_yarn", "mistral", "qwen2", "qwen3", "qwen3_moe", "gpt2", "smollm3", "seed_oss",
+          "gemma3n", "rwkv6", "rwkv6qwen2", "rwkv7", "arwkv7", "smallthinker", "smallthinker_window"})
         EXPECT_THAT(keys(name), testing::IsEmpty()) << name;
     EXPECT_THAT(keys("gpt2_options"), testing::Contains("quern.scale_attn_by_inverse_layer_idx"));
+    EXPECT_THAT(keys("qwen3_moe_options"),
+                testing::IsSupersetOf({"quern.decoder_sparse_step", "quern.mlp_only_layers", "quern.norm_topk_prob"}));
     EXPECT_THAT(keys("smallthinker_layouts"), testing::ElementsAre("quern.rope_layout", "quern.sliding_window_layout"));
 }
 

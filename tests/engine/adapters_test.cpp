@@ -4,6 +4,7 @@
 #include "adapters/control_vector.h"
 #include "adapters/lora.h"
 #include "backend/reference/reference_backend.h"
+#include "checkpoint/made_rows.h"
 #include "engine/generation.h"
 #include "support/errors.h"
 #include "support/random_tensors.h"
@@ -155,6 +156,29 @@ TEST_P(EveryLinearLayer, GivesWhatMergedWeightsDo) {
 
 INSTANTIATE_TEST_SUITE_P(, EveryLinearLayer, testing::ValuesIn(test::cases_with("model.gguf")),
                          [](const auto& info) { return info.param; });
+
+TEST(StackedExperts, TakeAnAdapterThatWasMadeForSeparateOnes) {
+    const fs::path folder = test::case_path("qwen3_moe_options");
+    Checkpoint apart = Checkpoint::open(folder);
+    for (const auto& [name, stack] : std::exchange(apart.tensors, {})) {
+        if (stack.shape.size() < 3) {
+            apart.tensors[name] = stack;
+            continue;
+        }
+        const auto kinds = name.ends_with("down_proj") ? std::vector{"down"} : std::vector{"gate", "up"};
+        const int64_t rows = stack.shape[1] / std::ssize(kinds);
+        for (int64_t i = 0; i * rows < stack.rows(); ++i) {
+            Tensor matrix = some_rows(stack, i * rows, rows);
+            matrix.name = fmt::format("{}.{}.{}_proj.weight", name.substr(0, name.rfind('.')), i / std::ssize(kinds),
+                                      kinds[i % kinds.size()]);
+            apart.tensors[matrix.name] = matrix;
+        }
+    }
+    const LoraFile file = merge_random_adapter(apart);
+    Model model = test::trace_case(folder);
+    add_adapter(model, fit_lora(file, model), 1);
+    EXPECT_LT(test::worst_relative_error(logits(model, folder), logits(Model::trace(apart), folder)), kTolerance);
+}
 
 TEST(AdaptedRequests, ReuseStateOnlyAtTheSameStrengths) {
     const Case own("peft_llama");
