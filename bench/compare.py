@@ -1,126 +1,216 @@
-"""Compares quern's speed with other engines' on the same GGUF files, and prints a Markdown table.
+"""Compares quern's speed with other engines' on the same GGUF files.
 
-A peer is a `llama-bench` program that you built for this machine, with its flags:
+    ./dev bench --models FOLDER --peer ik_llama.cpp="PATH/bin -rtr 1" --peer llama.cpp=PATH/bin
 
-    ./dev bench model.gguf --peer ik="PATH/llama-bench -rtr 1" --peer llama.cpp=PATH/llama-bench
+measures the rows of bench/plan.toml that the results lack, and writes the tables and the chart of docs/performance.md.
+Given files instead of --models, it prints a table for them and keeps nothing.
 
 Engines take turns within a round, and each round starts with the next engine, so that drift in the machine's speed
-falls on all alike. A ratio is the median of the rounds' ratios. Run nothing else meanwhile.
+falls on all alike. Run nothing else meanwhile.
 """
 
 import argparse
-import json
-import os
+import hashlib
+import platform
+import re
 import shlex
-import statistics
-import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
-QUERN = Path(__file__).resolve().parent.parent / "build" / "quern"
+import chart
+import tables
+import tiled_file
+from engines import PEAK_BYTES, BenchError, CannotRunFile, Figures, Model, Peer, Quern, read_into_cache, run
+from plan import DECODE, PREFILL, START, Plan, Row, Work, read_plan
+from results import OURS, Record, Results, Setup, load, save
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def processor() -> tuple[str, bool]:
+    """Its name, and whether it has VNNI."""
+    info = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"^model name\s*: (.*)", info, re.MULTILINE)
+    return name[1] if name else platform.machine(), bool(re.search(r"\bavx(512)?_vnni\b", info))
+
+
+def ggml_library(peers: list[Peer], type_name: str) -> Path | None:
+    """One that can quantize to the type."""
+    for peer in peers:
+        if peer.is_mainline:
+            types, library = tiled_file.MAINLINE_TYPES, peer.folder / "libggml-base.so"
+        else:
+            types, library = tiled_file.IK_TYPES, peer.folder.parent / "ggml" / "src" / "libggml.so"
+        if type_name in types and library.exists():
+            return library
+    return None
+
+
+@contextmanager
+def file_for(row: Row, folder: Path, peers: list[Peer]) -> Iterator[Path | None]:
+    """The row's file in `folder`, or failing that a tiled one, which lasts for the block."""
+    if (folder / row.file_name).exists():
+        yield folder / row.file_name
+    elif row.model == tiled_file.MODEL and (library := ggml_library(peers, row.type)):
+        with tempfile.TemporaryDirectory() as scratch:
+            # In a process of its own, since the peers' libraries share their symbols' names.
+            run([sys.executable, tiled_file.__file__, library, row.type, Path(scratch, row.file_name)])
+            yield Path(scratch, row.file_name)
+    else:
+        yield None
 
 
 @dataclass(frozen=True)
-class Result:
-    prefill: float  # tokens per second
-    decode: float
-    peak_bytes: int
+class Contest:
+    quern: Quern
+    peers: list[Peer]
+    rounds: int
+    changes: dict[str, int]  # to every row's work
+
+    def peers_for(self, row: Row) -> list[Peer]:
+        if START not in row.goals:
+            return self.peers
+        return [variant for peer in self.peers for variant in peer.with_and_without_repacking()]
+
+    def setup(self, row: Row, file: Path, is_tiled: bool = False) -> Setup:
+        flags = {peer.name: shlex.join(peer.flags) for peer in self.peers_for(row)}
+        binary = hashlib.sha256(self.quern.program.read_bytes()).hexdigest()[:12]
+        return Setup(replace(row.work, **self.changes), flags, binary, *processor(), file.stat().st_size, is_tiled)
+
+    def play_round(self, row: Row, model: Model, record: Record) -> None:
+        turns: list[tuple[Quern | Peer, list[str]]] = [(self.quern, list(row.goals))]
+        for peer in self.peers_for(row):
+            if phases := [phase for phase in row.goals if record.is_contending(peer.name, phase)]:
+                turns.append((peer, phases))
+        first = len(record.rounds) % len(turns)
+        runs: dict[str, Figures] = {}
+        for engine, phases in turns[first:] + turns[:first]:
+            label = f"{row.name}, round {len(record.rounds) + 1}, {engine.name}"
+            try:
+                figures = engine.measure(model, record.setup.work, phases)
+            except CannotRunFile as error:
+                if engine.name == OURS or record.values(engine.name, PEAK_BYTES):
+                    raise
+                note(f"{error}\n{label}: LEFT OUT, as it cannot run the file")
+                record.unable.append(engine.name)
+                continue
+            runs[engine.name] = {name: round(value, 4) for name, value in figures.items()}
+            note(f"{label}: {', '.join(f'{phase} {figures[phase]:.2f}' for phase in phases)}")
+        record.rounds.append(runs)
+
+    def finish(self, row: Row, file: Path, record: Record, after_round: Callable[[], None] = lambda: None) -> None:
+        read_into_cache(file)
+        model = self.quern.with_prompt(file, record.setup.work.prompt) if START in row.goals else Model(file)
+        while record.rounds_done(row) < self.rounds:
+            self.play_round(row, model, record)
+            after_round()
+
+    def complete(self, row: Row, folder: Path, results_path: Path, redo: bool) -> None:
+        """Brings one row of the results file up to the number of rounds."""
+        record = None if redo else load(results_path).get(row.name)
+        if record and record.rounds_done(row) >= self.rounds:
+            return
+        with file_for(row, folder, self.peers) as file:
+            if file is None:
+                note(f"{row.name}: SKIPPED, as there is no {folder / row.file_name}")
+                return
+            setup = self.setup(row, file, is_tiled=file.parent != folder)
+            if record and record.setup != setup:
+                note(f"{row.name}: starting again, as the earlier rounds had another build or other settings")
+            kept = record if record and record.setup == setup else Record(setup)
+            self.finish(row, file, kept, lambda: save(load(results_path) | {row.name: kept}, results_path))
 
 
-def run_json(command: list[str]) -> tuple[Any, int]:
-    """A command's JSON output, and its peak resident memory."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        try:
-            process = subprocess.Popen(command, stdout=output, stderr=log)
-        except OSError as error:
-            sys.exit(f"cannot run {command[0]}: {error.strerror}; check the path")
-        _, status, usage = os.wait4(process.pid, 0)
-        output.seek(0)
-        log.seek(0)
-        if status != 0:
-            sys.exit(f"{log.read()}{shlex.join(command)} failed")
-        # Some peers log to standard output too, before and within the JSON.
-        lines = [line for line in output if line.lstrip().startswith(tuple('[]{}"'))]
-        return json.loads("".join(lines)), usage.ru_maxrss * 1024
+def compare_files(contest: Contest, files: list[Path]) -> None:
+    rows = [Row(file.name, file.stem, "", Work(), {PREFILL: 0, DECODE: 0}) for file in files]
+    results: Results = {}
+    for row, file in zip(rows, files, strict=True):
+        results[row.name] = Record(contest.setup(row, file))
+        contest.finish(row, file.absolute(), results[row.name])
+    print(tables.markdown(Plan({"Files": rows}), results))
 
 
-def measure_quern(program: list[str], model: Path, work: list[str]) -> Result:
-    report, peak = run_json([*program, "bench", str(model), *work, "--json"])
-    return Result(report["prefill_tps"], report["decode_tps"], peak)
+def render(plan: Plan, results_path: Path, page: Path) -> None:
+    results = load(results_path)
+    if not results:
+        raise BenchError(f"{results_path} has no results; measure some with --models")
+    picture = page.with_suffix(".svg")
+    text = f"![quern's speed over the faster peer's]({picture.name})\n\n{tables.markdown(plan, results)}"
+    page.write_text(tables.between_markers(page.read_text(), text))
+    picture.write_text(chart.svg(plan, results))
+    note(f"wrote {page} and {picture}")
 
 
-def measure_peer(program: list[str], model: Path, work: list[str]) -> Result:
-    tests, peak = run_json([*program, "-m", str(model), *work, "-o", "json"])
-    prefill, decode = (next(test["avg_ts"] for test in tests if test[size] > 0) for size in ("n_prompt", "n_gen"))
-    return Result(prefill, decode, peak)
-
-
-def measure(model: Path, engines: dict[str, list[str]], work: list[str], rounds: int) -> dict[str, list[Result]]:
-    names = list(engines)
-    results: dict[str, list[Result]] = {name: [] for name in names}
-    for index in range(rounds):
-        start = index % len(names)
-        for name in names[start:] + names[:start]:
-            result = (measure_quern if name == "quern" else measure_peer)(engines[name], model, work)
-            results[name].append(result)
-            print(f"{model.name} round {index + 1} {name}: {result.prefill:.1f} {result.decode:.2f}", file=sys.stderr)
-    return results
-
-
-def phase_cells(results: dict[str, list[Result]], name: str, phase: str) -> list[str]:
-    speeds = [getattr(result, phase) for result in results[name]]
-    ratios = [getattr(ours, phase) / speed for ours, speed in zip(results["quern"], speeds, strict=True)]
-    ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-    return [f"{statistics.median(speeds):.1f}", "" if name == "quern" else ratio]
-
-
-def print_row(cells: list[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL.gguf")
-    parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("-t", "--threads", type=int, default=2)
-    parser.add_argument("-p", "--prompt", type=int, default=512)
-    parser.add_argument("-n", "--generate", type=int, default=128)
+    add = parser.add_argument
+    add("files", nargs="*", type=Path, metavar="MODEL.gguf")
+    add("--models", type=Path, metavar="FOLDER", help="holds the plan's files, named like llama-1b-q4_k_m.gguf")
+    add("--render", action="store_true", help="only write the tables and the chart")
+    add("--peer", action="append", default=[], metavar='NAME="FOLDER [FLAGS]"', help="with llama-bench's flags")
+    add("--only", action="append", metavar="PATTERN", help="rows or tables by name, such as '* IQ4_*' or Batches")
+    add("--redo", action="store_true", help="measure rows afresh that have results")
+    add("--rounds", type=int, default=5)
+    add("-t", "--threads", type=int, help="by default 2")
+    add("-p", "--prompt", type=int, help="in place of the plan's")
+    add("-n", "--generate", type=int, help="in place of the plan's")
+    add("--quern", type=Path, default=ROOT / "build" / "quern")
+    add("--plan", type=Path, default=ROOT / "bench" / "plan.toml")
+    add("--results", type=Path, default=ROOT / "bench" / "results.json")
+    add("--page", type=Path, default=ROOT / "docs" / "performance.md")
     options = parser.parse_args()
-    if min(options.rounds, options.threads, options.prompt, options.generate) < 1:
+    if [bool(options.files), bool(options.models), options.render].count(True) != 1:
+        parser.error("give some files, --models or --render")
+    counts = {name: getattr(options, name) for name in ("threads", "prompt", "generate")}
+    options.changes = {name: count for name, count in counts.items() if count is not None}
+    if min([options.rounds, *options.changes.values()]) < 1:
         parser.error("rounds, threads and token counts start at 1")
+    return options
 
-    engines = {"quern": [str(QUERN)]}
-    for peer in options.peer:
-        name, _, command = peer.partition("=")
-        if not command or name in engines:
-            parser.error(f"--peer takes NAME=COMMAND with a name of its own, not {peer!r}")
-        engines[name] = [os.path.expanduser(word) for word in shlex.split(command)]
-    work = ["-t", str(options.threads), "-p", str(options.prompt), "-n", str(options.generate), "-r", "1"]
 
-    header = [
-        "File",
-        "Engine",
-        "Prefill, tokens/s",
-        "quern's ratio",
-        "Decode, tokens/s",
-        "quern's ratio",
-        "Peak - file",
-    ]
-    print_row(header)
-    print_row(["---"] * len(header))
-    for model in options.models:
-        results = measure(model, engines, work, options.rounds)
-        for name, runs in results.items():
-            extra = max(result.peak_bytes for result in runs) - model.stat().st_size
-            speeds = phase_cells(results, name, "prefill") + phase_cells(results, name, "decode")
-            print_row([model.stem, name, *speeds, f"{extra / 1e6:.0f} MB"])
+def chosen_rows(plan: Plan, patterns: list[str]) -> list[Row]:
+    chosen = []
+    for pattern in patterns:
+        rows = plan.tables.get(pattern) or [row for row in plan.rows if fnmatch(row.name, pattern)]
+        if not rows:
+            raise BenchError(f"no row or table matches {pattern!r}; rows have names like {plan.rows[0].name!r}")
+        chosen += rows
+    return [row for row in plan.rows if row in chosen]
+
+
+def main() -> None:
+    options = parse_arguments()
+    peers = [Peer.parse(text) for text in options.peer]
+    if len({OURS, *(peer.name for peer in peers)}) <= len(peers):
+        raise BenchError("two engines have the same name; give each --peer its own")
+    contest = Contest(Quern(options.quern.absolute()), peers, options.rounds, options.changes)
+    if options.files:
+        compare_files(contest, options.files)
+        return
+    plan = read_plan(options.plan)
+    if options.models:
+        if not peers:
+            raise BenchError("there is nothing to compare with; give a --peer")
+        for row in chosen_rows(plan, options.only or ["*"]):
+            contest.complete(row, options.models.absolute(), options.results, options.redo)
+    render(plan, options.results, options.page)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (BenchError, OSError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
