@@ -105,10 +105,8 @@ public:
             const size_t count = std::min<size_t>(kTurnTokens, chunk.size() - 1 - first);
             for (Reader& reader : readers_) reader.read(chunk.subspan(first, count));
             std::vector<TokenScores> turn(count);
-            team_.run([&](cpu::Worker& worker) {
-                worker.for_each(static_cast<int>(count), [&](int row) {
-                    turn[row] = score_row(row, chunk[first + row + 1], weights_[worker.index()]);
-                });
+            team_.for_each(static_cast<int>(count), [&](int row, int worker) {
+                turn[row] = score_row(row, chunk[first + row + 1], weights_[worker]);
             });
             for (const TokenScores& token : turn) record(token, scores);
         }

@@ -2,44 +2,84 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <numeric>
+
+#include "backend/cpu/product.h"
 
 namespace quern::cpu {
 namespace {
 
 TEST(ThreadTeam, RunsEachTaskOnceAndFinishesALoopBeforeTheNext) {
-    for (const int size : {1, 2, 3, 9}) {
+    for (const int size : {1, 2, 3, 9, 64}) {
         ThreadTeam team(size);
-        for (int loops = 1; loops <= 40; ++loops) {
+        for (int loops = 1; loops <= 70; loops += 3) {
             std::vector<int> runs(loops);
-            std::atomic<int> early = 0;
-            team.run([&](Worker& worker) {
-                for (int count = 1; count <= loops; ++count) {
-                    worker.for_each(count, [&](int task) { ++runs[task]; });
-                    if (runs[0] != count) ++early;
-                    worker.for_each(0, [&](int) { ++early; });
-                }
-            });
+            for (int count = 1; count <= loops; ++count) {
+                team.for_each(count, [&](int task, int /*worker*/) { ++runs[task]; });
+                ASSERT_EQ(runs[0], count);
+                team.for_each(0, [](int /*task*/, int /*worker*/) { ADD_FAILURE(); });
+            }
             std::vector<int> expected(loops);
             std::iota(expected.rbegin(), expected.rend(), 1);
             ASSERT_EQ(runs, expected);
-            ASSERT_EQ(early, 0);
         }
     }
 }
 
 TEST(ThreadTeam, OthersTakeAStalledWorkersTasks) {
-    ThreadTeam team(2);
-    std::atomic<int> done = 0;
-    std::vector<int> doer(10, -1);
-    team.run([&](Worker& worker) {
-        while (worker.index() == 1 && done < 10) std::this_thread::yield();
-        worker.for_each(10, [&](int task) {
-            doer[task] = worker.index();
+    for (const int stalled : {0, 1}) {
+        ThreadTeam team(2);
+        std::atomic<int> done = 0;
+        std::vector<int> doers(10, -1);
+        team.for_each(10, [&](int task, int worker) {
+            while (worker == stalled && done < 9) std::this_thread::yield();
+            doers[task] = worker;
             ++done;
         });
-    });
-    EXPECT_EQ(doer, std::vector<int>(10, 0));
+        EXPECT_GE(std::ranges::count(doers, 1 - stalled), 9);
+    }
+}
+
+TEST(ThreadTeam, WakesWorkersThatFellAsleep) {
+    constexpr auto kLongerThanSpinning = std::chrono::milliseconds(30);
+    ThreadTeam team(3);
+    for (int round = 0; round < 3; ++round) {
+        std::this_thread::sleep_for(kLongerThanSpinning);
+        // Each task waits for the others to begin, so the loop ends only if every worker takes one.
+        std::atomic<int> begun = 0;
+        std::vector<int> tasks_by_worker(3);
+        team.for_each(3, [&](int /*task*/, int worker) {
+            for (++begun; begun < 3;) std::this_thread::yield();
+            if (worker != 0) std::this_thread::sleep_for(kLongerThanSpinning);
+            ++tasks_by_worker[worker];
+        });
+        EXPECT_EQ(tasks_by_worker, std::vector<int>(3, 1));
+    }
+}
+
+TEST(ProductTasks, CoverEachRowOfEachBlockOnce) {
+    for (const int workers : {1, 2, 5, 64}) {
+        for (const auto [blocks, bands] : {std::pair{1, 1}, {1, 32}, {8, 12}, {5, 131}}) {
+            const ProductTasks tasks(blocks, bands, workers);
+            std::vector<int> uses(blocks * bands * kBandRows);
+            for (int index = 0; index < tasks.count(); ++index) {
+                const auto [block, band, rows] = tasks.at(index);
+                for (int i = 0; i < rows.count; ++i) ++uses.at((block * bands + band) * kBandRows + rows.first + i);
+            }
+            EXPECT_EQ(uses, std::vector<int>(uses.size(), 1));
+        }
+    }
+}
+
+TEST(ProductTasks, GiveSixtyFourWorkersSomeEachForOneToken) {
+    EXPECT_GE(ProductTasks(1, 2048 / kBandRows, 64).count(), 128);
+}
+
+TEST(ProductTasks, KeepAWorkerToTheBandsThatItPacked) {
+    const ProductTasks tasks(5, 128, 64);
+    for (int index = 0; index < tasks.count(); ++index)
+        EXPECT_EQ((Shares{tasks.count(), 64}.owner(index)), tasks.at(index).band / 2);
 }
 
 }  // namespace

@@ -14,6 +14,10 @@ namespace quern::cpu {
 namespace {
 
 constexpr int kTileQueries = 96;
+/// Tiles this small wait for memory, which is read fastest span by span, through all the heads.
+constexpr int kFewQueries = 16;
+/// With fewer tiles than this for each worker, some would finish long before the others.
+constexpr int kTasksForEach = 4;
 /// Room for the results of spans that are spread over the team.
 constexpr size_t kSpreadBytes = size_t{16} << 20;
 
@@ -97,41 +101,43 @@ public:
           type_(resources.state.kv_type(op.cache)),
           group_(node.width / (spec_.heads * spec_.head_size)),
           stride_(SpanAttention::kValues + round_up(spec_.head_size, kStripRows)),
-          most_tiles_(static_cast<size_t>(resources.limits.of(node.rows)) * divide_up(group_, kTileQueries)) {}
+          most_tiles_(static_cast<size_t>(resources.limits.of(node.rows)) * group_) {}
 
+    /// The shared memory holds the spread results, and then the tiles.
     Scratch scratch() const override {
-        return {kSpreadBytes, kTiles * kTileQueries * stride_ + most_tiles_ * sizeof(Tile) / sizeof(float)};
+        return {kSpreadBytes + most_tiles_ * sizeof(Tile), kParts * kTileQueries * stride_};
     }
 
-    void run(const Work& work, Worker& worker) const override {
-        const std::span<const Tile> tiles = cut_tiles(work);
+    void run(const Work& work) const override {
+        const std::span<const Tile> tiles = cut_for_team(work);
         const int tile_count = static_cast<int>(tiles.size());
         const int most_spans = std::ranges::max(tiles, {}, &Tile::spans).spans;
         const int tasks = tile_count * spec_.heads;
-        const size_t result_floats = std::ranges::max(tiles, {}, &Tile::count).count * stride_;
-        const bool spread = most_spans > 1 && tasks < 4 * worker.team_size() &&
+        const int most_queries = std::ranges::max(tiles, {}, &Tile::count).count;
+        const size_t result_floats = most_queries * stride_;
+        const bool spread = most_spans > 1 &&
+                            (most_queries <= kFewQueries || tasks < kTasksForEach * work.team.size()) &&
                             sizeof(float) * result_floats * tasks * most_spans <= kSpreadBytes;
         const auto spread_results = [&](int task, int span) {
             return View{reinterpret_cast<float*>(work.shared) + (task * most_spans + span) * result_floats, stride_};
         };
 
         if (spread) {
-            worker.for_each(tasks * most_spans, [&](int piece) {
-                const int task = piece / most_spans;
-                const int span = piece % most_spans;
-                const Tile& tile = tiles[task % tile_count];
-                if (span >= tile.spans) return;
-                const Queries queries = look(work, tile);
-                load_queries(work, tile, task / tile_count);
-                attend(work, queries.in(span), task / tile_count, spread_results(task, span));
+            work.for_each(tasks * most_spans, [&](const Work& mine, int piece) {
+                const int head = piece % spec_.heads;
+                const int span = piece / spec_.heads % most_spans;
+                const int index = piece / spec_.heads / most_spans;
+                if (span >= tiles[index].spans) return;
+                load_queries(mine, tiles[index], head);
+                attend(mine, look(mine, tiles[index]).in(span), head, spread_results(head * tile_count + index, span));
             });
         }
-        worker.for_each(tasks, [&](int task) {
+        work.for_each(tasks, [&](const Work& mine, int task) {
             const Tile& tile = tiles[task % tile_count];
             const int head = task / tile_count;
-            if (!spread) load_queries(work, tile, head);
-            merge_spans(work, tile, head, [&](int span, const SpanQueries& queries) {
-                return spread ? spread_results(task, span) : attend(work, queries, head, own(work, kSpanResults));
+            if (!spread) load_queries(mine, tile, head);
+            merge_spans(mine, tile, head, [&](int span, const SpanQueries& queries) {
+                return spread ? spread_results(task, span) : attend(mine, queries, head, own(mine, kSpanResults));
             });
         });
     }
@@ -141,7 +147,7 @@ private:
     static constexpr int kQueries = 0;
     static constexpr int kSpanResults = 1;
     static constexpr int kMerged = 2;
-    static constexpr int kTiles = 3;
+    static constexpr int kParts = 3;
     View own(const Work& work, int part) const { return {work.own + part * kTileQueries * stride_, stride_}; }
 
     Sight sight_of(const Work& work, int query) const { return work.batch.sight(op_.cache, work.rows[query / group_]); }
@@ -153,14 +159,23 @@ private:
         return queries;
     }
 
-    /// Each worker makes its own list, which takes less time than waiting for one of them would.
-    std::span<const Tile> cut_tiles(const Work& work) const {
-        auto* tiles = reinterpret_cast<Tile*>(own(work, kTiles).data);
+    /// Tiles as large as leave each worker something to do.
+    std::span<const Tile> cut_for_team(const Work& work) const {
+        for (int size = kTileQueries;; size /= 2) {
+            const std::span<const Tile> tiles = cut_tiles(work, size);
+            int pieces = 0;
+            for (const Tile& tile : tiles) pieces += tile.spans * spec_.heads;
+            if (size == 1 || pieces >= work.team.size()) return tiles;
+        }
+    }
+
+    std::span<const Tile> cut_tiles(const Work& work, int size) const {
+        auto* tiles = reinterpret_cast<Tile*>(work.shared + kSpreadBytes);
         size_t count = 0;
         for (int first = 0; first < work.count() * group_;) {
             Queries queries(sight_of(work, first).runs);
             int end = first;
-            for (; end < std::min(first + kTileQueries, work.count() * group_); ++end) {
+            for (; end < std::min(first + size, work.count() * group_); ++end) {
                 const Sight sight = sight_of(work, end);
                 if (!queries.shares_runs_with(sight)) break;
                 queries.add(sight);

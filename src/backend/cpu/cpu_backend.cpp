@@ -9,7 +9,8 @@ namespace quern {
 namespace cpu {
 namespace {
 
-/// Runs a whole step inside one job of the thread team. All memory is reserved here, so a step allocates nothing.
+/// The calling thread goes through a step's stages, and shares their loops with the team. All memory is reserved here,
+/// so a step allocates nothing.
 class CpuBackend : public Backend {
 public:
     CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options)
@@ -82,31 +83,27 @@ private:
     }
 
     void run_stages(std::span<const Stage> stages, const Batch& batch) {
-        const auto job = [&](Worker& worker) {
-            for (std::span<const Stage> rest = stages; !rest.empty();)
-                rest = rest.subspan(run_first(rest, batch, worker));
-        };
-        team_.run(std::cref(job));  // by reference, which a std::function holds without allocating
+        while (!stages.empty()) stages = stages.subspan(run_first(stages, batch));
     }
 
     /// Runs a routine, or all the row functions that come next. Returns how many stages that was.
-    size_t run_first(std::span<const Stage> stages, const Batch& batch, Worker& worker) const {
+    size_t run_first(std::span<const Stage> stages, const Batch& batch) {
         const Stage& first = stages.front();
         const RowSet rows = batch.rows(first.rows);
         if (rows.empty()) return 1;
-        float* own = reinterpret_cast<float*>(own_scratch_.data()) + worker.index() * own_floats_;
-        const auto work_of = [&](const Stage& stage) {
-            return Work{batch, rows, stage.inputs, stage.output, shared_scratch_.data(), own};
+        const auto work_of = [&](const Stage& stage, int worker) {
+            float* own = reinterpret_cast<float*>(own_scratch_.data()) + worker * own_floats_;
+            return Work{batch, rows, stage.inputs, stage.output, shared_scratch_.data(), own, own_floats_, team_};
         };
         if (first.routine) {
-            first.routine->run(work_of(first), worker);
+            first.routine->run(work_of(first, 0));
             return 1;
         }
         const std::span run(stages.begin(), std::ranges::find_if(stages, [&](const Stage& stage) {
                                 return stage.routine || stage.rows != first.rows;
                             }));
-        worker.for_each(static_cast<int>(rows.size()), [&](int row) {
-            for (const Stage& stage : run) stage.row_function(work_of(stage), row, stage.output.row(row));
+        team_.for_each(static_cast<int>(rows.size()), [&](int row, int worker) {
+            for (const Stage& stage : run) stage.row_function(work_of(stage, worker), row, stage.output.row(row));
         });
         return run.size();
     }

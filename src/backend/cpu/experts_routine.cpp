@@ -25,7 +25,7 @@ public:
             for (const op::Experts::Update& update : updates)
                 largest_rank_ = std::max<size_t>(largest_rank_, update.rank);
             if (bound.watcher) is_watched_ = true;
-            visit_bytes_ = std::max(visit_bytes_, round_up(token_bytes(bound.kernel, matrix->columns), kLine));
+            visit_bytes_ = std::max(visit_bytes_, round_up(most_token_bytes(bound.kernels, matrix->columns), kLine));
             return bound;
         };
         for (const op::Experts::Expert& e : op.experts)
@@ -34,53 +34,56 @@ public:
         stride_ = (divide_up(sizeof(float) * std::max(hidden_, width_), kLine) | 1) * kLine / sizeof(float);
     }
 
+    /// The shared memory holds the plan, two areas of activations, and the areas of floats.
     Scratch scratch() const override {
-        const size_t plan_ints = experts_.size() + 1 + most_visits_ * (2 + sizeof(Piece) / sizeof(int));
         const size_t float_areas = largest_rank_ > 0 ? 3 : 1;
-        return {most_visits_ * (2 * visit_bytes_ + float_areas * sizeof(float) * stride_),
-                kBlockScratch + kBlockResult + plan_ints + largest_rank_};
+        return {plan_bytes() + most_visits_ * (2 * visit_bytes_ + float_areas * sizeof(float) * stride_),
+                2 * kBlockFloats + largest_rank_};
     }
 
-    void run(const Work& work, Worker& worker) const override {
+    void run(const Work& work) const override {
         const Plan plan = make_plan(work);
         const View visits = float_area(work, plan, 0);
-        const auto for_each_product = [&](int rows, auto multiply) {
-            const int groups = divide_up(rows, kTaskColumns);
-            worker.for_each(plan.piece_count * groups, [&](int task) {
-                const Piece& piece = plan.pieces[task / groups];
-                const int column = task % groups * kTaskColumns;
-                multiply(piece, column, visits.from(plan.starts[piece.expert] + piece.block.first, column));
+        const auto for_each_product = [&](Weight Expert::*which, auto multiply) {
+            const PackedMatrix& shape = *(experts_.front().*which).matrix;
+            const ProductTasks tasks(plan.piece_count, shape.bands(), work.team.size());
+            work.for_each(tasks.count(), [&](const Work& mine, int index) {
+                const ProductTask task = tasks.at(index);
+                const Piece& piece = plan.pieces[task.block];
+                const Range rows = rows_of_task(shape, task.band * kBandRows, task.rows);
+                if (rows.count > 0)
+                    multiply(mine, piece, rows, visits.from(plan.starts[piece.expert] + piece.block.first, rows.first));
             });
         };
 
-        worker.for_each(plan.visits, [&](int visit) {
+        work.for_each(plan.visits, [&](const Work& mine, int visit) {
             const int expert = plan.experts[visit];
             const float* x = work.inputs[0].row(plan.tokens[visit]);
             activations(work, plan, expert, &Expert::gate).prepare(visit - plan.starts[expert], x);
             if (!experts_[expert].up_reads_as_gate())
                 activations(work, plan, expert, &Expert::up).prepare(visit - plan.starts[expert], x);
-            for (const auto which : {&Expert::gate, &Expert::up}) compute_updates(work, plan, visit, which, x);
+            for (const auto which : {&Expert::gate, &Expert::up}) compute_updates(mine, plan, visit, which, x);
         });
-        for_each_product(hidden_, [&](const Piece& piece, int column, View hidden) {
-            const View up{work.own + kBlockScratch, kTaskColumns};
-            const int columns = multiply(work, plan, piece, &Expert::gate, column, hidden);
-            multiply(work, plan, piece, &Expert::up, column, up);
-            kernels_.apply(activation_, hidden, up, piece.block.count, columns);
-            kernels_.apply(Function::Multiply, hidden, up, piece.block.count, columns);
+        for_each_product(&Expert::gate, [&](const Work& mine, const Piece& piece, Range rows, View hidden) {
+            const View up{mine.own + kBlockFloats, kBandRows};
+            multiply(mine, plan, piece, &Expert::gate, rows, hidden);
+            multiply(mine, plan, piece, &Expert::up, rows, up);
+            kernels_.apply(activation_, hidden, up, piece.block.count, rows.count);
+            kernels_.apply(Function::Multiply, hidden, up, piece.block.count, rows.count);
         });
         if (is_watched_) {
-            worker.for_each(static_cast<int>(experts_.size()),
-                            [&](int expert) { show_inputs(work, plan, visits, expert); });
+            work.for_each(static_cast<int>(experts_.size()),
+                          [&](const Work& mine, int expert) { show_inputs(mine, plan, visits, expert); });
         }
-        worker.for_each(plan.visits, [&](int visit) {
+        work.for_each(plan.visits, [&](const Work& mine, int visit) {
             const int expert = plan.experts[visit];
             activations(work, plan, expert, &Expert::down).prepare(visit - plan.starts[expert], visits.row(visit));
-            compute_updates(work, plan, visit, &Expert::down, visits.row(visit));
+            compute_updates(mine, plan, visit, &Expert::down, visits.row(visit));
         });
-        for_each_product(width_, [&](const Piece& piece, int column, View result) {
-            multiply(work, plan, piece, &Expert::down, column, result);
+        for_each_product(&Expert::down, [&](const Work& mine, const Piece& piece, Range rows, View result) {
+            multiply(mine, plan, piece, &Expert::down, rows, result);
         });
-        worker.for_each(work.count(), [&](int token) { add_up(work, plan, visits, token); });
+        work.for_each(work.count(), [&](const Work& mine, int token) { add_up(mine, plan, visits, token); });
     }
 
 private:
@@ -88,7 +91,7 @@ private:
 
     struct Weight {
         const PackedMatrix* matrix;
-        ProductKernel kernel;
+        ProductKernels kernels;
         InputWatcher watcher;
         std::vector<op::Experts::Update> updates;
 
@@ -101,12 +104,12 @@ private:
         Weight up;
         Weight down;
 
-        bool up_reads_as_gate() const { return up.kernel.prepare == gate.kernel.prepare; }
+        bool up_reads_as_gate() const { return up.kernels.prepares_as(gate.kernels); }
     };
     /// A block of one expert's visits.
     struct Piece {
         int expert;
-        Block block;
+        Range block;
     };
     struct Plan {
         int* starts;   // each expert's first visit, then the count
@@ -117,9 +120,12 @@ private:
         int piece_count = 0;
     };
 
-    /// Each worker makes its own copy, which takes less time than waiting for one of them would.
+    size_t plan_bytes() const {
+        return round_up(sizeof(int) * (experts_.size() + 1 + 2 * most_visits_) + sizeof(Piece) * most_visits_, kLine);
+    }
+
     Plan make_plan(const Work& work) const {
-        int* starts = reinterpret_cast<int*>(work.own + kBlockScratch + kBlockResult + largest_rank_);
+        int* starts = reinterpret_cast<int*>(work.shared);
         int* tokens = starts + experts_.size() + 1;
         Plan plan{starts, tokens, tokens + most_visits_, reinterpret_cast<Piece*>(tokens + 2 * most_visits_)};
         for (int expert = 0; expert < std::ssize(experts_); ++expert) {
@@ -142,14 +148,15 @@ private:
     Activations activations(const Work& work, const Plan& plan, int expert, Weight Expert::*which) const {
         const Weight& weight = experts_[expert].*which;
         const bool apart = which == &Expert::up && !experts_[expert].up_reads_as_gate();
-        return {weight.kernel, weight.matrix->columns, plan.starts[expert + 1] - plan.starts[expert],
-                work.shared + (plan.starts[expert] + (apart ? plan.visits : 0)) * visit_bytes_};
+        const int tokens = plan.starts[expert + 1] - plan.starts[expert];
+        return {weight.kernels.for_tokens(tokens), weight.matrix->columns, tokens,
+                work.shared + plan_bytes() + (plan.starts[expert] + (apart ? plan.visits : 0)) * visit_bytes_};
     }
 
     /// A row for each visit. Area 0 holds its hidden features, and later its result. The others hold what adapters add.
     View float_area(const Work& work, const Plan& plan, int area) const {
-        return View{reinterpret_cast<float*>(work.shared + 2 * plan.visits * visit_bytes_), stride_}.from(
-            area * plan.visits, 0);
+        return View{reinterpret_cast<float*>(work.shared + plan_bytes() + 2 * plan.visits * visit_bytes_), stride_}
+            .from(area * plan.visits, 0);
     }
     View updates_area(const Work& work, const Plan& plan, Weight Expert::*which) const {
         return float_area(work, plan, which == &Expert::up ? 2 : 1);
@@ -160,7 +167,7 @@ private:
         if (weight.updates.empty()) return;
         const int outputs = weight.matrix->rows;
         float* y = updates_area(work, plan, which).row(visit);
-        float* narrow = work.own + kBlockScratch + kBlockResult;
+        float* narrow = work.own + 2 * kBlockFloats;
         std::fill_n(y, outputs, 0.0F);
         for (const auto& [of, rank, down, up] : weight.updates) {
             const float strength = work.batch.strength(of, work.rows[plan.tokens[visit]]);
@@ -173,17 +180,16 @@ private:
         }
     }
 
-    int multiply(const Work& work, const Plan& plan, const Piece& piece, Weight Expert::*which, int column,
-                 View result) const {
+    void multiply(const Work& work, const Plan& plan, const Piece& piece, Weight Expert::*which, Range rows,
+                  View result) const {
         const Weight& weight = experts_[piece.expert].*which;
-        const int columns = multiply_block(*weight.matrix, column, activations(work, plan, piece.expert, which),
-                                           piece.block, work.own, result);
+        multiply_block(*weight.matrix, rows, activations(work, plan, piece.expert, which), piece.block, work.own,
+                       result);
         if (!weight.updates.empty()) {
             const View added =
-                updates_area(work, plan, which).from(plan.starts[piece.expert] + piece.block.first, column);
-            kernels_.apply(Function::Add, result, added, piece.block.count, columns);
+                updates_area(work, plan, which).from(plan.starts[piece.expert] + piece.block.first, rows.first);
+            kernels_.apply(Function::Add, result, added, piece.block.count, rows.count);
         }
-        return columns;
     }
 
     void show_inputs(const Work& work, const Plan& plan, ConstView hidden, int expert) const {

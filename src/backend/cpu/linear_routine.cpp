@@ -1,4 +1,4 @@
-// op::Linear, in two phases: prepare each token's activations, then multiply them by groups of strips.
+// op::Linear, in two phases: prepare each token's activations, then multiply them by bands of strips.
 #include <algorithm>
 
 #include "backend/cpu/product.h"
@@ -18,36 +18,34 @@ public:
           most_rows_(resources.limits.of(node.rows)) {
         for (int column = 0; const op::Projection& projection : op.parts) {
             parts_.push_back(bind(projection, resources));
-            for (int row = 0; row < parts_.back().matrix->rows; row += kTaskColumns)
-                groups_.push_back({static_cast<int>(parts_.size()) - 1, row, column + row});
+            for (int row = 0; row < parts_.back().matrix->rows; row += kBandRows)
+                bands_.push_back({static_cast<int>(parts_.size()) - 1, row, column});
             column += parts_.back().matrix->rows;
         }
         if (op.partner) partner_ = bind(*op.partner, resources);
     }
 
-    Scratch scratch() const override {
-        return {shared_bytes_, std::max<size_t>(columns_, kBlockScratch + kBlockResult)};
-    }
+    Scratch scratch() const override { return {shared_bytes_, std::max<size_t>(columns_, 2 * kBlockFloats)}; }
 
-    void run(const Work& work, Worker& worker) const override {
+    void run(const Work& work) const override {
         const int tokens = work.count();
-        if (!watchers_.empty())
-            worker.for_each(static_cast<int>(watchers_.size()),
-                            [&](int index) { show_inputs(work, watchers_[index]); });
-        worker.for_each(tokens, [&](int token) { prepare(work, token); });
+        work.for_each(static_cast<int>(watchers_.size()),
+                      [&](const Work& mine, int index) { show_inputs(mine, watchers_[index]); });
+        work.for_each(tokens, [&](const Work& mine, int token) { prepare(mine, token); });
 
-        const int length = block_length(tokens, token_bytes(forms_.front().kernel, columns_));
-        const int groups = static_cast<int>(groups_.size());
-        worker.for_each(divide_up(tokens, length) * groups, [&](int task) {
-            const int first = task / groups * length;
-            compute(work, groups_[task % groups], {first, std::min(length, tokens - first)});
+        const int length = block_length(tokens, activations(work, forms_.front()).token_bytes());
+        const ProductTasks tasks(divide_up(tokens, length), static_cast<int>(bands_.size()), work.team.size());
+        work.for_each(tasks.count(), [&](const Work& mine, int index) {
+            const ProductTask task = tasks.at(index);
+            const int first = task.block * length;
+            compute(mine, bands_[task.band], task.rows, {first, std::min(length, tokens - first)});
         });
     }
 
 private:
     /// Where the activations for one kernel lie in the shared scratch memory.
     struct Form {
-        ProductKernel kernel;
+        ProductKernels kernels;
         size_t offset;
     };
     struct Part {
@@ -55,30 +53,29 @@ private:
         Constant bias;
         Form form;
     };
-    /// A task's rows of one part.
-    struct Group {
+    struct Band {
         int part;
         int first_row;
-        int output_column;
+        int part_column;  // where its part's results start
     };
 
     Part bind(const op::Projection& projection, const Resources& resources) {
         const PackedMatrix* matrix = resources.weights.find(projection.weight);
         Form form{kernels_.product(matrix->type), shared_bytes_};
-        const auto same = std::ranges::find_if(
-            forms_, [&](const Form& other) { return other.kernel.prepare == form.kernel.prepare; });
+        const auto same =
+            std::ranges::find_if(forms_, [&](const Form& other) { return other.kernels.prepares_as(form.kernels); });
         if (same != forms_.end()) {
             form.offset = same->offset;
         } else {
             forms_.push_back(form);
-            shared_bytes_ += round_up(token_bytes(form.kernel, columns_) * most_rows_, 64);
+            shared_bytes_ += round_up(most_token_bytes(form.kernels, columns_) * most_rows_, 64);
         }
         if (InputWatcher watcher = resources.watcher_of(projection.weight)) watchers_.push_back(std::move(watcher));
         return {matrix, projection.bias, form};
     }
 
     Activations activations(const Work& work, const Form& form) const {
-        return {form.kernel, columns_, work.count(), work.shared + form.offset};
+        return {form.kernels.for_tokens(work.count()), columns_, work.count(), work.shared + form.offset};
     }
 
     /// After the norm, if there is one. It lasts until the worker's scratch memory is used again.
@@ -98,26 +95,30 @@ private:
         for (const Form& form : forms_) activations(work, form).prepare(token, x);
     }
 
-    /// Writes a group's products, with their bias, to `result`. Returns how many columns that is.
-    int project(const Work& work, const Part& part, int first_row, Block block, View result) const {
-        const int rows = multiply_block(*part.matrix, first_row, activations(work, part.form), block, work.own, result);
-        if (part.bias) kernels_.apply(Function::Add, result, {part.bias->data() + first_row, 0}, block.count, rows);
-        return rows;
+    /// Writes the products with some rows, and their bias, to `result`.
+    void project(const Work& work, const Part& part, Range rows, Range block, View result) const {
+        multiply_block(*part.matrix, rows, activations(work, part.form), block, work.own, result);
+        if (part.bias)
+            kernels_.apply(Function::Add, result, {part.bias->data() + rows.first, 0}, block.count, rows.count);
     }
 
-    void compute(const Work& work, const Group& group, Block block) const {
-        const View result = work.output.from(block.first, group.output_column);
-        const View partner{work.own + kBlockScratch, kTaskColumns};
-        const int columns = project(work, parts_[group.part], group.first_row, block, result);
-        if (partner_) project(work, *partner_, group.first_row, block, partner);
+    void compute(const Work& work, const Band& band, Range rows_in_band, Range block) const {
+        const Part& part = parts_[band.part];
+        const Range rows = rows_of_task(*part.matrix, band.first_row, rows_in_band);
+        if (rows.count == 0) return;
+        const int column = band.part_column + rows.first;
+        const View result = work.output.from(block.first, column);
+        const View partner{work.own + kBlockFloats, kBandRows};
+        project(work, part, rows, block, result);
+        if (partner_) project(work, *partner_, rows, block, partner);
         for (const Step& step : steps_) {
             ConstView operand = partner;
             if (step.constant) {
-                operand = {step.constant->data() + group.output_column, 0};
+                operand = {step.constant->data() + column, 0};
             } else if (step.reads_value() && step.operand != Step::kPartner) {
-                operand = work.inputs[step.operand].from(block.first, group.output_column);
+                operand = work.inputs[step.operand].from(block.first, column);
             }
-            kernels_.apply(step.function, result, operand, block.count, columns);
+            kernels_.apply(step.function, result, operand, block.count, rows.count);
         }
     }
 
@@ -130,7 +131,7 @@ private:
     size_t shared_bytes_ = 0;
     std::vector<Part> parts_;
     std::optional<Part> partner_;
-    std::vector<Group> groups_;
+    std::vector<Band> bands_;
     std::vector<InputWatcher> watchers_;
 };
 

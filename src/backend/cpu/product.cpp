@@ -15,24 +15,46 @@ int block_length(int tokens, size_t bytes_per_token) {
     return round_up(divide_up(tokens, divide_up(tokens, longest)), kWholeTiles);
 }
 
-int multiply_block(const PackedMatrix& matrix, int first_row, const Activations& x, Block block, float* scratch,
-                   View result) {
-    const int rows = std::min(kTaskColumns, matrix.rows - first_row);
-    for (int row = 0; row < rows; row += kStripRows) {
-        x.kernel.multiply({.strip = matrix.strip((first_row + row) / kStripRows),
-                           .columns = x.columns,
-                           .activations = x.data + block.first * x.kernel.panel_bytes,
-                           .panel_stride = x.tokens * x.kernel.panel_bytes,
-                           .tokens = block.count,
-                           .sums = scratch});
-        for (int token = 0; token < block.count; ++token) {
-            const float* sums = scratch + token * kStripRows;
-            // The constant length lets the usual case compile to plain moves.
-            rows - row >= kStripRows ? std::memcpy(result.row(token) + row, sums, sizeof(float) * kStripRows)
-                                     : std::memcpy(result.row(token) + row, sums, sizeof(float) * (rows - row));
+ProductTasks::ProductTasks(int blocks, int bands, int workers) : blocks_(blocks), bands_{bands, workers} {
+    // A large team needs finer tasks than whole bands, or some of it would stand idle.
+    constexpr int kTasksForEach = 4;
+    while (slices_ < kBandStrips && count() < kTasksForEach * workers) slices_ *= 2;
+}
+
+ProductTask ProductTasks::at(int index) const {
+    const int whole = index / slices_;
+    const int owner = bands_.owner(whole / blocks_);
+    const int first = bands_.start(owner);
+    const int own_bands = bands_.start(owner + 1) - first;
+    const int own_index = whole - first * blocks_;
+    const int rows = kBandRows / slices_;
+    return {own_index / own_bands, first + own_index % own_bands, {index % slices_ * rows, rows}};
+}
+
+void multiply_block(const PackedMatrix& matrix, Range rows, const Activations& x, Range block, float* scratch,
+                    View result) {
+    // A long block takes long enough over each strip for memory to keep up, and the sums of several would crowd L1.
+    constexpr int kLongBlock = 32;
+    const int together = block.count < kLongBlock ? kBandRows : kStripRows;
+    for (int done = 0; done < rows.count; done += together) {
+        const int count = std::min(together, rows.count - done);
+        x.kernel.multiply(
+            {.strips = std::span(matrix.strips).subspan((rows.first + done) / kStripRows, divide_up(count, kStripRows)),
+             .columns = x.columns,
+             .activations = x.data + block.first * x.kernel.panel_bytes,
+             .panel_stride = x.tokens * x.kernel.panel_bytes,
+             .tokens = block.count,
+             .sums = scratch});
+        const float* sums = scratch;
+        for (int row = 0; row < count; row += kStripRows) {
+            for (int token = 0; token < block.count; ++token, sums += kStripRows) {
+                float* to = result.row(token) + done + row;
+                // The constant length lets the usual case compile to plain moves.
+                count - row >= kStripRows ? std::memcpy(to, sums, sizeof(float) * kStripRows)
+                                          : std::memcpy(to, sums, sizeof(float) * (count - row));
+            }
         }
     }
-    return rows;
 }
 
 }  // namespace quern::cpu

@@ -1,16 +1,25 @@
 // The piece of a matrix product that one task computes. Linear and Experts both cut their work into these.
 #pragma once
 
+#include <algorithm>
+
 #include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/thread_team.h"
 
 namespace quern::cpu {
 
-/// A task multiplies this many of a matrix's rows, which are columns of the result, by one block of tokens.
-constexpr int kTaskColumns = 4 * kStripRows;
+/// A task multiplies a band of a matrix, or a part of one, by a block of at most this many tokens.
 constexpr int kLongestBlock = 132;
-/// The scratch floats that `multiply_block` needs, and those that its result fills.
-constexpr size_t kBlockScratch = size_t{kLongestBlock} * kStripRows;
-constexpr size_t kBlockResult = size_t{kLongestBlock} * kTaskColumns;
+/// The floats in such a product. `multiply_block` needs as many again for scratch memory.
+constexpr size_t kBlockFloats = size_t{kLongestBlock} * kBandRows;
+
+inline size_t token_bytes(const ProductKernel& kernel, int columns) {
+    return divide_up(columns, kPanelColumns) * kernel.panel_bytes;
+}
+
+inline size_t most_token_bytes(const ProductKernels& kernels, int columns) {
+    return std::max(token_bytes(kernels.few, columns), token_bytes(kernels.many, columns));
+}
 
 /// Some tokens' activations in the form that one kernel reads, as [panel][token].
 struct Activations {
@@ -19,17 +28,14 @@ struct Activations {
     int tokens = 0;
     std::byte* data = nullptr;
 
+    size_t token_bytes() const { return cpu::token_bytes(kernel, columns); }
     void prepare(int token, const float* x) const {
         kernel.prepare(x, columns, data + token * kernel.panel_bytes, tokens * kernel.panel_bytes);
     }
 };
 
-inline size_t token_bytes(const ProductKernel& kernel, int columns) {
-    return divide_up(columns, kPanelColumns) * kernel.panel_bytes;
-}
-
-/// Tokens [first, first + count).
-struct Block {
+/// Tokens or rows [first, first + count).
+struct Range {
     int first = 0;
     int count = 0;
 };
@@ -37,8 +43,33 @@ struct Block {
 /// The length of the blocks to cut some tokens into.
 int block_length(int tokens, size_t bytes_per_token);
 
-/// Multiplies by a task's rows of the matrix, from `first_row` on, and returns how many there were.
-int multiply_block(const PackedMatrix& matrix, int first_row, const Activations& x, Block block, float* scratch,
-                   View result);
+struct ProductTask {
+    int block;
+    int band;
+    Range rows;  ///< Within the band.
+};
+
+/// Numbers the tasks of a product so that a worker's share of them is its own bands, for one block after another.
+class ProductTasks {
+public:
+    ProductTasks(int blocks, int bands, int workers);
+
+    int count() const { return blocks_ * bands_.count * slices_; }
+    ProductTask at(int index) const;
+
+private:
+    int blocks_;
+    Shares bands_;
+    int slices_ = 1;  // of a band
+};
+
+/// The rows that a matrix has of those in a band. There may be none.
+inline Range rows_of_task(const PackedMatrix& matrix, int band_row, Range rows) {
+    return {band_row + rows.first, std::clamp(matrix.rows - band_row - rows.first, 0, rows.count)};
+}
+
+/// Multiplies a block of tokens by a task's rows of the matrix.
+void multiply_block(const PackedMatrix& matrix, Range rows, const Activations& x, Range block, float* scratch,
+                    View result);
 
 }  // namespace quern::cpu

@@ -28,8 +28,8 @@ public:
     PreviousRoutine(int slot, const StateMemory& state)
         : state_(state), slot_(slot), width_(state.slot(slot).columns) {}
 
-    void run(const Work& work, Worker& worker) const override {
-        worker.for_each(work.count(), [&](int row) {
+    void run(const Work& work) const override {
+        work.team.for_each(work.count(), [&](int row, int /*worker*/) {
             float* y = work.output.row(row);
             if (row > 0 && work.rows[row - 1].sequence == work.rows[row].sequence) {
                 std::copy_n(work.inputs[0].row(row - 1), width_, y);
@@ -55,8 +55,8 @@ public:
     RecurRoutine(const op::Recur& op, const Resources& resources)
         : resources_(resources), op_(op), spec_(resources.state.slot(op.slot)) {}
 
-    void run(const Work& work, Worker& worker) const override {
-        worker.for_each(count_sequences(work.rows) * spec_.heads, [&](int task) {
+    void run(const Work& work) const override {
+        work.team.for_each(count_sequences(work.rows) * spec_.heads, [&](int task, int /*worker*/) {
             const Stretch stretch = stretch_of(work.rows, task / spec_.heads);
             if (stretch.first < stretch.end) scan(work, stretch, task % spec_.heads);
         });

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/packed_weights.h"
 #include "backend/cpu/state_memory.h"
 
 namespace quern::cpu {
@@ -27,9 +27,21 @@ struct Work {
     const std::vector<ConstView>& inputs;
     View output;
     std::byte* shared;  ///< Scratch memory for the whole team.
-    float* own;         ///< Scratch memory for this worker.
+    float* own;         ///< Scratch memory for this worker. The next worker's is `own_floats` further on.
+    size_t own_floats;
+    ThreadTeam& team;
 
     int count() const { return static_cast<int>(rows.size()); }
+
+    /// Shares a loop among the team. `task(mine, i)` is given this work as its own worker sees it.
+    template <class Task>
+    void for_each(int tasks, Task task) const {
+        team.for_each(tasks, [&](int i, int worker) {
+            Work mine = *this;
+            mine.own += worker * own_floats;
+            task(mine, i);
+        });
+    }
 };
 
 /// A node, made ready to run on the team.
@@ -49,8 +61,7 @@ public:
 
     /// Enough for the largest batch.
     virtual Scratch scratch() const { return {}; }
-    /// Every worker calls this. It ends with a `Worker::for_each`, so the output is whole when any worker returns.
-    virtual void run(const Work& work, Worker& worker) const = 0;
+    virtual void run(const Work& work) const = 0;
 };
 
 // For the ops that share their work out. A routine keeps no Matrix that it has a packed copy of.

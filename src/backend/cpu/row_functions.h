@@ -1,4 +1,4 @@
-// The ops that treat each row alone. A row goes through a run of these at once, with no meeting of the team between.
+// The ops that treat each row alone. A row goes through a run of these at once, in one task.
 #pragma once
 
 #include <functional>

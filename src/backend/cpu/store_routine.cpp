@@ -45,13 +45,13 @@ public:
 
     Scratch scratch() const override { return {0, round_up<size_t>(spec_.head_size, KvType::kBlock)}; }
 
-    void run(const Work& work, Worker& worker) const override {
+    void run(const Work& work) const override {
         // Neighbouring positions share cache lines, so one task takes a run of them.
         constexpr int kTaskRows = 64;
         const int runs = divide_up(work.count(), kTaskRows);
-        worker.for_each(spec_.heads * runs, [&](int task) {
+        work.for_each(spec_.heads * runs, [&](const Work& mine, int task) {
             const int first = task % runs * kTaskRows;
-            for (int row = first; row < std::min(first + kTaskRows, work.count()); ++row) store(work, row, task / runs);
+            for (int row = first; row < std::min(first + kTaskRows, work.count()); ++row) store(mine, row, task / runs);
         });
     }
 

@@ -16,45 +16,53 @@ void pause() {
 #endif
 }
 
-/// Most waits last a microsecond, so spin first. Then offer the core to a teammate that may need it, and only then
+}  // namespace
+
+bool ThreadTeam::Run::empty() const {
+    const Tasks tasks = tasks_.load(std::memory_order_relaxed);
+    return tasks.first == tasks.end;
+}
+
+int ThreadTeam::Run::take(End end) {
+    for (Tasks tasks = tasks_.load(std::memory_order_relaxed); tasks.first < tasks.end;) {
+        Tasks rest = tasks;
+        const int taken = end == End::Near ? rest.first++ : --rest.end;
+        if (tasks_.compare_exchange_weak(tasks, rest, std::memory_order_acquire, std::memory_order_relaxed))
+            return taken;
+    }
+    return -1;
+}
+
+/// Most waits last a few microseconds, so spin first. Then offer the core to a teammate that may need it, and only then
 /// sleep, since waking costs tens of microseconds.
-void wait_for_change(const std::atomic<uint32_t>& value, uint32_t old) {
+template <class Condition>
+void ThreadTeam::Bell::wait_until(Condition holds) {
     constexpr int kSpins = 200;
     constexpr int kYields = 1000;
     for (int attempt = 0; attempt < kSpins + kYields; ++attempt) {
-        if (value.load(std::memory_order_acquire) != old) return;
+        if (holds()) return;
         attempt < kSpins ? pause() : std::this_thread::yield();
     }
-    value.wait(old, std::memory_order_acquire);
+    // With the fence in `ring`, either the ringer sees this sleeper, or this sleeper sees the change.
+    ++sleepers_;
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    for (uint32_t rings = rings_; !holds(); rings = rings_) rings_.wait(rings);
+    --sleepers_;
 }
 
-}  // namespace
-
-int Worker::claim(int owner, int count) {
-    const auto run_start = [&](int worker) {
-        return static_cast<int>((int64_t{count} * worker + team_size() - 1) / team_size());
-    };
-    const int length = run_start(owner + 1) - run_start(owner);
-    std::atomic<int>& claimed = team_.cursors_[owner].claimed[parity_];
-    // Looking first leaves a finished run's cache line shared.
-    if (length == 0 || claimed.load(std::memory_order_relaxed) >= length) return -1;
-    const int taken = claimed.fetch_add(1, std::memory_order_relaxed);
-    return taken < length ? run_start(owner) + taken : -1;
+void ThreadTeam::Bell::ring() {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (sleepers_.load(std::memory_order_relaxed) == 0) return;
+    ++rings_;
+    rings_.notify_all();
 }
 
-void Worker::finish_loop() {
-    parity_ ^= 1;
-    team_.cursors_[index_].claimed[parity_].store(0, std::memory_order_relaxed);
-    team_.meet();
-}
-
-ThreadTeam::ThreadTeam(int size) : size_(size), cursors_(size) {
+ThreadTeam::ThreadTeam(int size) : runs_(size) {
     QUERN_ASSERT(size >= 1 && size <= kMostThreads);
     threads_.reserve(size);
     try {
-        for (int index = 1; index < size; ++index) threads_.emplace_back([this, index] { serve(index); });
+        for (int worker = 1; worker < size; ++worker) threads_.emplace_back([this, worker] { follow(worker); });
     } catch (const std::system_error& error) {
-        arrived_ += size - 1 - static_cast<int>(threads_.size());  // stand in for those that never started
         stop();
         fail("cannot start {} threads: {}; ask for fewer with -t", size, error.what());
     }
@@ -63,35 +71,38 @@ ThreadTeam::ThreadTeam(int size) : size_(size), cursors_(size) {
 ThreadTeam::~ThreadTeam() { stop(); }
 
 void ThreadTeam::stop() {
-    job_ = nullptr;
-    meet();
+    stopping_ = true;
+    started_.ring();
     for (std::thread& thread : threads_) thread.join();
 }
 
-void ThreadTeam::run(const std::function<void(Worker&)>& job) {
-    job_ = &job;
-    meet();
-    job(caller_);
-    meet();
+void ThreadTeam::lead(int count, const void* task, Call call) {
+    task_ = task;
+    call_ = call;
+    unfinished_.store(count, std::memory_order_relaxed);
+    const Shares shares{count, size()};
+    for (int worker = size() - 1; worker >= 0; --worker)
+        runs_[worker].assign(shares.start(worker), shares.start(worker + 1));
+    started_.ring();
+    work(0);
+    finished_.wait_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; });
 }
 
-void ThreadTeam::serve(int index) {
-    Worker worker(*this, index);
-    for (meet(); job_ != nullptr; meet()) {
-        (*job_)(worker);
-        meet();
+void ThreadTeam::follow(int worker) {
+    while (!stopping_) {
+        started_.wait_until([&] { return !runs_[worker].empty() || stopping_; });
+        work(worker);
     }
 }
 
-void ThreadTeam::meet() {
-    const uint32_t meeting = meetings_.load(std::memory_order_relaxed);
-    if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 < size_) {
-        wait_for_change(meetings_, meeting);
-        return;
+void ThreadTeam::work(int worker) {
+    for (int turn = 0; turn < size(); ++turn) {
+        Run& run = runs_[(worker + turn) % size()];
+        const Run::End end = turn == 0 ? Run::End::Near : Run::End::Far;
+        int done = 0;
+        for (int i = run.take(end); i >= 0; i = run.take(end), ++done) call_(task_, i, worker);
+        if (done > 0 && unfinished_.fetch_sub(done, std::memory_order_release) == done) finished_.ring();
     }
-    arrived_.store(0, std::memory_order_relaxed);
-    meetings_.store(meeting + 1);  // sequentially consistent, or a thread just going to sleep could miss it
-    meetings_.notify_all();
 }
 
 }  // namespace quern::cpu

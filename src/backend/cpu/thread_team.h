@@ -1,49 +1,25 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
-#include <functional>
 #include <thread>
 #include <vector>
 
 namespace quern::cpu {
 
-class ThreadTeam;
+/// Cuts `count` items into one run for each worker, as evenly as can be.
+struct Shares {
+    int count;
+    int workers;
 
-/// One thread's handle on its team, while the team runs a job.
-class Worker {
-public:
-    Worker(ThreadTeam& team, int index) : team_(team), index_(index) {}
-
-    int index() const { return index_; }
-    int team_size() const;
-
-    /// Calls `task(i)` once for each i below `count`, somewhere in the team, and returns when all calls are done.
-    /// Every worker must make the same calls to this in the same order.
-    ///
-    /// Each worker starts on its own run of consecutive tasks, which keeps its reads of memory in one stream. One that
-    /// finishes early takes from the others' runs, so a slow or descheduled thread holds nobody up for long.
-    template <class Task>
-    void for_each(int count, Task task) {
-        for (int turn = 0; turn < team_size(); ++turn) {
-            const int owner = (index_ + turn) % team_size();
-            for (int i = claim(owner, count); i >= 0; i = claim(owner, count)) task(i);
-        }
-        finish_loop();
-    }
-
-private:
-    /// The next task of `owner`'s run, or -1.
-    int claim(int owner, int count);
-    void finish_loop();
-
-    ThreadTeam& team_;
-    int index_;
-    int parity_ = 0;
+    int start(int worker) const { return static_cast<int>((int64_t{count} * worker + workers - 1) / workers); }
+    int owner(int item) const { return static_cast<int>(int64_t{item} * workers / count); }
 };
 
-/// Threads that live as long as a model, and run one job at a time together.
+/// Threads that live as long as a model, and help one caller with its loops.
+///
+/// A loop ends when its tasks are done, not when every thread has turned up. So a thread that has lost its core delays
+/// nobody, unless it was in the middle of a task.
 class ThreadTeam {
 public:
     static constexpr int kMostThreads = 1024;
@@ -53,35 +29,71 @@ public:
     ThreadTeam& operator=(const ThreadTeam&) = delete;
     ~ThreadTeam();
 
-    int size() const { return size_; }
+    int size() const { return static_cast<int>(runs_.size()); }
 
-    /// Runs `job` on every thread, the caller's being worker 0. The job must not throw.
-    void run(const std::function<void(Worker&)>& job);
+    /// Calls `task(i, worker)` once for each i below `count`, and returns when all calls are done. The caller is
+    /// worker 0. A task must not throw, or start a loop.
+    ///
+    /// Each worker goes through its own share in order, which keeps its reads of memory in sequence. One that finishes
+    /// early takes from the far ends of the others'.
+    template <class Task>
+    void for_each(int count, const Task& task) {
+        if (count <= 1 || size() == 1) {
+            for (int i = 0; i < count; ++i) task(i, 0);
+            return;
+        }
+        lead(count, &task, [](const void* bound, int i, int worker) { (*static_cast<const Task*>(bound))(i, worker); });
+    }
 
 private:
-    friend class Worker;
-
     static constexpr size_t kCacheLine = 64;
+    using Call = void (*)(const void* task, int index, int worker);
 
-    /// Tasks claimed from one worker's run. Loops alternate between the two, so one can be reset while the other is
-    /// used.
-    struct alignas(kCacheLine) Cursor {
-        std::array<std::atomic<int>, 2> claimed{};
+    /// The tasks of one worker's share that nobody has taken.
+    class alignas(kCacheLine) Run {
+    public:
+        enum class End { Near, Far };
+
+        void assign(int first, int end) { tasks_.store({first, end}, std::memory_order_release); }
+        bool empty() const;
+        /// A task, or -1.
+        int take(End end);
+
+    private:
+        struct alignas(8) Tasks {
+            int first;
+            int end;
+        };
+        std::atomic<Tasks> tasks_{{0, 0}};
     };
 
-    void serve(int index);
-    void meet();
+    /// Lets threads wait for a condition. While none is asleep, ringing it is nearly free.
+    class alignas(kCacheLine) Bell {
+    public:
+        template <class Condition>
+        void wait_until(Condition holds);
+        /// To be called after a change that may have made a condition hold.
+        void ring();
+
+    private:
+        std::atomic<int> sleepers_ = 0;
+        std::atomic<uint32_t> rings_ = 0;
+    };
+
+    void lead(int count, const void* task, Call call);
+    void follow(int worker);
+    void work(int worker);
     void stop();
 
-    int size_;
-    std::vector<Cursor> cursors_;
-    Worker caller_{*this, 0};
-    const std::function<void(Worker&)>* job_ = nullptr;  // null at a meeting means stop
-    alignas(kCacheLine) std::atomic<int> arrived_ = 0;
-    alignas(kCacheLine) std::atomic<uint32_t> meetings_ = 0;
+    std::vector<Run> runs_;  // by worker
     std::vector<std::thread> threads_;
+    std::atomic<bool> stopping_ = false;
+    Bell started_;
+    Bell finished_;
+    // A worker reads the loop only while it holds one of its tasks, and the loop cannot change until that is done.
+    alignas(kCacheLine) const void* task_ = nullptr;
+    Call call_ = nullptr;
+    alignas(kCacheLine) std::atomic<int> unfinished_ = 0;
 };
-
-inline int Worker::team_size() const { return team_.size(); }
 
 }  // namespace quern::cpu

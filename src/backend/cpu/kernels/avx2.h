@@ -53,6 +53,7 @@ struct Avx2 {
         using Pairs = uint16_t __attribute__((vector_size(32)));
         return bits_as<Words>(bits_as<Pairs>(a) + bits_as<Pairs>(b));
     }
+    static Words multiply_pairs(Words a, Words b) { return words(_mm256_mullo_epi16(raw(a), raw(b))); }
     static Ints reduce_pairs(Words a, Words b) { return bits_as<Ints>(_mm256_madd_epi16(raw(a), raw(b))); }
     static Words pair_of_bytes(Words lanes, int i, int j) {
         // Move each byte to the top of its int16, and shift it back down with its sign.
@@ -68,6 +69,6 @@ private:
 
 }  // namespace
 
-ProductKernel avx2_product(TensorType weights);
+ProductKernels avx2_product(TensorType weights);
 
 }  // namespace quern::cpu

@@ -6,7 +6,7 @@
 
 namespace quern::cpu {
 
-ProductKernel avx2_product(TensorType weights) { return product_kernel<Avx2>(weights); }
+ProductKernels avx2_product(TensorType weights) { return product_kernel<Avx2>(weights); }
 
 }  // namespace quern::cpu
 

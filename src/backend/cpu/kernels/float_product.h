@@ -1,7 +1,7 @@
 // Products with strips of floats. Attention uses the same tile, since keys and values are stored as strips.
 #pragma once
 
-#include "backend/cpu/kernels/vectors.h"
+#include "backend/cpu/kernels/read_ahead.h"
 
 namespace quern::cpu {
 
@@ -10,29 +10,34 @@ template <class V>
 constexpr int kFloatTile = 12 / kStripVectors<V>;
 
 enum class Into { Store, Add };
-enum class Source { Cache, Memory };
 
 /// Sums strip[row][c] * x[token][c] over `columns` in order from zero, then puts that in sums[token][row].
-template <class V, class Format, int kTokens, Into kInto, Source kSource = Source::Cache>
-void float_tile(const std::byte* strip, int columns, const float* x, size_t x_stride, View sums) {
+template <class V, class Format, int kTokens, Into kInto>
+void float_tile(const std::byte* strip, int columns, const float* x, size_t x_stride, View sums, auto& ahead) {
     using Floats = typename V::Floats;
     using Column = StripBlock<V, Format::kLayout>;
     constexpr int kVectors = kStripVectors<V>;
+    constexpr int kStepColumns = 4;
 
     Floats totals[kTokens][kVectors] = {};
-#pragma GCC unroll 2
-    for (int column = 0; column < columns; ++column, strip += Column::kBytes) {
-        if constexpr (kSource == Source::Memory) prefetch_ahead(strip, Column::kBytes);
+    const auto add_column = [&](int column) {
         Floats weights[kVectors];
         QUERN_UNROLL
-        for (int v = 0; v < kVectors; ++v) weights[v] = Format::value(Column{strip, v});
+        for (int v = 0; v < kVectors; ++v) weights[v] = Format::value(Column{strip + column * Column::kBytes, v});
         QUERN_UNROLL
         for (int token = 0; token < kTokens; ++token) {
             const auto input = splat<Floats>(x[token * x_stride + column]);
             QUERN_UNROLL
             for (int v = 0; v < kVectors; ++v) totals[token][v] = V::fma(weights[v], input, totals[token][v]);
         }
+    };
+    int column = 0;
+    for (; column + kStepColumns <= columns; column += kStepColumns) {
+        ahead.template step<kStepColumns * Column::kBytes>();
+        repeat<V::kUnrollsFormats, kStepColumns>([&](int i) { add_column(column + i); });
     }
+#pragma GCC unroll 1
+    for (; column < columns; ++column) add_column(column);
     QUERN_UNROLL
     for (int token = 0; token < kTokens; ++token) {
         QUERN_UNROLL
@@ -51,29 +56,32 @@ template <class V>
     }
 }
 
-template <class V, class Format, Source kSource>
+template <class V, class Format, class Ahead>
 [[gnu::flatten, gnu::noinline]] void multiply_float_panel(const std::byte* panel, int columns, const float* x,
-                                                          int tokens, float* sums) {
+                                                          int tokens, float* sums, Ahead& caller) {
+    Ahead ahead = caller;  // a copy can stay in registers
     for_each_tile<kFloatTile<V>>(tokens, [&](int token, auto tile) {
-        float_tile<V, Format, tile, Into::Add, kSource>(panel, columns, x + token * kPanelColumns, kPanelColumns,
-                                                        {sums + token * kStripRows, kStripRows});
+        float_tile<V, Format, tile, Into::Add>(panel, columns, x + token * kPanelColumns, kPanelColumns,
+                                               {sums + token * kStripRows, kStripRows}, ahead);
     });
+    caller = ahead;
 }
 
 /// Converts a panel's columns to a strip of F32.
 template <class V, class Format>
-void widen_panel(const std::byte* panel, int columns, typename V::Floats (*widened)[kStripVectors<V>]) {
+void widen_panel(const std::byte* panel, int columns, typename V::Floats (*widened)[kStripVectors<V>],
+                 ReadAhead& ahead) {
     using Block = StripBlock<V, Format::kLayout>;
     constexpr int kWeights = Format::kLayout.weights;
     for (int column = 0; column < columns; column += kWeights, panel += Block::kBytes) {
         if constexpr (kWeights == 1) {
-            prefetch_ahead(panel, Block::kBytes);
+            if (column % 4 == 0) ahead.step<4 * Block::kBytes>();
             QUERN_UNROLL
             for (int v = 0; v < kStripVectors<V>; ++v) widened[column][v] = Format::value(Block{panel, v});
         } else {
 #pragma GCC unroll 1
             for (int word = 0; word < kWeights / 4; ++word) {
-                prefetch_ahead(panel + word * 4 * kStripRows, 4 * kStripRows);
+                ahead.step<Block::kBytes / (kWeights / 4)>();
                 QUERN_UNROLL
                 for (int v = 0; v < kStripVectors<V>; ++v) {
                     QUERN_UNROLL
@@ -88,23 +96,29 @@ void widen_panel(const std::byte* panel, int columns, typename V::Floats (*widen
 template <class V, class Format>
 [[gnu::flatten]] void multiply_floats(const StripProduct& product) {
     constexpr int kWeights = Format::kLayout.weights;
-    const std::byte* activations = product.activations;
-    std::memset(product.sums, 0, sizeof(float) * product.tokens * kStripRows);
-    for (int start = 0; start < product.columns; start += kPanelColumns, activations += product.panel_stride) {
-        const int columns = product.columns - start < kPanelColumns ? product.columns - start : kPanelColumns;
-        const std::byte* panel = product.strip + start / kWeights * StripBlock<V, Format::kLayout>::kBytes;
-        const auto* x = reinterpret_cast<const float*>(activations);
+    constexpr size_t kPanelBytes = kPanelColumns / kWeights * StripBlock<V, Format::kLayout>::kBytes;
+    const size_t strip_sums = static_cast<size_t>(product.tokens) * kStripRows;
+    std::memset(product.sums, 0, sizeof(float) * strip_sums * product.strips.size());
+
+    ReadAhead ahead = ReadAhead::of_strips(product.strips, 0, kPanelBytes);
+    const auto multiply = [&](const std::byte* panel, int columns, const float* x, float* sums) {
         if constexpr (kWeights == 1) {
-            // With more tiles than this, converting once beats converting in each.
-            if (product.tokens <= 2 * kFloatTile<V>) {
-                multiply_float_panel<V, Format, Source::Memory>(panel, columns, x, product.tokens, product.sums);
-                continue;
-            }
+            // With more tiles than one, converting once beats converting in each.
+            if (product.tokens <= kFloatTile<V>)
+                return multiply_float_panel<V, Format>(panel, columns, x, product.tokens, sums, ahead);
         }
         alignas(64) typename V::Floats widened[kPanelColumns][kStripVectors<V>];
-        widen_panel<V, Format>(panel, columns, widened);
-        multiply_float_panel<V, format::F32, Source::Cache>(reinterpret_cast<const std::byte*>(widened), columns, x,
-                                                            product.tokens, product.sums);
+        widen_panel<V, Format>(panel, columns, widened, ahead);
+        NoReadAhead none;
+        multiply_float_panel<V, format::F32>(reinterpret_cast<const std::byte*>(widened), columns, x, product.tokens,
+                                             sums, none);
+    };
+    for (int panel = 0, left = product.columns; left > 0; ++panel, left -= kPanelColumns) {
+        const auto* x = reinterpret_cast<const float*>(product.activations + panel * product.panel_stride);
+        for (size_t strip = 0; strip < product.strips.size(); ++strip) {
+            multiply(product.strips[strip] + panel * kPanelBytes, left < kPanelColumns ? left : kPanelColumns, x,
+                     product.sums + strip * strip_sums);
+        }
     }
 }
 

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstddef>
+#include <span>
 #include <string>
 
 #include "backend/kv_type.h"
@@ -20,9 +21,14 @@ constexpr int kStripRows = 16;
 /// A strip is multiplied in panels of this many columns, each small enough to stay in L1 while tokens pass over it.
 constexpr int kPanelColumns = 256;
 
-/// sums[token][row] = strip[row] . activations[token]
+/// A core reads memory about a third faster from this many places at once than from one. So the strips of a band, which
+/// are multiplied together, lie far apart. Each is followed by the same strip of the band that comes next.
+constexpr int kBandStrips = 4;
+constexpr int kBandRows = kBandStrips * kStripRows;
+
+/// sums[strip][token][row] = strips[strip][row] . activations[token]
 struct StripProduct {
-    const std::byte* strip;
+    std::span<const std::byte* const> strips;  ///< At most a band's.
     int columns;
     const std::byte* activations;  ///< The first token's first panel. The next token's follows it.
     size_t panel_stride;
@@ -32,10 +38,23 @@ struct StripProduct {
 
 struct ProductKernel {
     /// Converts one token's activations to the form that `multiply` reads, in panels `panel_stride` bytes apart.
-    /// Weight types that have the same function here can share its result.
     void (*prepare)(const float* x, int columns, std::byte* activations, size_t panel_stride) = nullptr;
     size_t panel_bytes = 0;
     void (*multiply)(const StripProduct& product) = nullptr;
+};
+
+/// The two kernels for a type of weights. They may be the same, and always give the same bits.
+struct ProductKernels {
+    /// From this many tokens on, it pays to spend longer on unpacking the weights.
+    static constexpr int kManyTokens = 12;
+
+    ProductKernel few;
+    ProductKernel many;
+
+    const ProductKernel& for_tokens(int tokens) const { return tokens < kManyTokens ? few : many; }
+    bool prepares_as(const ProductKernels& other) const {
+        return few.prepare == other.few.prepare && many.prepare == other.many.prepare;
+    }
 };
 
 /// Softmax is taken over spans of positions that start at fixed multiples of this, and the spans are merged in order.
@@ -85,7 +104,7 @@ struct NormParameters {
 
 struct Kernels {
     const char* name;
-    ProductKernel (*product)(TensorType weights);
+    ProductKernels (*product)(TensorType weights);
     void (*attend)(const KvType& cache, const SpanAttention& span);
     void (*scan)(const HeadScan& scan);
     void (*normalize)(const NormParameters& norm, const float* x, float* y);

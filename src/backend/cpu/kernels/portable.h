@@ -70,6 +70,7 @@ struct Portable {
         return bits_as<Words>((codes & 0xFF) * high_bytes(s << 8) + (codes >> 8) * high_bytes(s));
     }
     static Words add_pairs(Words a, Words b) { return bits_as<Words>(bits_as<Pairs>(a) + bits_as<Pairs>(b)); }
+    static Words multiply_pairs(Words a, Words b) { return bits_as<Words>(bits_as<Pairs>(a) * bits_as<Pairs>(b)); }
     static Ints reduce_pairs(Words a, Words b) {
         const auto high = [](Words lanes) { return bits_as<Ints>(lanes) >> 16; };
         return high(a << 16) * high(b << 16) + high(a) * high(b);
@@ -90,6 +91,6 @@ private:
 
 }  // namespace
 
-ProductKernel portable_product(TensorType weights);
+ProductKernels portable_product(TensorType weights);
 
 }  // namespace quern::cpu

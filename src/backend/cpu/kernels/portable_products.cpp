@@ -4,6 +4,6 @@
 
 namespace quern::cpu {
 
-ProductKernel portable_product(TensorType weights) { return product_kernel<Portable>(weights); }
+ProductKernels portable_product(TensorType weights) { return product_kernel<Portable>(weights); }
 
 }  // namespace quern::cpu

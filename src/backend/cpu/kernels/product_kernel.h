@@ -2,24 +2,33 @@
 #pragma once
 
 #include "backend/cpu/kernels/float_product.h"
+#include "backend/cpu/kernels/pair_sums.h"
+#include "backend/cpu/kernels/quantize_activations.h"
 #include "backend/cpu/kernels/quantized_product.h"
+
 
 namespace quern::cpu {
 
+template <class V, class Format, class Sums>
+constexpr ProductKernel kQuantizedKernel{quantize_activations<V, typename Sums::Panel>, sizeof(typename Sums::Panel),
+                                         multiply_quantized<V, Format, Sums>};
+
+template <class V, class Format>
+ProductKernels kernels_for() {
+    if constexpr (format::Quantized<Format>) {
+        constexpr ProductKernel kInPairs = kQuantizedKernel<V, Format, PairSums<V, Format::kCoding>>;
+        return {kInPairs, kInPairs};
+    } else {
+        const ProductKernel kernel{copy_activations<V>, sizeof(float) * kPanelColumns, multiply_floats<V, Format>};
+        return {kernel, kernel};
+    }
+}
+
 template <class V>
-[[gnu::flatten]] ProductKernel product_kernel(TensorType weights) {
-    ProductKernel kernel;
-    format::with(weights, [&]<class Format>(Format) {
-        if constexpr (format::Quantized<Format>) {
-            constexpr format::Coding kCoding = Format::kCoding;
-            kernel = {
-                quantize_activations<V, kCoding.weights, Arithmetic<kCoding>::kSummed, Arithmetic<kCoding>::kZero>,
-                sizeof(PanelFor<kCoding>), multiply_quantized<V, Format>};
-        } else {
-            kernel = {copy_activations<V>, sizeof(float) * kPanelColumns, multiply_floats<V, Format>};
-        }
-    });
-    return kernel;
+[[gnu::flatten]] ProductKernels product_kernel(TensorType weights) {
+    ProductKernels kernels;
+    format::with(weights, [&]<class Format>(Format) { kernels = kernels_for<V, Format>(); });
+    return kernels;
 }
 
 }  // namespace quern::cpu

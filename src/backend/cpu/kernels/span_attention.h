@@ -59,23 +59,26 @@ inline SpanAttention::Visible whole_strips(SpanAttention::Visible positions) {
     return {positions.begin / kStripRows * kStripRows, round_up(positions.end, kStripRows)};
 }
 
-/// Scores whole strips, so also some positions around those that are `seen`.
-template <class V, int kQueries, Source kSource>
-void score_keys(TensorType type, const SpanAttention& span, SpanAttention::Visible seen, ConstView queries,
-                View scores) {
+/// Scores whole strips, so also some positions around those that are `seen`. Pages of floats take turns, strip by
+/// strip.
+template <class V, int kQueries, class Ahead>
+void score_keys(TensorType type, const SpanAttention& span, SpanAttention::Visible seen, ConstView queries, View scores,
+                Ahead& ahead) {
     const SpanAttention::Visible strips = whole_strips(seen);
     const auto on_floats = [&]<class Format>(Format) {
         constexpr size_t kColumnBytes = StripBlock<V, Format::kLayout>::kBytes;
-        for (int position = strips.begin; position < strips.end; position += kStripRows) {
-            const std::byte* strip = span.keys[position / kPagePositions] +
-                                     position % kPagePositions / kStripRows * kColumnBytes * span.head_size;
-            float_tile<V, Format, kQueries, Into::Store, kSource>(strip, span.head_size, queries.data, queries.stride,
-                                                                  scores.from(0, position));
+        for (int row = 0; row < kPagePositions; row += kStripRows) {
+            for_each_page(strips, [&](int page, int begin, int end) {
+                if (row < begin || row >= end) return;
+                float_tile<V, Format, kQueries, Into::Store>(
+                    span.keys[page] + row / kStripRows * kColumnBytes * span.head_size, span.head_size, queries.data,
+                    queries.stride, scores.from(0, page * kPagePositions + row), ahead);
+            });
         }
     };
     with_cache_type(type, on_floats, [&](auto bits) {
         const int first = seen.begin / kPagePositions;
-        if (kSource == Source::Memory) prefetch_lines(span.keys[first], CodedPage{span.head_size, bits}.bytes());
+        if (std::is_same_v<Ahead, ReadAhead>) prefetch_lines(span.keys[first], CodedPage{span.head_size, bits}.bytes());
         for_each_page(strips, [&](int page, int begin, int end) {
             const std::byte* next = (page + 1) * kPagePositions < seen.end ? span.keys[page + 1] : span.values[first];
             score_coded_keys<V, bits, kQueries>(span.head_size, {span.keys[page], next}, begin, end, queries,
@@ -85,19 +88,20 @@ void score_keys(TensorType type, const SpanAttention& span, SpanAttention::Visib
 }
 
 /// The weights around the positions that are `seen`, up to whole strips, are zero.
-template <class V, int kQueries, Source kSource>
+template <class V, int kQueries>
 void add_values(TensorType type, const SpanAttention& span, SpanAttention::Visible seen, ConstView weights,
-                View results) {
+                View results, auto& ahead) {
     const auto on_floats = [&]<class Format>(Format) {
         constexpr size_t kColumnBytes = StripBlock<V, Format::kLayout>::kBytes;
         // Stopping exactly at `end` matters: later columns hold another sequence's leftovers, and 0 * NaN is not 0.
-        for_each_page(seen, [&](int page, int begin, int end) {
-            for (int strip = 0; strip * kStripRows < span.head_size; ++strip) {
-                float_tile<V, Format, kQueries, Into::Add, kSource>(
+        for (int strip = 0; strip * kStripRows < span.head_size; ++strip) {
+            for_each_page(seen, [&](int page, int begin, int end) {
+                float_tile<V, Format, kQueries, Into::Add>(
                     span.values[page] + (strip * kPagePositions + begin) * kColumnBytes, end - begin,
-                    weights.data + page * kPagePositions + begin, weights.stride, results.from(0, strip * kStripRows));
-            }
-        });
+                    weights.data + page * kPagePositions + begin, weights.stride, results.from(0, strip * kStripRows),
+                    ahead);
+            });
+        }
     };
     with_cache_type(type, on_floats, [&](auto bits) {
         for_each_page(whole_strips(seen), [&](int page, int begin, int end) {
@@ -108,7 +112,7 @@ void add_values(TensorType type, const SpanAttention& span, SpanAttention::Visib
     });
 }
 
-template <class V, int kQueries, Source kSource>
+template <class V, int kQueries, class Ahead>
 [[gnu::flatten, gnu::noinline]] void attend_tile(const KvType& cache, const SpanAttention& span, int first_query) {
     const SpanAttention::Visible* visible = span.visible + first_query;
     int begin = kSpanPositions;
@@ -120,9 +124,13 @@ template <class V, int kQueries, Source kSource>
     }
     if (begin >= end) return;
 
+    // A head's values follow its keys, and the next head follows them, so each page is one stream.
+    const int first_page = begin / kPagePositions;
+    Ahead ahead = Ahead::of_strips({&span.keys[first_page], &span.keys[(end - 1) / kPagePositions] + 1}, 0,
+                                   sizeof(uint16_t) * kStripRows * span.head_size);
     alignas(64) float storage[kQueries][kSpanPositions];
     const View scores{storage[0], kSpanPositions};
-    score_keys<V, kQueries, kSource>(cache.keys, span, {begin, end}, span.queries.from(first_query, 0), scores);
+    score_keys<V, kQueries>(cache.keys, span, {begin, end}, span.queries.from(first_query, 0), scores, ahead);
 
     const SpanAttention::Visible strips = whole_strips({begin, end});
     const View results = span.results.from(first_query, 0);
@@ -131,7 +139,7 @@ template <class V, int kQueries, Source kSource>
         std::memset(results.row(query) + SpanAttention::kValues, 0,
                     sizeof(float) * round_up(span.head_size, kStripRows));
     }
-    add_values<V, kQueries, kSource>(cache.values, span, {begin, end}, scores, results.from(0, SpanAttention::kValues));
+    add_values<V, kQueries>(cache.values, span, {begin, end}, scores, results.from(0, SpanAttention::kValues), ahead);
 }
 
 template <class V>
@@ -139,10 +147,10 @@ template <class V>
     // A lone tile, as in decoding, finds the span in memory. The next tiles find it in the cache.
     if (span.count <= kFloatTile<V>) {
         for_each_tile<kFloatTile<V>>(
-            span.count, [&](int query, auto tile) { attend_tile<V, tile, Source::Memory>(cache, span, query); });
+            span.count, [&](int query, auto tile) { attend_tile<V, tile, ReadAhead>(cache, span, query); });
     } else {
         for_each_tile<kFloatTile<V>>(
-            span.count, [&](int query, auto tile) { attend_tile<V, tile, Source::Cache>(cache, span, query); });
+            span.count, [&](int query, auto tile) { attend_tile<V, tile, NoReadAhead>(cache, span, query); });
     }
 }
 

@@ -11,7 +11,7 @@
 namespace quern::cpu {
 
 template <class V>
-Kernels make_kernels(const char* name, ProductKernel (*product)(TensorType weights)) {
+Kernels make_kernels(const char* name, ProductKernels (*product)(TensorType weights)) {
     return {.name = name,
             .product = product,
             .attend = attend_span<V>,

@@ -17,6 +17,7 @@
 //
 //     dot_pairs(u, s)                   (u0*s0 + u1*s1, u2*s2 + u3*s3) from unsigned bytes u and signed bytes s
 //     add_pairs(a, b)                   wrapping
+//     multiply_pairs(a, b)              wrapping
 //     reduce_pairs(a, b)                a0*b0 + a1*b1, as one int32
 //     pair_of_bytes(words, i, j)        signed bytes i and j
 #pragma once
@@ -105,6 +106,32 @@ void for_each_tile(int count, Visit visit, int start = 0) {
     }
 }
 
+/// Calls `visit(i)` for each i under `kCount`, in a loop that is unrolled wholly or not at all.
+template <bool kUnroll, int kCount, class Visit>
+void repeat(Visit visit) {
+    if constexpr (kUnroll) {
+        QUERN_UNROLL
+        for (int i = 0; i < kCount; ++i) visit(i);
+    } else {
+#pragma GCC unroll 1
+        for (int i = 0; i < kCount; ++i) visit(i);
+    }
+}
+
+/// The accumulators of a tile: a strip's rows for each of some tokens.
+template <class V, int kTokens>
+using Totals = typename V::Ints[kTokens][kStripVectors<V>];
+
+/// Calls `visit(token, v)` for each.
+template <class V, int kTokens, class Visit>
+void for_each_accumulator(Visit visit) {
+    QUERN_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+        QUERN_UNROLL
+        for (int v = 0; v < kStripVectors<V>; ++v) visit(token, v);
+    }
+}
+
 /// The `Block` of quant/formats/format.h for one vector of a strip's rows.
 template <class V, format::Layout kLayout>
 struct StripBlock {
@@ -135,14 +162,6 @@ struct StripBlock {
 template <class T>
 void forget(T*& pointer) {
     asm volatile("" : "+r"(pointer));
-}
-
-/// Asks early for the weights that follow [from, from + size). Strips are adjacent, so this runs on into the next one.
-inline void prefetch_ahead(const std::byte* from, size_t size) {
-    constexpr size_t kDistance = 4608;  // just over the largest quantized panel, so a batch fetches a whole one ahead
-    constexpr size_t kLine = 64;
-    QUERN_UNROLL
-    for (size_t offset = 0; offset < size; offset += kLine) __builtin_prefetch(from + kDistance + offset);
 }
 
 }  // namespace quern::cpu

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+
+#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/thread_team.h"
+#include "base/mapping.h"
+#include "graph/graph.h"
+
+namespace quern::cpu {
+
+/// Every matrix that a graph multiplies by, packed into huge pages.
+///
+/// Each worker has a stream of memory for each strip of a band. These hold the bands of its shares, in the order in
+/// which a step reads them. It packs them too, so on a machine with several memory nodes they lie on its own.
+class PackedWeights {
+public:
+    /// Gives the file's pages back as it goes, so the weights are never resident twice.
+    PackedWeights(const Graph& graph, ThreadTeam& team);
+
+    /// The weights that only images need cost no memory until this is first called.
+    void pack_for_images(ThreadTeam& team);
+
+    /// Null for a matrix that is only looked up in.
+    const PackedMatrix* find(const Matrix& matrix) const;
+
+private:
+    /// The matrices that one loop of a routine multiplies by. Its bands are numbered through the parts.
+    struct Loop {
+        std::vector<Matrix> parts;
+        Matrix partner{};  ///< Each of its bands is used right after the same one of the only part.
+    };
+    struct Packing {
+        std::vector<Loop> loops;  ///< Not yet packed.
+        size_t bytes = 0;
+        Mapping memory;
+    };
+
+    void add(const Op& op, Packing& packing);
+    void add(Loop loop, Packing& packing);
+    void pack(Packing& packing, ThreadTeam& team);
+    void place(Packing& packing, int workers);
+    void fill(const Loop& loop, ThreadTeam& team);
+
+    std::map<const Tensor*, PackedMatrix> matrices_;
+    Packing for_text_;
+    Packing for_images_;
+};
+
+}  // namespace quern::cpu
