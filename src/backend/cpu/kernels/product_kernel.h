@@ -5,7 +5,7 @@
 #include "backend/cpu/kernels/pair_sums.h"
 #include "backend/cpu/kernels/quantize_activations.h"
 #include "backend/cpu/kernels/quantized_product.h"
-
+#include "backend/cpu/kernels/winograd_sums.h"
 
 namespace quern::cpu {
 
@@ -17,7 +17,11 @@ template <class V, class Format>
 ProductKernels kernels_for() {
     if constexpr (format::Quantized<Format>) {
         constexpr ProductKernel kInPairs = kQuantizedKernel<V, Format, PairSums<V, Format::kCoding>>;
-        return {kInPairs, kInPairs};
+        if constexpr (V::kUnrollsFormats && Format::kCoding.bits == 8) {
+            return {kInPairs, kQuantizedKernel<V, Format, WinogradSums<V, Format::kCoding>>};
+        } else {
+            return {kInPairs, kInPairs};
+        }
     } else {
         const ProductKernel kernel{copy_activations<V>, sizeof(float) * kPanelColumns, multiply_floats<V, Format>};
         return {kernel, kernel};
