@@ -102,6 +102,17 @@ struct NormParameters {
     const float* bias;  ///< May be null.
 };
 
+/// These are only timed, to find the machine's ceilings.
+struct PeakLoops {
+    static constexpr size_t kLine = 64;
+    static constexpr int kMostStreams = 8;
+
+    /// Reads equal parts of the data side by side. `streams` is a power of two, and each is whole lines.
+    void (*read)(const std::byte* data, size_t bytes, int streams);
+    /// Multiplies and adds bytes in registers, and returns how many operations that was.
+    int64_t (*multiply)(int rounds);
+};
+
 struct Kernels {
     const char* name;
     ProductKernels (*product)(TensorType weights);
@@ -123,6 +134,7 @@ struct Kernels {
     /// Quantizes a whole block of a key or value, and returns its scale. `codes` has room for a byte for each feature,
     /// and gets 16 for each of the block's planes.
     uint16_t (*encode_block)(int bits, const float* x, uint8_t* codes);
+    PeakLoops peak;
 };
 
 Kernels portable_kernels();

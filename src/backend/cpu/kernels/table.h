@@ -4,6 +4,7 @@
 // kernels are flattened, so that no function compiled with those flags can stand in for a shared one at link time.
 #pragma once
 
+#include "backend/cpu/kernels/peak_loops.h"
 #include "backend/cpu/kernels/rowwise.h"
 #include "backend/cpu/kernels/scan.h"
 #include "backend/cpu/kernels/span_attention.h"
@@ -23,7 +24,8 @@ Kernels make_kernels(const char* name, ProductKernels (*product)(TensorType weig
             .rotate = rotate_head<V>,
             .to_halves = row_to_halves<V>,
             .hadamard = hadamard<V>,
-            .encode_block = encode_block<V>};
+            .encode_block = encode_block<V>,
+            .peak = {read_streams<V>, multiply_bytes<V>}};
 }
 
 }  // namespace quern::cpu
