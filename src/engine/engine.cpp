@@ -73,9 +73,10 @@ Engine::Engine(const Model& model, const EngineOptions& options, const MakeBacke
       weight_bytes_(matrix_bytes(model.graph)),
       capacity_(choose_capacity(model, options, context_)),
       state_(capacity_.state),
-      backend_(make_backend ? make_backend(model.graph, capacity_)
-                            : make_cpu_backend(fuse(prune_rows(model.graph)), capacity_,
-                                               {threads_, options.instruction_set, options.watch_inputs})),
+      backend_(make_backend
+                   ? make_backend(model.graph, capacity_)
+                   : make_cpu_backend(fuse(prune_rows(model.graph)), capacity_,
+                                      {threads_, options.instruction_set, options.watch_inputs, options.step_watcher})),
       batch_(state_.layout()) {}
 
 Sequence Engine::new_sequence() {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/step_watcher.h"
 #include "engine/tower_queue.h"
 #include "models/model.h"
 
@@ -21,6 +22,7 @@ struct EngineOptions {
     KvType kv_type;
     std::string instruction_set;  ///< Empty for the fastest.
     WatchInputs watch_inputs;     ///< Usually empty. Rows that no wanted logits or state depend on are not computed.
+    StepWatcher* step_watcher = nullptr;  ///< If set, it must outlive the engine.
 };
 
 /// A loaded model. It computes batches of tokens from any of its sequences, and gives each sequence the logits that it

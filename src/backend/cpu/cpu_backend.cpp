@@ -19,11 +19,12 @@ public:
                      capacity.batch, options.watch_inputs},
           plan_(plan_memory(graph, capacity.batch)),
           arena_(Mapping::of_zeros(sizeof(float) * plan_.arena_size)),
-          output_(view_of(graph.output)) {
+          output_(view_of(graph.output)),
+          watcher_(options.step_watcher) {
         Routine::Scratch scratch;
         for (NodeId id = 0; id < graph.size(); ++id) {
             const Node& node = graph.nodes[id];
-            Stage stage{make(node), make_row_function(graph, node, resources_), node.rows, {}, view_of(id)};
+            Stage stage{id, make(node), make_row_function(graph, node, resources_), node.rows, {}, view_of(id)};
             for (const NodeId input : node.inputs) stage.inputs.push_back(view_of(input));
             // A Slice has neither, since the memory plan has dealt with it.
             if (!stage.routine && !stage.row_function) continue;
@@ -34,6 +35,7 @@ public:
         own_floats_ = round_up(scratch.own_floats, kLineFloats);
         shared_scratch_ = Mapping::of_zeros(scratch.shared_bytes);
         own_scratch_ = Mapping::of_zeros(sizeof(float) * own_floats_ * team_.size());
+        if (watcher_ != nullptr) watcher_->loaded(graph);
     }
 
     ConstView run(const Batch& batch) override {
@@ -48,6 +50,7 @@ public:
 
 private:
     struct Stage {
+        NodeId node;
         std::unique_ptr<Routine> routine;
         RowFunction row_function;
         Rows rows;
@@ -83,29 +86,41 @@ private:
     }
 
     void run_stages(std::span<const Stage> stages, const Batch& batch) {
-        while (!stages.empty()) stages = stages.subspan(run_first(stages, batch));
+        while (!stages.empty()) {
+            const std::span<const Stage> run = first_run(stages);
+            stages = stages.subspan(run.size());
+            if (batch.rows(run.front().rows).empty()) continue;
+            if (watcher_ != nullptr) {
+                for (const Stage& stage : run) watcher_->will_compute(stage.node, batch, stage.inputs);
+                watcher_->starting();
+            }
+            run_together(run, batch);
+            if (watcher_ != nullptr) watcher_->finished();
+        }
     }
 
-    /// Runs a routine, or all the row functions that come next. Returns how many stages that was.
-    size_t run_first(std::span<const Stage> stages, const Batch& batch) {
+    /// A routine, or all the row functions that come next.
+    static std::span<const Stage> first_run(std::span<const Stage> stages) {
         const Stage& first = stages.front();
+        if (first.routine) return stages.first(1);
+        const auto breaks_run = [&](const Stage& stage) { return stage.routine || stage.rows != first.rows; };
+        return {stages.begin(), std::ranges::find_if(stages, breaks_run)};
+    }
+
+    void run_together(std::span<const Stage> run, const Batch& batch) {
+        const Stage& first = run.front();
         const RowSet rows = batch.rows(first.rows);
-        if (rows.empty()) return 1;
         const auto work_of = [&](const Stage& stage, int worker) {
             float* own = reinterpret_cast<float*>(own_scratch_.data()) + worker * own_floats_;
             return Work{batch, rows, stage.inputs, stage.output, shared_scratch_.data(), own, own_floats_, team_};
         };
         if (first.routine) {
             first.routine->run(work_of(first, 0));
-            return 1;
+            return;
         }
-        const std::span run(stages.begin(), std::ranges::find_if(stages, [&](const Stage& stage) {
-                                return stage.routine || stage.rows != first.rows;
-                            }));
         team_.for_each(static_cast<int>(rows.size()), [&](int row, int worker) {
             for (const Stage& stage : run) stage.row_function(work_of(stage, worker), row, stage.output.row(row));
         });
-        return run.size();
     }
 
     ThreadTeam team_;
@@ -113,6 +128,7 @@ private:
     MemoryPlan plan_;
     Mapping arena_;
     View output_;
+    StepWatcher* watcher_;
     Mapping shared_scratch_;
     Mapping own_scratch_;
     size_t own_floats_ = 0;
