@@ -137,6 +137,8 @@ void add_bench_flags(Flags flags, Arguments& arguments) {
     flags.number("-d,--n-depth,--depth", bench.depth, 0, kMostTokens, "Tokens already in the context (default: 0)");
     flags.number("--parallel", arguments.engine.sequences, 1, 1024, "Sequences at once (default: 1)");
     flags.number("-r,--repetitions,--runs", bench.runs, 1, 1000, "Timed runs, after one warm-up (default: 5)");
+    flags.toggle("--profile", bench.profile, "Time each op too (--no-ceilings saves a second)");
+    flags.toggle("--no-ceilings", bench.without_ceilings, "").hidden();
     flags.toggle("--json", arguments.json, "Print one JSON object");
     flags.toggle("--random-weights", arguments.random_weights, "Make up the weights; MODEL may be a config.json");
     add_quant_flags(flags, arguments);

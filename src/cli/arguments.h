@@ -64,6 +64,8 @@ struct Arguments {
         int generated_tokens = 128;
         int depth = 0;
         int runs = 5;
+        bool profile = false;
+        bool without_ceilings = false;
     } bench;
 
     struct Logits {

@@ -1,12 +1,13 @@
 // Times prefill and decode through Generation, the path that `run` takes, sampling included.
-#include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <algorithm>
-#include <chrono>
 #include <random>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/stopwatch.h"
+#include "cli/bench_report.h"
 #include "cli/commands.h"
 #include "cli/media.h"
 #include "cli/open_model.h"
@@ -18,12 +19,6 @@
 namespace quern::cli {
 
 namespace {
-
-double seconds_for(const std::function<void()>& work) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 class Bench {
 public:
@@ -39,10 +34,9 @@ public:
                                               images_.empty() ? 0 : engine.senses().require_vision().token);
         for (int i = 0; i < sequences; ++i) {
             Sequence& sequence = sequences_.emplace_back(engine.new_sequence());
-            const double seconds = seconds_for([&] {
-                engine.run({{&sequence, image_tokens, Engine::Logits::None, images_}}, {});
-            });
-            if (i == 0 && !images_.empty()) image_seconds_ = seconds;  // the other sequences share the result
+            const Stopwatch watch;
+            engine.run({{&sequence, image_tokens, Engine::Logits::None, images_}}, {});
+            if (i == 0 && !images_.empty()) image_seconds_ = watch.seconds();  // the other sequences share the result
             std::vector<Token> tokens;
             append_random(tokens, depth);
             engine.run({{&sequence, tokens, Engine::Logits::None}}, {});
@@ -52,8 +46,8 @@ public:
 
     std::optional<double> image_seconds() const { return image_seconds_; }
 
-    /// Tokens per second over all sequences, each reading `prompt` new tokens and sampling `generated`, from the depth.
-    double measure(int prompt, int generated) {
+    /// Adds a run to the phase. From the depth, each sequence reads `prompt` new tokens and samples `generated`.
+    void measure(int prompt, int generated, BenchPhase& phase) {
         std::vector<Generation> generations;
         for (Sequence& sequence : sequences_) {
             const int kept = sequence.truncate(depth_);
@@ -65,14 +59,16 @@ public:
         const auto running = [](const Generation& generation) {
             return generation.status() == Generation::Status::Running;
         };
-        const double seconds = seconds_for([&] {
-            while (std::ranges::any_of(generations, running)) Generation::step(engine_, generations);
-        });
+        const Stopwatch watch;
+        for (; std::ranges::any_of(generations, running); ++phase.steps) Generation::step(engine_, generations);
+        const double seconds = watch.seconds();
 
         double computed = 0;
         for (const Sequence& sequence : sequences_) computed += sequence.length() - depth_;
         for (const Generation& generation : generations) stats_.add(generation);
-        return computed / seconds;
+        phase.speeds.push_back(computed / seconds);
+        phase.seconds += seconds;
+        phase.tokens += computed;
     }
 
 private:
@@ -90,67 +86,63 @@ private:
     std::minstd_rand random_;
 };
 
-double median(std::vector<double> values) {
-    std::ranges::sort(values);
-    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+/// A quarter of what the process may hold without swapping, since it may share that limit with others.
+size_t spare_memory() {
+    double limit = std::min(memory_limit(), cgroup_memory_limit().value_or(memory_limit()));
+    for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+        if (rlimit own{}; ::getrlimit(resource, &own) == 0) limit = std::min(limit, static_cast<double>(own.rlim_cur));
+    }
+    return static_cast<size_t>(limit / 4);
 }
 
-void report(const Arguments& arguments, const Engine& engine, std::optional<double> image_seconds,
-            const std::vector<double>& prefill, const std::vector<double>& decode) {
-    const Arguments::Bench& bench = arguments.bench;
-    if (!arguments.json) {
-        if (image_seconds) print(fmt::format("images  {:9.2f} s for {}\n", *image_seconds, arguments.images.size()));
-        if (!prefill.empty())
-            print(fmt::format("prefill {:9.2f} tokens/s over {} tokens\n", median(prefill), bench.prompt_tokens));
-        if (!decode.empty())
-            print(fmt::format("decode  {:9.2f} tokens/s over {} tokens\n", median(decode), bench.generated_tokens));
-        print(fmt::format("memory  {:>9} at its peak, for {} of weights\n", format_bytes(peak_resident_bytes()),
-                          format_bytes(engine.weight_bytes())));
-        return;
-    }
-    const auto figure = [](const std::vector<double>& runs) {
-        return runs.empty() ? "null" : fmt::format("{:.3f}", median(runs));
+/// All but the ceilings.
+BenchReport time_model(const Arguments& arguments) {
+    const Arguments::Bench& work = arguments.bench;
+    require_not_an_input(arguments.stats_path, arguments, arguments.model);
+    Stats stats(arguments.stats_path);
+    const Checkpoint checkpoint = arguments.random_weights ? open_random_model(arguments.model, arguments.random_type)
+                                                           : open_with_projector(arguments);
+    const int longest = static_cast<int>(arguments.images.size()) + work.depth +
+                        std::max({work.prompt_tokens, work.generated_tokens, 1});
+    EngineOptions options = arguments.engine;
+    if (options.context == 0) options.context = longest;
+    if (options.context < longest)
+        fail("the benchmark needs a context of {}, not {}; raise -c", longest, options.context);
+    OpMeter meter(options.kv_type, work.profile);
+    options.step_watcher = &meter;
+    Engine engine(arguments.adapters.trace(checkpoint), options);
+
+    Bench bench(engine, default_sampling(checkpoint), options.sequences, read_media(arguments, engine.senses()),
+                work.depth, stats);
+    const auto time_phase = [&](int prompt, int generated) {
+        BenchPhase phase;
+        if (prompt == 0 || generated == 0) return phase;
+        constexpr int kWarmUpTokens = 8;
+        BenchPhase warm_up;
+        bench.measure(prompt, std::min(generated, kWarmUpTokens), warm_up);
+        meter.take();
+        for (int run = 0; run < work.runs; ++run) bench.measure(prompt, generated, phase);
+        phase.ops = meter.take();
+        return phase;
     };
-    print(fmt::format(
-        R"({{"prefill_tps": {}, "decode_tps": {}, "prompt_tokens": {}, "generated_tokens": {}, "depth": {}, )"
-        R"("parallel": {}, "threads": {}, "prefill_runs": [{:.3f}], "decode_runs": [{:.3f}], )"
-        R"("image_seconds": {}, "peak_memory_bytes": {}, "weight_bytes": {}}})"
-        "\n",
-        figure(prefill), figure(decode), bench.prompt_tokens, bench.generated_tokens, bench.depth,
-        arguments.engine.sequences, engine.threads(), fmt::join(prefill, ", "), fmt::join(decode, ", "),
-        image_seconds ? fmt::format("{:.3f}", *image_seconds) : "null", peak_resident_bytes(), engine.weight_bytes()));
+    BenchReport report{.prefill = time_phase(work.prompt_tokens, 1),
+                       .decode = time_phase(1, work.generated_tokens),
+                       .image_seconds = bench.image_seconds(),
+                       .threads = engine.threads(),
+                       .weight_bytes = engine.weight_bytes(),
+                       .peak_bytes = peak_resident_bytes()};
+    stats.write(engine);
+    return report;
 }
 
 }  // namespace
 
 void bench_command(const Arguments& arguments) {
-    const auto [prompt_tokens, generated_tokens, depth, runs] = arguments.bench;
-    require_not_an_input(arguments.stats_path, arguments, arguments.model);
-    Stats stats(arguments.stats_path);
-    const Checkpoint checkpoint = arguments.random_weights ? open_random_model(arguments.model, arguments.random_type)
-                                                           : open_with_projector(arguments);
-    const int longest =
-        static_cast<int>(arguments.images.size()) + depth + std::max({prompt_tokens, generated_tokens, 1});
-    EngineOptions options = arguments.engine;
-    if (options.context == 0) options.context = longest;
-    if (options.context < longest)
-        fail("the benchmark needs a context of {}, not {}; raise -c", longest, options.context);
-    Engine engine(arguments.adapters.trace(checkpoint), options);
-
-    Bench bench(engine, default_sampling(checkpoint), options.sequences, read_media(arguments, engine.senses()), depth,
-                stats);
-    const auto phase = [&, runs = runs](int prompt, int generated) {
-        std::vector<double> speeds;
-        if (prompt == 0 || generated == 0) return speeds;
-        constexpr int kWarmUpTokens = 8;
-        bench.measure(prompt, std::min(generated, kWarmUpTokens));
-        for (int run = 0; run < runs; ++run) speeds.push_back(bench.measure(prompt, generated));
-        return speeds;
-    };
-    const std::vector<double> prefill = phase(prompt_tokens, 1);
-    const std::vector<double> decode = phase(1, generated_tokens);
-    report(arguments, engine, bench.image_seconds(), prefill, decode);
-    stats.write(engine);
+    BenchReport report = time_model(arguments);
+    // The model is unloaded by now, so the ceilings have its memory and its cores, and are no part of its peak.
+    if (!arguments.bench.without_ceilings)
+        report.ceilings = measure_cpu_ceilings(report.threads, arguments.engine.instruction_set, spare_memory());
+    print(arguments.json ? bench_json(report, arguments) : bench_text(report, arguments));
 }
 
 }  // namespace quern::cli

@@ -20,6 +20,11 @@ public:
         return option->get_snames().empty() ? name : fmt::format("-{}, {}", option->get_snames().front(), name);
     }
     std::string make_positionals(const CLI::App* /*app*/) const override { return ""; }
+    std::string make_help(const CLI::App* app, std::string name, CLI::AppFormatMode mode) const override {
+        std::string help = Formatter::make_help(app, std::move(name), mode);
+        for (size_t at = help.find("\n\n\n"); at != std::string::npos; at = help.find("\n\n\n")) help.erase(at, 1);
+        return help;
+    }
 };
 
 CLI::callback_t for_each_use(const Flags::Take& take) {

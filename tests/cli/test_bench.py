@@ -2,10 +2,12 @@
 
 import json
 import re
+import resource
+import subprocess
 
 import pytest
 
-BRIEFLY = ["-p", 4, "-n", 2, "-r", 1, "-t", 2]
+BRIEFLY = ["-p", 4, "-n", 2, "-r", 1, "-t", 2, "--no-ceilings"]
 WIDTH, HIDDEN, VOCABULARY = 256, 96, 1000
 
 
@@ -93,6 +95,105 @@ def test_images_are_timed_apart(quern, tiny):
 def test_text_output_ends_with_memory(quern, tiny):
     lines = quern("bench", tiny / "llama", *BRIEFLY).splitlines()
     assert re.fullmatch(r"memory +[\d.]+ .B at its peak, for [\d.]+ .B of weights", lines[-1])
+
+
+def counts(quern, model, *flags):
+    """Each phase's bytes and operations for a token."""
+    report = json.loads(quern("bench", model, "-r", 2, "-t", 2, "--no-ceilings", "--json", *flags))
+    for phase in ("prefill", "decode"):
+        cost = report[f"{phase}_bytes_per_token"], report[f"{phase}_operations_per_token"]
+        rates = report[f"{phase}_gbps"] * 1e9, report[f"{phase}_gops"] * 1e9
+        assert rates == pytest.approx([count * report[f"{phase}_tps"] for count in cost])
+        yield cost
+
+
+@pytest.mark.parametrize(("kv_type", "kv_bytes"), [("f16", 2), ("q8_0", 34 / 32)])
+def test_work_is_counted_for_the_rows_that_are_computed(quern, config, kv_type, kv_bytes):
+    flags = ["--random-weights", "-p", 10, "-n", 5, "-d", 20, "--parallel", 3, "--kv-type", kv_type]
+    prefill, decode = counts(quern, config(), *flags)
+    weights = WIDTH * (4 * WIDTH + 3 * HIDDEN + VOCABULARY)
+    embedding, position = 2 * WIDTH, 2 * WIDTH * kv_bytes
+
+    # Three tokens share each step's weights, and see 21 to 25 positions.
+    assert decode == pytest.approx((2 * weights / 3 + embedding + 23 * position, 2 * weights + 23 * 4 * WIDTH))
+
+    # In the only layer, a prompt's tokens but the last need just their keys and values.
+    keys_and_values = 2 * WIDTH * WIDTH
+    assert prefill[0] == pytest.approx(2 * weights / 30 + embedding + 30 * position / 10)
+    assert prefill[1] == pytest.approx((2 * weights + 9 * 2 * keys_and_values + 30 * 4 * WIDTH) / 10)
+
+
+def profile(quern, model, phase, *flags):
+    """By op, its bytes and operations in a step."""
+    totals = {}
+    for op in bench(quern, model, "--profile", *flags)[f"{phase}_profile"]:
+        cost = totals.setdefault(op["op"], [0, 0])
+        cost[0] += op["gbps"] * op["ms_per_step"] * 1e6
+        cost[1] += op["gops"] * op["ms_per_step"] * 1e6
+    return totals
+
+
+def test_attention_counts_each_visible_position_once_and_each_use_of_it(quern, config):
+    # The first of two layers computes all 4 prompt tokens, at positions 20 to 23, and the second only the last.
+    whole = config(num_hidden_layers=2)
+    cost = profile(quern, whole, "prefill", "--random-weights", "-d", 20)["attend"]
+    assert cost == pytest.approx([(24 + 24) * 4 * WIDTH, (21 + 22 + 23 + 24 + 24) * 4 * WIDTH])
+    windowed = config(model_type="mistral", sliding_window=8)
+    cost = profile(quern, windowed, "decode", "--random-weights", "-d", 20)["attend"]
+    assert cost == pytest.approx([8 * 4 * WIDTH, 8 * 4 * WIDTH])
+
+
+def test_only_chosen_experts_are_counted(quern, tiny):
+    layers, expert = 3, 3 * 36 * 14
+    flags = ["--random-weights", "--quant", "f32"]
+    one = profile(quern, tiny / "smallthinker", "decode", *flags)["experts"]
+    assert one == pytest.approx([layers * 3 * expert * 4, layers * 3 * expert * 2])
+    many = profile(quern, tiny / "smallthinker", "decode", *flags, "--parallel", 10)["experts"]
+    assert many[1] == pytest.approx(10 * one[1])
+    assert one[0] < many[0] < 1.001 * one[0] * 7 / 3  # There are 7, and each is read once.
+
+
+def test_recurrent_state_is_counted_for_each_sequence(quern, tiny):
+    state = 3 * 2 * 32 * 32  # layers, heads, and a head's matrix
+    cost = profile(quern, tiny / "rwkv7", "decode", "--parallel", 5)["recur"]
+    assert cost == pytest.approx([5 * state * 4, 5 * state * 9])
+
+
+def test_a_profile_joins_the_layers_and_accounts_for_all_the_time(quern, config):
+    path = config(num_hidden_layers=3)
+    *ops, rest = bench(quern, path, "--random-weights", "--quant", "Q4_K", "--profile")["decode_profile"]
+    calls = {(op["op"], op["type"], op["shape"]): op["calls_per_step"] for op in ops}
+    assert calls["linear", "Q4_K", f"{2 * HIDDEN} x {WIDTH}"] == calls["linear", "Q8_0", f"{WIDTH} x {HIDDEN}"] == 3
+    assert (calls["attend", "F16", "4 heads of 64"], calls["linear", "Q4_K", f"{VOCABULARY} x {WIDTH}"]) == (3, 1)
+    shares = [op["share"] for op in ops]
+    assert shares == sorted(shares, reverse=True) and shares[-1] > 0
+    assert rest["op"] == "between ops" and 0 < rest["share"] == pytest.approx(1 - sum(shares))
+
+    text = quern("bench", path, "--random-weights", *BRIEFLY, "--profile")
+    assert len(re.findall(r"(?m)^ *[\d.]+% +[\d.]+ +1 +[\d.]+ +[\d.]+  linear F16 1000 x 256$", text)) == 2
+    assert "decode_profile" not in bench(quern, path, "--random-weights")
+
+
+def test_a_phase_that_is_left_out_has_no_figures(quern, tiny):
+    report = json.loads(quern("bench", tiny / "llama", "-p", 0, "-n", 2, "--no-ceilings", "--profile", "--json"))
+    assert report.pop("prefill_runs") == [] and report["read_ceiling_gbps"] is None
+    assert {value for key, value in report.items() if key.startswith("prefill")} == {None}
+
+
+def test_ceilings_are_no_part_of_the_peak_memory(quern, tiny):
+    report = json.loads(quern("bench", tiny / "llama", "-p", 4, "-n", 2, "--json"))
+    assert report["read_ceiling_gbps"] > 0 and report["int8_ceiling_gops"] > 0
+    assert report["peak_memory_bytes"] < 100e6
+
+
+def test_ceilings_keep_within_a_memory_limit(quern, tiny):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (400_000_000, 400_000_000))
+
+    process = quern.start("bench", tiny / "llama", "-p", 4, "-n", 2, "-t", 2, preexec_fn=limit, stdout=subprocess.PIPE)
+    _, decode, ceiling, _ = process.communicate()[0].decode().splitlines()
+    assert re.fullmatch(r"decode +[\d.]+ tokens/s over 2 tokens, [\d.]+ GB/s \(\d+%\), [\d.]+ GOP/s \(\d+%\)", decode)
+    assert re.fullmatch(r"ceiling +[\d.]+ GB/s reading 100(.0)? MB, [\d.]+ GOP/s in int8 with \w+", ceiling)
 
 
 def test_mistakes_are_named(quern, config, tiny):

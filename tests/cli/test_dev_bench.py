@@ -239,6 +239,6 @@ def test_a_tiled_file_is_a_model_that_quern_runs(quern, tmp_path):
     sizes = ["--layers", "1", "--vocabulary", "512"]
     subprocess.run([sys.executable, ROOT / "bench" / "tiled_file.py", library, "Q8_0", model, *sizes], check=True)
     weights = 2048 * (512 + 2 * 2048 + 2 * 512 + 3 * 8192)
-    report = json.loads(quern("bench", model, "-p", 1, "-n", 1, "-r", 1, "--json"))
+    report = json.loads(quern("bench", model, "-p", 1, "-n", 1, "-r", 1, "--no-ceilings", "--json"))
     assert report["weight_bytes"] == weights // 32 * 34
     assert json.loads(quern("tokenize", model, "--bos", stdin=b"~"))[-1] == 3 + ord("~")

@@ -1,0 +1,36 @@
+// What `bench` found, as text and as JSON.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/cpu/ceilings.h"
+#include "cli/arguments.h"
+#include "measure/op_meter.h"
+
+namespace quern::cli {
+
+/// Prefill or decode. All but `speeds` are totals over the timed runs.
+struct BenchPhase {
+    std::vector<double> speeds;  ///< Each run's tokens per second. Empty for a phase that was left out.
+    double seconds = 0;
+    double tokens = 0;
+    int64_t steps = 0;
+    std::vector<OpTotal> ops;
+};
+
+struct BenchReport {
+    BenchPhase prefill;
+    BenchPhase decode;
+    std::optional<double> image_seconds;
+    int threads = 0;
+    size_t weight_bytes = 0;
+    size_t peak_bytes = 0;
+    std::optional<Ceilings> ceilings{};
+};
+
+std::string bench_text(const BenchReport& report, const Arguments& arguments);
+std::string bench_json(const BenchReport& report, const Arguments& arguments);
+
+}  // namespace quern::cli
