@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "engine/logit_scans.h"
 
 namespace quern {
 
@@ -37,12 +38,15 @@ double total_weight(std::span<const Candidate> candidates) {
     return total;
 }
 
-/// The first candidate at which the running share of the weight passes `share`.
-size_t index_at_share(std::span<const Candidate> candidates, double share) {
-    double left = share * total_weight(candidates);
+/// The first candidate at which the running weight passes `weight`, or else the last.
+size_t index_at_weight(std::span<const Candidate> candidates, double weight) {
     size_t index = 0;
-    while (index + 1 < candidates.size() && (left -= candidates[index].weight) >= 0) ++index;
+    while (index + 1 < candidates.size() && (weight -= candidates[index].weight) >= 0) ++index;
     return index;
+}
+
+size_t index_at_share(std::span<const Candidate> candidates, double share) {
+    return index_at_weight(candidates, share * total_weight(candidates));
 }
 
 void require(bool holds, std::string_view option, double value, std::string_view range) {
@@ -91,42 +95,92 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, std::span<
 }
 
 /// One pass that nearly always only compares: a token is noted if it beats the worst one known to make the cut.
-void Sampler::keep_likeliest(std::span<const float> logits, size_t count) {
+void Sampler::keep_likeliest(std::span<const float> logits, size_t count, float cut) {
     candidates_.clear();
-    float cut = -kInfinity;
-    for (Token token = 0; token < std::ssize(logits); ++token) {
-        if (logits[token] <= cut) [[likely]]
-            continue;
-        if (!std::isfinite(logits[token]))
-            fail("the logit of token {} is {}; the weights may be corrupt, so fetch the model again", token,
-                 logits[token]);
-        candidates_.push_back({token, logits[token]});
+    for_each_above(logits, cut, [&](Token token, float logit) {
+        if (!std::isfinite(logit))
+            fail("the logit of token {} is {}; the weights may be corrupt, so fetch the model again", token, logit);
+        candidates_.push_back({token, logit});
         if (candidates_.size() == 2 * count) {
             std::ranges::nth_element(candidates_, candidates_.begin() + (count - 1), kLikelier);
             candidates_.resize(count);
             cut = candidates_.back().weight;
         }
-    }
+    });
     if (candidates_.empty()) fail("every token is banned; remove a logit bias");
     std::ranges::sort(candidates_, kLikelier);
     candidates_.resize(std::min(count, candidates_.size()));
 }
 
-std::span<const Candidate> Sampler::candidates(std::span<const float> logits, std::span<const Token> history) {
-    const bool greedy = options_.temperature == 0;
-    keep_likeliest(adjust(logits, history), greedy ? 1 : options_.top_k > 0 ? options_.top_k : logits.size());
+void Sampler::weigh_likeliest(std::span<const float> logits, size_t count, float cut) {
+    keep_likeliest(logits, count, cut);
+    const WeightScale scale{candidates_.front().weight, options_.temperature};
+    for (Candidate& candidate : candidates_) candidate.weight = scale.weight(candidate.weight);
+}
 
-    const float best = candidates_.front().weight;
-    for (Candidate& candidate : candidates_)
-        candidate.weight = greedy ? 1 : std::exp((candidate.weight - best) / options_.temperature);
-    if (options_.top_p < 1) candidates_.resize(index_at_share(candidates_, options_.top_p) + 1);
-    while (candidates_.back().weight < options_.min_p) candidates_.pop_back();  // the best weighs 1
+void Sampler::drop_lighter_than(float weight) {
+    while (candidates_.back().weight < weight) candidates_.pop_back();  // the best weighs 1
+}
+
+void Sampler::keep_by_sorting(std::span<const float> logits, size_t count, double share) {
+    weigh_likeliest(logits, count, -kInfinity);
+    if (share < 1) candidates_.resize(index_at_share(candidates_, share) + 1);
+    drop_lighter_than(options_.min_p);
+}
+
+/// Sorts only the tokens that are heavy enough to be kept. The others matter only through their total weight.
+void Sampler::keep_from_all(std::span<const float> logits, double share) {
+    keep_likeliest(logits, 1, -kInfinity);
+    const WeightScale scale{candidates_.front().weight, options_.temperature};
+    if (options_.min_p > 0 || share == 1) {
+        weigh_likeliest(logits, logits.size(), scale.logit_below(options_.min_p));
+        drop_lighter_than(options_.min_p);
+        // If all of these are needed for a share of their own weight, they are needed for that of the whole.
+        if (share == 1 || index_at_share(candidates_, share) + 1 == candidates_.size()) return;
+    }
+    const double rough = share * scale.rough_total(logits);
+    if (options_.min_p == 0)
+        weigh_likeliest(logits, logits.size(), scale.cut_to_pass(logits, rough * (1 + 2 * WeightScale::kRoughError)));
+    if (cut_if_certain(rough, WeightScale::kRoughError)) return;
+    // Even this sum is rounded otherwise than one in sorted order would be.
+    const double rounding = static_cast<double>(logits.size()) * 0x1p-51;
+    if (cut_if_certain(share * scale.total_above(logits, -kInfinity), rounding)) return;
+    keep_by_sorting(logits, logits.size(), share);
+}
+
+bool Sampler::cut_if_certain(double weight, double relative_error) {
+    const size_t last = index_at_weight(candidates_, weight * (1 - relative_error));
+    if (last != index_at_weight(candidates_, weight * (1 + relative_error))) return false;
+    candidates_.resize(last + 1);
+    return true;
+}
+
+bool Sampler::has_top_k(std::span<const float> logits) const {
+    return options_.top_k > 0 && options_.top_k < std::ssize(logits);
+}
+
+std::span<const Candidate> Sampler::candidates(std::span<const float> logits, std::span<const Token> history) {
+    logits = adjust(logits, history);
+    if (options_.temperature == 0) {
+        keep_likeliest(logits, 1, -kInfinity);
+        candidates_.front().weight = 1;
+    } else if (has_top_k(logits)) {
+        keep_by_sorting(logits, options_.top_k, options_.top_p);
+    } else {
+        keep_from_all(logits, options_.top_p);
+    }
     return candidates_;
 }
 
 Token Sampler::sample(std::span<const float> logits, std::span<const Token> history) {
+    const double draw = uniform(options_.seed, history.size());
+    if (options_.temperature > 0 && !has_top_k(logits) && options_.top_p == 1 && options_.min_p == 0) {
+        // Every token is a candidate, but those after the drawn one need no order.
+        keep_from_all(adjust(logits, history), draw);
+        return candidates_.back().token;
+    }
     const std::span<const Candidate> kept = candidates(logits, history);
-    return kept[index_at_share(kept, uniform(options_.seed, history.size()))].token;
+    return kept[index_at_share(kept, draw)].token;
 }
 
 }  // namespace quern

@@ -45,7 +45,21 @@ public:
 
 private:
     std::span<const float> adjust(std::span<const float> logits, std::span<const Token> history);
-    void keep_likeliest(std::span<const float> logits, size_t count);
+    bool has_top_k(std::span<const float> logits) const;
+
+    // Each of these leaves its result in `candidates_`, likeliest first.
+
+    /// Of the logits above `cut`, the largest `count`.
+    void keep_likeliest(std::span<const float> logits, size_t count, float cut);
+    /// The same, as weights.
+    void weigh_likeliest(std::span<const float> logits, size_t count, float cut);
+    void drop_lighter_than(float weight);
+    /// Of the likeliest `count`, those that it takes to pass `share` of their weight, and that min-p allows.
+    void keep_by_sorting(std::span<const float> logits, size_t count, double share);
+    /// Gives what that does for the whole vocabulary.
+    void keep_from_all(std::span<const float> logits, double share);
+    /// Keeps those that it takes to pass `weight`, unless its error leaves open which they are.
+    bool cut_if_certain(double weight, double relative_error);
 
     SamplingOptions options_;
     std::vector<float> adjusted_;

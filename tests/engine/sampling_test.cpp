@@ -1,5 +1,8 @@
 #include <limits>
+#include <numeric>
+#include <random>
 
+#include "engine/logit_scans.h"
 #include "engine/model_defaults.h"
 #include "engine/stop_strings.h"
 #include "support/errors.h"
@@ -82,6 +85,122 @@ TEST(Sampler, DrawsFollowTheProbabilitiesAndOnlyTheSeedAndPosition) {
     // Four standard deviations.
     EXPECT_THAT(shares, near({0.2, 0.5, 0.3}, 0.014));
     EXPECT_NEAR(agreement, 0.2 * 0.2 + 0.5 * 0.5 + 0.3 * 0.3, 0.014);
+}
+
+using Weighted = std::vector<std::pair<Token, float>>;
+
+/// The first at which the running weight passes `share` of the whole.
+size_t place_of(const Weighted& tokens, double share) {
+    double total = 0;
+    for (const auto& [token, weight] : tokens) total += weight;
+    double running = 0;
+    for (size_t place = 0; place < tokens.size(); ++place) {
+        running += tokens[place].second;
+        if (running > share * total) return place;
+    }
+    return tokens.size() - 1;
+}
+
+/// The filters as they are defined, on the whole vocabulary in order.
+Weighted by_full_sort(const SamplingOptions& options, const Logits& logits) {
+    Tokens order(logits.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](Token token) { return logits[token]; });
+    Weighted kept;
+    for (const Token token : order) {
+        if (logits[token] == -kInfinity || (options.top_k > 0 && std::ssize(kept) == options.top_k)) break;
+        kept.emplace_back(token, std::exp((logits[token] - logits[order[0]]) / options.temperature));
+    }
+    if (options.top_p < 1) kept.resize(place_of(kept, options.top_p) + 1);
+    std::erase_if(kept, [&](const auto& each) { return each.second < options.min_p; });
+    return kept;
+}
+
+/// SplitMix64, started from a hash of the seed.
+double draw_at(uint64_t seed, uint64_t position) {
+    const auto finish = [](uint64_t z) {
+        for (const auto& [shift, factor] : {std::pair(30, 0xBF58476D1CE4E5B9), std::pair(27, 0x94D049BB133111EB)})
+            z = (z ^ (z >> shift)) * factor;
+        return z ^ (z >> 31);
+    };
+    return std::ldexp(finish(finish(seed) + (position + 1) * 0x9E3779B97F4A7C15) >> 11, -53);
+}
+
+void expect_as_by_full_sort(const SamplingOptions& options, const Logits& logits) {
+    SCOPED_TRACE(fmt::format("{} logits, temperature {}, top-k {}, top-p {}, min-p {}", logits.size(),
+                             options.temperature, options.top_k, options.top_p, options.min_p));
+    const Weighted expected = by_full_sort(options, logits);
+    Sampler sampler(options, static_cast<int>(logits.size()));
+    Weighted found;
+    for (const auto [token, weight] : sampler.candidates(logits, {})) found.emplace_back(token, weight);
+    ASSERT_EQ(found, expected);
+    for (Tokens history; history.size() < 8; history.push_back(0)) {
+        const size_t place = place_of(expected, draw_at(options.seed, history.size()));
+        ASSERT_EQ(sampler.sample(logits, history), expected[place].first);
+    }
+}
+
+Logits normal_logits(size_t count, float spread, std::minstd_rand& random) {
+    std::normal_distribution<float> normal(0, spread);
+    Logits logits(count);
+    for (float& logit : logits) logit = normal(random);
+    return logits;
+}
+
+TEST(Sampler, KeepsAndDrawsWhatAFullSortDoes) {
+    std::minstd_rand random;
+    const auto one_of = [&]<class T>(std::initializer_list<T> values) {
+        return values.begin()[random() % values.size()];
+    };
+    for (uint64_t trial = 0; trial < 600; ++trial) {
+        Logits logits = normal_logits(one_of({1, 31, 64, 333, 2500}), one_of({0.0F, 0.3F, 2.0F, 5.0F, 60.0F}), random);
+        if (trial % 3 == 0) std::ranges::transform(logits, logits.begin(), roundf);  // for ties
+        if (trial % 7 == 0) std::ranges::sort(logits);
+        for (size_t token = 1; trial % 5 == 0 && token < logits.size(); token += 3) logits[token] = -kInfinity;
+        SamplingOptions options;
+        options.temperature = one_of({1e-38F, 0.1F, 0.8F, 1.0F, 3.0F, 1e38F});
+        options.top_k = one_of({0, 0, 0, 0, 1, 40, 1000});
+        options.top_p = one_of({0.0F, 0.5F, 0.95F, 0.9999F, 1.0F, 1.0F});
+        options.min_p = one_of({0.0F, 0.0F, 0.0F, 1e-44F, 1e-4F, 0.05F, 1.0F});
+        options.seed = trial;
+        expect_as_by_full_sort(options, logits);
+    }
+}
+
+TEST(Sampler, SettlesATopPThatIsTooCloseForTheRoughTotal) {
+    std::minstd_rand random;
+    const Logits logits = normal_logits(1000, 2, random);
+    SamplingOptions options;
+    const Weighted all = by_full_sort(options, logits);
+    std::vector<double> running{0};
+    for (const auto& [token, weight] : all) running.push_back(running.back() + weight);
+    for (size_t count = 1; count < 600; count += 7) {
+        options.top_p = static_cast<float>(running[count] / running.back());
+        expect_as_by_full_sort(options, logits);
+    }
+}
+
+TEST(WeightScale, RoughTotalIsWithinItsBound) {
+    // With all the weight at one depth, errors cannot cancel.
+    const WeightScale scale{3, 0.7F};
+    for (int step = 0; step < 5000; ++step) {
+        const Logits logits(37, scale.best - 0.004F * static_cast<float>(step));
+        const double exact = 37.0 * scale.weight(logits[0]);
+        ASSERT_NEAR(scale.rough_total(logits), exact, exact * WeightScale::kRoughError / 2) << logits[0];
+    }
+}
+
+TEST(Sampler, FindsABrokenLogitAmongUnlikelyOnes) {
+    SamplingOptions options;
+    for (const int top_k : {0, 1}) {
+        for (const float broken : {std::nanf(""), kInfinity}) {
+            Logits logits(200, -50);
+            logits[0] = 1;
+            logits[100] = broken;
+            options.top_k = top_k;
+            EXPECT_ERROR(Sampler(options, 200).sample(logits, {}), "the logit of token 100 is");
+        }
+    }
 }
 
 TEST(Sampler, RefusesBadOptionsAndBrokenLogits) {
