@@ -134,6 +134,8 @@ private:
         if (count > bytes_.size() - position_) throw CutShort(origin_);
         const auto list_of = [count](auto read_item) {
             std::vector<decltype(read_item())> items;
+            constexpr uint64_t kLongestUsualList = 1 << 20;  // a larger count may be damage
+            items.reserve(std::min(count, kLongestUsualList));
             for (uint64_t i = 0; i < count; ++i) items.push_back(read_item());
             return items;
         };

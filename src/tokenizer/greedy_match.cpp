@@ -12,7 +12,7 @@ constexpr size_t kLongestToken = 1024;
 class GreedyMatch : public WordModel {
 public:
     GreedyMatch(const Vocabulary& vocabulary, std::string_view origin) {
-        size_t most_nodes = 0;
+        size_t most_nodes = 1;  // the root
         for (Token token = 0; token < vocabulary.size(); ++token) most_nodes += vocabulary.spelling(token).size();
         children_ = HashIndex(most_nodes);
         for (Token token = 0; token < vocabulary.size(); ++token) {
