@@ -74,7 +74,7 @@ def with_gates_apart(tensors: Tensors) -> Tensors:
 
 
 def one_for_each_expert(tensors: Tensors) -> Tensors:
-    separate = {}
+    separate: Tensors = {}
     for name, values in tensors.items():
         if ".experts." in name:
             separate |= {name.replace(".experts.", f".experts.{i}.") + ".weight": each for i, each in enumerate(values)}
