@@ -12,7 +12,7 @@ namespace {
 
 /// One row's block as it lies in a file, at any alignment.
 template <format::Layout kLayout>
-struct StoredBlock {
+struct StoredBlock : format::ByteOps {
     const std::byte* bytes;
     const std::byte* row = nullptr;
 
@@ -21,7 +21,7 @@ struct StoredBlock {
     float bfloat(int i) const { return bfloat_to_float(read<uint16_t>(kLayout.half_offset(i))); }
     uint32_t half_bits(int i) const { return read<uint16_t>(kLayout.half_offset(i)); }
     uint32_t byte(int i) const { return read<uint8_t>(kLayout.byte_offset(i)); }
-    auto header() const { return StoredBlock<kLayout.header()>{row}; }
+    auto header() const { return StoredBlock<kLayout.header()>{{}, row}; }
     static float as_float(uint32_t word) { return std::bit_cast<float>(word); }
     static float low_half(uint32_t word) { return half_to_float(static_cast<uint16_t>(word)); }
     static float high_half(uint32_t word) { return low_half(word >> 16); }
@@ -33,7 +33,6 @@ struct StoredBlock {
         }
         return found;
     }
-    static uint32_t gather(const uint32_t* words, uint32_t index) { return words[index]; }
 
     template <class T>
     T read(int offset) const {
@@ -44,6 +43,17 @@ struct StoredBlock {
 };
 
 uint8_t byte_of(uint32_t word, int index) { return static_cast<uint8_t>(word >> (index % 4 * 8)); }
+
+template <class Format>
+uint32_t codes_of(StoredBlock<Format::kLayout> block, int word) {
+    if constexpr (format::Indexed<Format>) {
+        const int run = word / format::kRunWords;
+        const int i = word % format::kRunWords;
+        return Format::codes(block, run, i, Format::kCodebook[Format::index(block, run, i / Format::kEntryWords)]);
+    } else {
+        return Format::codes(block, word);
+    }
+}
 
 /// The group's step times its scale.
 template <class Format>
@@ -69,7 +79,7 @@ void decode_group(StoredBlock<Format::kLayout> block, int group, float* values) 
         if constexpr (kCoding.has_scales()) min *= byte_of(Format::mins(block, group / 4), group);
     }
     for (int word = group * kCoding.group / 4; word < (group + 1) * kCoding.group / 4; ++word) {
-        const uint32_t codes = Format::codes(block, word);
+        const uint32_t codes = codes_of<Format>(block, word);
         for (int i = 0; i < 4; ++i) {
             auto level = static_cast<float>(byte_of(codes, i) - kCoding.zero);
             if constexpr (requires { Format::decoded(block, i, level); })
@@ -98,7 +108,7 @@ void decode(TensorType type, const std::byte* bytes, std::span<float> values) {
         constexpr format::Layout kLayout = Format::kLayout;
         QUERN_ASSERT(values.size() % kLayout.weights == 0);
         for (size_t block = 0; block < values.size() / kLayout.weights; ++block) {
-            decode_block<Format>({bytes + kLayout.header_bytes + block * kLayout.bytes(), bytes},
+            decode_block<Format>({{}, bytes + kLayout.header_bytes + block * kLayout.bytes(), bytes},
                                  &values[block * kLayout.weights]);
         }
     });

@@ -25,17 +25,36 @@ inline constexpr std::array<int8_t, 16> kIq3XxsSizes{4,  12,  20,  28,  36,  44,
                                                      -4, -12, -20, -28, -36, -44, -52, -62};
 inline constexpr std::array<int8_t, 16> kIq3SSizes{1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15};
 
-/// Word i's half of an entry for 8 weights.
-auto entry_half(const auto& block, const auto& codebook, auto index, int i) {
-    return byte_bits(block.gather(codebook.data(), index), i % 2 * 4, 4);
+/// Bit 3 of each nibble of byte k becomes one of 8 signs: sign k in the low nibble, and sign 4 + k in the high one. The
+/// signs are byte `n` of a word. The nibbles' other bits are noise.
+auto spread_signs(const auto& block, auto signs, int n) {
+    // Each nibble keeps one bit of a copy of the byte, and a sum carries that up to its top.
+    return (block.copy_byte(signs, n) & 0x88442211U) + 0x00446677U;
 }
 
-/// Word i's half of 8 signs, each in bit 3 of a byte. Seven are stored, and the last makes the number of minuses even.
-auto even_signs(const auto& block, auto word, int from, int i) {
-    static constexpr ByteTable kOddToTop{0, 128, 128, 0, 128, 0, 0, 128, 128, 0, 0, 128, 0, 128, 128, 0};
-    if (i % 2 == 0) return spread_bits(word, from, 3);
-    const auto seven = bits(word, from, 7);
-    return spread_bits(seven | block.lookup(kOddToTop, seven ^ seven >> 4), 4, 3);
+/// Word i of a run, as sizes under signs, from an entry for 8 weights. The run's signs are a byte for each 8.
+auto signed_half(const auto& block, auto entry, auto signs, int i) {
+    return byte_bits(entry | (spread_signs(block, signs, i / 2) & each_byte(0x88)), i % 2 * 4, 4);
+}
+
+/// The same from an entry for 4 weights.
+auto signed_whole(const auto& block, auto entry, auto signs, int i) {
+    return entry | byte_bits(spread_signs(block, signs, i / 2), i % 2 * 4 + 3, 1, 3);
+}
+
+/// Where 8 weights have an even number of minuses, only seven signs are stored. This adds the eighth to each byte.
+template <class Word>
+Word with_eighths(Word sevens) {
+    const Word twos = sevens ^ sevens << 1;
+    const Word fours = twos ^ twos << 2;
+    return sevens | ((fours ^ fours << 4) & each_byte(0x80));
+}
+
+/// The same for four sevens that lie end to end.
+template <class Word>
+Word run_signs(Word word) {
+    const Word halves = bits(word, 0, 14) | bits(word, 14, 14, 16);
+    return with_eighths(halves + (halves & 0x3F803F80U));
 }
 
 /// The step, then two words for each group: four indices; four times 7 signs, and the scale.
@@ -43,13 +62,13 @@ struct IQ2_XXS {
     static constexpr TensorType kType = TensorType::IQ2_XXS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 16, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 7, .zero = 64, .has_mins = false};
-    static constexpr bool kCostly = true;
+    static constexpr const auto& kCodebook = kIq2XxsCodebook;
+    static constexpr int kEntryWords = 2;
     static auto step(const auto& block) { return block.half(0) * 0.125F; }
     static auto scale(const auto& block, int g) { return bits(block.word(2 * g + 1), 28, 4, 1) + 1; }
-    static auto codes(const auto& block, int i) {
-        const auto sizes = entry_half(block, kIq2XxsCodebook, bits(block.word(i / 8 * 2), i / 2 % 4 * 8, 8), i);
-        return level_codes<kIq2Sizes, 64>(block,
-                                          sizes | even_signs(block, block.word(i / 8 * 2 + 1), i / 2 % 4 * 7, i));
+    static auto index(const auto& block, int run, int e) { return field(block, 2 * run, 8, e); }
+    static auto codes(const auto& block, int run, int i, auto entry) {
+        return level_codes<kIq2Sizes, 64>(block, signed_half(block, entry, run_signs(block.word(2 * run + 1)), i));
     }
 };
 
@@ -58,14 +77,17 @@ struct IQ2_XS {
     static constexpr TensorType kType = TensorType::IQ2_XS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 18, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 7, .zero = 64, .has_mins = false};
-    static constexpr bool kCostly = true;
+    static constexpr const auto& kCodebook = kIq2XsCodebook;
+    static constexpr int kEntryWords = 2;
     static auto step(const auto& block) { return block.half(0) * 0.125F; }
     static auto scale(const auto& block, int g) { return field(block, 16, 4, g, 1) + 1; }
-    static auto codes(const auto& block, int i) {
-        const auto word = block.word(i / 4);
-        const int from = i / 2 % 2 * 16;
-        const auto sizes = entry_half(block, kIq2XsCodebook, bits(word, from, 9), i);
-        return level_codes<kIq2Sizes, 64>(block, sizes | even_signs(block, word, from + 9, i));
+    static auto index(const auto& block, int run, int e) { return bits(block.word(2 * run + e / 2), e % 2 * 16, 9); }
+    static auto codes(const auto& block, int run, int i, auto entry) {
+        // These bytes are the signs of entries 0, 2, 1 and 3.
+        const auto signs =
+            with_eighths((block.word(2 * run) >> 9 & 0x007F007FU) | (block.word(2 * run + 1) >> 1 & 0x7F007F00U));
+        return level_codes<kIq2Sizes, 64>(block,
+                                          signed_half(block, entry, signs, (i & 1) | (i & 2) << 1 | (i & 4) >> 1));
     }
 };
 
@@ -74,13 +96,15 @@ struct IQ2_S {
     static constexpr TensorType kType = TensorType::IQ2_S;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 20, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 7, .zero = 64, .has_mins = false};
-    static constexpr bool kCostly = true;
+    static constexpr const auto& kCodebook = kIq2SCodebook;
+    static constexpr int kEntryWords = 2;
     static auto step(const auto& block) { return block.half(0) * 0.125F; }
     static auto scale(const auto& block, int g) { return field(block, 18, 4, g, 1) + 1; }
-    static auto codes(const auto& block, int i) {
-        const auto sizes =
-            entry_half(block, kIq2SCodebook, field(block, 0, 8, i / 2) | field(block, 16, 2, i / 2, 8), i);
-        return level_codes<kIq2Sizes, 64>(block, sizes | spread_bits(block.word(8 + i / 8), i % 8 * 4, 3));
+    static auto index(const auto& block, int run, int e) {
+        return field(block, run, 8, e) | field(block, 16, 2, 4 * run + e, 8);
+    }
+    static auto codes(const auto& block, int run, int i, auto entry) {
+        return level_codes<kIq2Sizes, 64>(block, signed_half(block, entry, block.word(8 + run), i));
     }
 };
 
@@ -89,13 +113,13 @@ struct IQ3_XXS {
     static constexpr TensorType kType = TensorType::IQ3_XXS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 24, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 7, .zero = 64, .has_mins = false};
-    static constexpr bool kCostly = true;
+    static constexpr const auto& kCodebook = kIq3XxsCodebook;
+    static constexpr int kEntryWords = 1;
     static auto step(const auto& block) { return block.half(0) * 0.25F; }
     static auto scale(const auto& block, int g) { return bits(block.word(16 + g), 28, 4, 1) + 1; }
-    static auto codes(const auto& block, int i) {
-        const auto sizes = block.gather(kIq3XxsCodebook.data(), field(block, 0, 8, i));
-        return level_codes<kIq3XxsSizes, 64>(block,
-                                             sizes | even_signs(block, block.word(16 + i / 8), i / 2 % 4 * 7, i));
+    static auto index(const auto& block, int run, int e) { return field(block, 2 * run, 8, e); }
+    static auto codes(const auto& block, int run, int i, auto entry) {
+        return level_codes<kIq3XxsSizes, 64>(block, signed_whole(block, entry, run_signs(block.word(16 + run)), i));
     }
 };
 
@@ -104,31 +128,29 @@ struct IQ3_S {
     static constexpr TensorType kType = TensorType::IQ3_S;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 27, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 5, .zero = 16, .has_mins = false};
-    static constexpr bool kCostly = true;
+    static constexpr const auto& kCodebook = kIq3SCodebook;
+    static constexpr int kEntryWords = 1;
     static auto step(const auto& block) { return block.half(0); }
     static auto scale(const auto& block, int g) { return field(block, 26, 4, g, 1) + 1; }
-    static auto codes(const auto& block, int i) {
-        const auto sizes = block.gather(kIq3SCodebook.data(), field(block, 0, 8, i) | field(block, 16, 1, i, 8));
-        return level_codes<kIq3SSizes, 16>(block, sizes | spread_bits(block.word(18 + i / 8), i % 8 * 4, 3));
+    static auto index(const auto& block, int run, int e) {
+        return field(block, 2 * run, 8, e) | field(block, 16, 1, 8 * run + e, 8);
+    }
+    static auto codes(const auto& block, int run, int i, auto entry) {
+        return level_codes<kIq3SSizes, 16>(block, signed_whole(block, entry, block.word(18 + run), i));
     }
 };
 
 /// The IQ1 levels are -1, 0 and 1, all moved up by an eighth, or down by one. The codes count eighths.
 struct Iq1 {
-    static constexpr bool kCostly = true;
+    static constexpr const auto& kCodebook = kIq1Codebook;
+    static constexpr int kEntryWords = 2;
 
-    /// `high` is as in IQ1_S.
-    static auto s_codes(const auto& block, auto high, int i) {
-        return moved(block, bits(high, i / 2 % 4 * 3, 3, 8), bits(high, 15, 1), i);
+    /// The indices' low bytes start at word 0. `high` has an index's top 3 bits from bit `from`.
+    static auto index_under(auto high, int from, const auto& block, int run, int e) {
+        return field(block, run, 8, e) | bits(high, from, 3, 8);
     }
-    /// `high` is as in IQ1_M.
-    static auto m_codes(const auto& block, auto high, int i) { return moved(block, bits(high, 0, 3, 8), high >> 3, i); }
-
-private:
-    /// The indices' low bytes start at word 0.
-    static auto moved(const auto& block, auto top, auto down, int i) {
-        const auto levels = entry_half(block, kIq1Codebook, field(block, 0, 8, i / 2) | top, i);
-        return (levels << 3) + (each_byte(16 - 8 + 1) - down * each_byte(2));
+    static auto moved(auto entry, int i, auto down) {
+        return byte_bits(entry, i % 2 * 4, 4, 3) + (each_byte(16 - 8 + 1) - (-down & each_byte(2)));
     }
 };
 
@@ -140,7 +162,12 @@ struct IQ1_S : Iq1 {
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 5, .zero = 16, .has_mins = false};
     static auto step(const auto& block) { return block.half(0) * 0.125F; }
     static auto scale(const auto& block, int g) { return bits(field(block, 8, 16, g), 12, 3, 1) + 1; }
-    static auto codes(const auto& block, int i) { return s_codes(block, field(block, 8, 16, i / 8), i); }
+    static auto index(const auto& block, int run, int e) {
+        return index_under(block.word(8 + run / 2), run % 2 * 16 + 3 * e, block, run, e);
+    }
+    static auto codes(const auto& block, int run, int i, auto entry) {
+        return moved(entry, i, field(block, 8, 1, 16 * run + 15));
+    }
 };
 
 /// The indices' low bytes; a high nibble for each, which is its top 3 bits and whether to move down; then four times 16
@@ -154,7 +181,12 @@ struct IQ1_M : Iq1 {
         return block.low_half(nibble(0) | nibble(1) | nibble(2) | nibble(3)) * 0.125F;
     }
     static auto scale(const auto& block, int g) { return bits(field(block, 12, 16, g / 4), g % 4 * 3, 3, 1) + 1; }
-    static auto codes(const auto& block, int i) { return m_codes(block, field(block, 8, 4, i / 2), i); }
+    static auto index(const auto& block, int run, int e) {
+        return index_under(block.word(8 + run / 2), run % 2 * 16 + 4 * e, block, run, e);
+    }
+    static auto codes(const auto& block, int run, int i, auto entry) {
+        return moved(entry, i, bits(field(block, 8, 16, run), i / 2 * 4 + 3, 1));
+    }
 };
 
 /// One row of IQ1_S_R4: a block is one group of IQ1_S. Its two halves share the scale, and so IQ1_M_32's kernel.
@@ -164,7 +196,12 @@ struct IQ1_S_32 : Iq1 {
     static constexpr Coding kCoding{.weights = 32, .group = 16, .bits = 5, .zero = 16, .has_mins = false};
     static auto step(const auto& block) { return RowHalf::step(block) * 0.125F; }
     static auto scale(const auto& block, int /*g*/) { return bits(block.half_bits(0), 12, 3, 1) + 1; }
-    static auto codes(const auto& block, int i) { return s_codes(block, block.half_bits(0), i); }
+    static auto index(const auto& block, int run, int e) {
+        return index_under(block.half_bits(0), 3 * e, block, run, e);
+    }
+    static auto codes(const auto& block, int /*run*/, int i, auto entry) {
+        return moved(entry, i, bits(block.half_bits(0), 15, 1));
+    }
 };
 
 /// One row of IQ1_M_R4: four low bytes and high nibbles as in IQ1_M, then two nibbles that are the scales themselves.
@@ -175,7 +212,12 @@ struct IQ1_M_32 : Iq1 {
     static constexpr Coding kCoding{.weights = 32, .group = 16, .bits = 5, .zero = 16, .has_mins = false};
     static auto step(const auto& block) { return RowHalf::step(block) * 0.125F; }
     static auto scale(const auto& block, int g) { return bits(block.byte(0), 4 * g, 4); }
-    static auto codes(const auto& block, int i) { return m_codes(block, bits(block.half_bits(0), i / 2 * 4, 4), i); }
+    static auto index(const auto& block, int run, int e) {
+        return index_under(block.half_bits(0), 4 * e, block, run, e);
+    }
+    static auto codes(const auto& block, int /*run*/, int i, auto entry) {
+        return moved(entry, i, bits(block.half_bits(0), i / 2 * 4 + 3, 1));
+    }
 };
 
 }  // namespace quern::format

@@ -11,8 +11,10 @@
 //     header()             the `Block` of its row's header
 //     as_float(w)          a word's bits as an F32
 //     low_half(w), high_half(w)    or as two F16s
+
 //     lookup(table, w)     for each byte, the entry of a `ByteTable` at its low nibble, or 0 if its top bit is set
-//     gather(words, w)     words[w]
+//
+// and the members of `ByteOps`.
 //
 // A `Block` is either one row's block, whose words are integers, or the same block of several rows, whose words are
 // vectors with a row in each lane. Formats use only lane-wise operators, so one text serves both.
@@ -57,7 +59,9 @@ struct Layout {
 ///     scale(block, g)                   instead of `scales`: one group's, in the low byte
 ///
 /// A format whose levels are not evenly spaced looks its codes up in a table, and has the coding of what it finds.
-/// One that sets `kCostly` takes so long to unpack that a kernel of its own for one token would only add to the build.
+/// One with a `kCodebook` comes in runs of 8 words. It has `index(block, run, e)` for each `kEntryWords` of them, and
+/// `codes(block, run, i, entry)` is given the entry at that index. One that sets `kCostly` takes so long to unpack that
+/// a kernel of its own for one token would only add to the build.
 ///
 /// Some of ik_llama.cpp's types decode to other weights than they multiply by, and quern follows it in both. For those,
 /// `decoded(block, i, level)` is what decoding puts for weight i in place of `level`, which is code - zero; and `kGain`
@@ -80,7 +84,14 @@ concept Quantized = requires {
 };
 
 template <class Format>
-concept Costly = Format::kCostly;
+concept Indexed = requires {
+    Format::kCodebook;
+};
+
+constexpr int kRunWords = 8;
+
+template <class Format>
+concept Costly = Indexed<Format> || Format::kCostly;
 
 /// `byte` in each of a word's four bytes.
 constexpr uint32_t each_byte(uint32_t byte) { return byte * 0x01010101U; }
@@ -110,6 +121,27 @@ Word spread_fields(Word word, int from, int width) {
     const Word halves = bits(word, from, 2 * width) | bits(word, from + 2 * width, 2 * width, 16);
     return (halves | halves << (8 - width)) & each_byte((1U << width) - 1);
 }
+
+/// What some processors do in far fewer instructions than these take.
+struct ByteOps {
+    /// Byte n of a word, in each of its bytes.
+    static auto copy_byte(auto word, int n) { return bits(word, 8 * n, 8) * each_byte(1); }
+
+    /// The sum of each word's bytes, which are below 64, in a byte of its own.
+    static auto byte_sums(auto a, auto b, auto c, auto d) {
+        const auto sum = [](auto word, int n) { return bits(word * each_byte(1), 24, 8, 8 * n); };
+        return sum(a, 0) | sum(b, 1) | sum(c, 2) | sum(d, 3);
+    }
+
+    /// A byte can hold five ternary digits as a fraction of 256, and multiplying it by 3^n brings digit n to the top.
+    /// This is each byte's digit for the same byte of `powers`.
+    static auto ternary_digits(auto bytes, uint32_t powers) {
+        const auto digit = [&](int n) {
+            return bits(bits((bytes >> 8 * n) * bits(powers, 8 * n, 8), 0, 8) * 3, 8, 2, 8 * n);
+        };
+        return digit(0) | digit(1) | digit(2) | digit(3);
+    }
+};
 
 /// Field `n` of those that lie end to end from word `first` on, moved to bit `to`. Their width divides 32.
 auto field(const auto& block, int first, int width, int n, int to = 0) {
@@ -159,12 +191,19 @@ constexpr ByteTable codes_of(const std::array<int8_t, kCount>& levels, int zero,
 /// Each byte of `indices`, replaced with the code of that one of up to 64 levels.
 template <const auto& kLevels, int kZero, size_t kFirst = 0, class Word>
 Word level_codes(const auto& block, Word indices) {
-    static constexpr ByteTable kCodes = codes_of(kLevels, kZero, kFirst);
-    if constexpr (kLevels.size() <= 16) return block.lookup(kCodes, indices);
-    // The sum sets the top bit of every index that is not among these 16.
-    Word codes = block.lookup(kCodes, (indices ^ each_byte(kFirst)) + each_byte(0x70));
-    if constexpr (kFirst + 16 < kLevels.size()) codes |= level_codes<kLevels, kZero, kFirst + 16>(block, indices);
-    return codes;
+    if constexpr (kFirst + 16 >= kLevels.size()) {
+        static constexpr ByteTable kCodes = codes_of(kLevels, kZero, kFirst);
+        return block.lookup(kCodes, indices);
+    } else {
+        // Every index is taken to be among the next 16, and those that are lower are then put right.
+        static constexpr ByteTable kChanges = [] {
+            ByteTable changes = codes_of(kLevels, kZero, kFirst);
+            for (size_t i = 0; i < changes.size(); ++i) changes[i] ^= codes_of(kLevels, kZero, kFirst + 16)[i];
+            return changes;
+        }();
+        return level_codes<kLevels, kZero, kFirst + 16>(block, indices) ^
+               block.lookup(kChanges, indices + each_byte(128 - 16 - kFirst));
+    }
 }
 
 }  // namespace quern::format

@@ -23,26 +23,19 @@ struct Q2_0 {
     static auto codes(const auto& block, int i) { return spread_fields(block.word(i / 4), i % 4 * 8, 2); }
 };
 
-/// A byte can hold five ternary digits as a fraction of 256. Multiplying it by 3^n brings digit n to the top.
 inline constexpr std::array<uint32_t, 5> kPowersOf3{1, 3, 9, 27, 81};
-
-/// The top digits of four such bytes. `even` has bytes 0 and 2 at the bottom of its halves, and `odd` the others.
-template <class Word>
-Word top_digits(Word even, Word odd) {
-    return (((even & 0x00FF00FFU) * 3 >> 8) & 0x00030003U) | ((odd & 0x00FF00FFU) * 3 & 0x03000300U);
-}
 
 /// Runs of 32, 16 and 4 bytes of ternary digits, then the step. A run gives all its first digits, then its second ones.
 struct TQ1_0 {
     static constexpr TensorType kType = TensorType::TQ1_0;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 0, .words = 13, .tail_halves = 1};
     static constexpr Coding kCoding{.weights = 256, .group = 256, .bits = 2, .zero = 1, .has_mins = false};
-    static constexpr bool kCostly = true;
+
     static auto step(const auto& block) { return block.half(0); }
     static auto codes(const auto& block, int i) {
         const auto word = block.word(i < 40 ? i % 8 : i < 60 ? 8 + i % 4 : 12);
         const uint32_t power = kPowersOf3[i < 40 ? i / 8 : i < 60 ? (i - 40) / 4 : i - 60];
-        return top_digits((word & 0x00FF00FFU) * power, ((word >> 8) & 0x00FF00FFU) * power);
+        return block.ternary_digits(word, each_byte(power));
     }
 };
 
@@ -63,12 +56,18 @@ struct IQ1_BN : RowHalf {
     static constexpr Coding kCoding{.weights = 64, .group = 64, .bits = 2, .zero = 1, .has_mins = false};
     static auto codes(const auto& block, int i) {
         const int run = i / 4;
-        const auto raised = [&](int k) {
-            const int n = i % 4 * 4 + k;
-            return n == 15 ? block.byte(0) * kPowersOf3[4 - run]
-                           : field(block, 0, 8, 3 * run + n / 5) * kPowersOf3[4 - n % 5];
+        const int first = i % 4 * 4;
+        const auto source = [&](int n) {
+            const int byte = 3 * run + n / 5;
+            return n == 15 ? block.byte(0) << 24 : block.copy_byte(block.word(byte / 4), byte % 4);
         };
-        return top_digits(raised(0) | raised(2) << 16, raised(1) | raised(3) << 16);
+        uint32_t powers = 0;
+        uint32_t from_first = 0;  // the digits that share a byte with the first; the others share one with the last
+        for (int n = first; n < first + 4; ++n) {
+            powers |= kPowersOf3[4 - (n == 15 ? run : n % 5)] << (n % 4 * 8);
+            if (n / 5 == first / 5) from_first |= 0xFFU << (n % 4 * 8);
+        }
+        return block.ternary_digits((source(first) & from_first) | (source(first + 3) & ~from_first), powers);
     }
 };
 

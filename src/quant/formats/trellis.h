@@ -14,17 +14,14 @@ struct Trellis : RowFloat {
     /// The codes of the four weights from a seed's weight `first` on. Each multiplies the state, and its level is the
     /// sum of the low 6 bits of the state's bytes, less 126.
     template <class Word>
-    static Word generate(Word seed, int first) {
+    static Word generate(const auto& block, Word seed, int first) {
         static constexpr std::array<uint32_t, 8> kMultipliers = [] {
             std::array<uint32_t, 8> powers{0xCBAC1FED};
             for (size_t i = 1; i < powers.size(); ++i) powers[i] = powers[i - 1] * powers[0];
             return powers;
         }();
-        const auto sum = [&](int k) {
-            const Word state = (seed + 4096) * kMultipliers[first + k];
-            return bits((state & each_byte(0x3F)) * each_byte(1), 24, 8, 8 * k);
-        };
-        return (sum(0) | sum(1) | sum(2) | sum(3)) + each_byte(128 - 126);
+        const auto state = [&](int k) { return (seed + 4096) * kMultipliers[first + k] & each_byte(0x3F); };
+        return block.byte_sums(state(0), state(1), state(2), state(3)) + each_byte(128 - 126);
     }
 };
 
@@ -37,7 +34,7 @@ struct IQ1_KT : Trellis {
     static auto scale(const auto& block, int g) { return level_codes<kIq4Levels, 0>(block, field(block, 0, 4, 2 * g)); }
     static auto codes(const auto& block, int i) {
         const auto top = bits(field(block, 0, 8, i / 8), 4 + i / 2 % 4, 1, 12);
-        return generate(field(block, 2, 8, i / 2) | split_nibble(block, 10, 16, i / 2, 8) | top, i % 2 * 4);
+        return generate(block, field(block, 2, 8, i / 2) | split_nibble(block, 10, 16, i / 2, 8) | top, i % 2 * 4);
     }
 };
 
@@ -50,7 +47,7 @@ struct IQ2_KT : Trellis {
     static auto scale(const auto& block, int g) {
         return level_codes<kIq4Levels, 0>(block, split_nibble(block, 0, 4, g));
     }
-    static auto codes(const auto& block, int i) { return generate(field(block, 1, 16, i / 2), i % 2 * 4); }
+    static auto codes(const auto& block, int i) { return generate(block, field(block, 1, 16, i / 2), i % 2 * 4); }
 };
 
 /// The scales, 16-bit seeds that give only the weights' sizes, then their signs.
@@ -81,7 +78,7 @@ struct IQ4_KT : Trellis {
     static auto scale(const auto& block, int g) { return bits(block.word(g), 1, 7) - 64; }
     static auto codes(const auto& block, int i) {
         const auto top = bits(block.word(i / 8), 0, 1, 15) | bits(block.word(i / 8), 8 + i % 8 * 3, 3, 12);
-        return generate(field(block, 8, 8, i) | split_nibble(block, 24, 32, i, 8) | top, 0);
+        return generate(block, field(block, 8, 8, i) | split_nibble(block, 24, 32, i, 8) | top, 0);
     }
 };
 

@@ -15,6 +15,7 @@ struct Avx2 {
     using Floats = float __attribute__((vector_size(32)));
     using Ints = int32_t __attribute__((vector_size(32)));
     using Words = uint32_t __attribute__((vector_size(32)));
+    using Pairs = uint16_t __attribute__((vector_size(32)));
 
     static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
     static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -39,20 +40,45 @@ struct Avx2 {
         return words(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
     }
 
+    static Words copy_byte(Words lanes, int n) {
+        return words(
+            _mm256_shuffle_epi8(raw(lanes), raw((Words{0, 4, 8, 12, 0, 4, 8, 12} + n) * format::each_byte(1))));
+    }
+    static Words byte_sums(Words a, Words b, Words c, Words d) {
+        const auto pair_sums = [](__m256i first, __m256i second) {
+            const __m256i ones = _mm256_set1_epi8(1);
+            return _mm256_packus_epi16(_mm256_maddubs_epi16(first, ones), _mm256_maddubs_epi16(second, ones));
+        };
+        // In each 128-bit half this has four lanes' sums of a, then those of b, and so on.
+        const __m256i sums = pair_sums(pair_sums(raw(a), raw(b)), pair_sums(raw(c), raw(d)));
+        return words(
+            _mm256_shuffle_epi8(sums, raw(Words{0, 1, 2, 3, 0, 1, 2, 3} * format::each_byte(1) + 0x0C080400U)));
+    }
+    static Words ternary_digits(Words bytes, uint32_t powers) {
+        const auto top_digits = [](Words tops) { return words(_mm256_mulhi_epu16(raw(tops), _mm256_set1_epi16(3))); };
+        const auto even_powers = splat<Words>(powers << 8 & 0xFF00FF00U);
+        const auto odd_powers = splat<Words>(powers >> 8 & 0x00FF00FFU);
+        return top_digits(multiply_pairs(bytes, even_powers)) |
+               top_digits(multiply_pairs(bytes & 0xFF00FF00U, odd_powers)) << 8;
+    }
     static Words lookup(const format::ByteTable& table, Words indices) {
         return words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(&table)), raw(indices)));
     }
-    static Words gather(const uint32_t* table, Words indices) {
-        return words(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), raw(indices), sizeof *table));
+    /// The gather instruction is microcode on AMD's processors, and on Intel's that are patched against Downfall. Plain
+    /// loads take less time, and let other work go on meanwhile.
+    static Words gather(const uint32_t* table, const Words& indices) {
+        const auto four = [&](int first) {
+            const auto entry = [&](int lane) { return static_cast<int>(table[indices[first + lane]]); };
+            const __m128i two = _mm_insert_epi32(_mm_cvtsi32_si128(entry(0)), entry(1), 1);
+            return _mm_insert_epi32(_mm_insert_epi32(two, entry(2), 2), entry(3), 3);
+        };
+        return words(_mm256_set_m128i(four(4), four(0)));
     }
 
-    static void hold(Words& value) { asm volatile("" : "+x"(value)); }
+    static void hold(auto& value) { asm volatile("" : "+x"(value)); }
 
     static Words dot_pairs(Words u, Words s) { return words(_mm256_maddubs_epi16(raw(u), raw(s))); }
-    static Words add_pairs(Words a, Words b) {
-        using Pairs = uint16_t __attribute__((vector_size(32)));
-        return bits_as<Words>(bits_as<Pairs>(a) + bits_as<Pairs>(b));
-    }
+    static Words add_pairs(Words a, Words b) { return bits_as<Words>(bits_as<Pairs>(a) + bits_as<Pairs>(b)); }
     static Words multiply_pairs(Words a, Words b) { return words(_mm256_mullo_epi16(raw(a), raw(b))); }
     static Ints reduce_pairs(Words a, Words b) { return bits_as<Ints>(_mm256_madd_epi16(raw(a), raw(b))); }
     static Words pair_of_bytes(Words lanes, int i, int j) {

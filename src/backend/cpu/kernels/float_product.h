@@ -17,7 +17,7 @@ void float_tile(const std::byte* strip, int columns, const float* x, size_t x_st
     using Floats = typename V::Floats;
     using Column = StripBlock<V, Format::kLayout>;
     constexpr int kVectors = kStripVectors<V>;
-    constexpr int kStepColumns = 4;
+    constexpr int kStepColumns = 8;
 
     Floats totals[kTokens][kVectors] = {};
     const auto add_column = [&](int column) {
@@ -34,7 +34,9 @@ void float_tile(const std::byte* strip, int columns, const float* x, size_t x_st
     int column = 0;
     for (; column + kStepColumns <= columns; column += kStepColumns) {
         ahead.template step<kStepColumns * Column::kBytes>();
-        repeat<V::kUnrollsFormats, kStepColumns>([&](int i) { add_column(column + i); });
+        constexpr int kUnrolled = kTokens > 2 ? 2 : 8;
+        repeat<false, kStepColumns / kUnrolled>(
+            [&](int run) { repeat<true, kUnrolled>([&](int i) { add_column(column + run * kUnrolled + i); }); });
     }
 #pragma GCC unroll 1
     for (; column < columns; ++column) add_column(column);
@@ -75,7 +77,7 @@ void widen_panel(const std::byte* panel, int columns, typename V::Floats (*widen
     constexpr int kWeights = Format::kLayout.weights;
     for (int column = 0; column < columns; column += kWeights, panel += Block::kBytes) {
         if constexpr (kWeights == 1) {
-            if (column % 4 == 0) ahead.step<4 * Block::kBytes>();
+            if (column % 8 == 0) ahead.step<8 * Block::kBytes>();
             QUERN_UNROLL
             for (int v = 0; v < kStripVectors<V>; ++v) widened[column][v] = Format::value(Block{panel, v});
         } else {
@@ -100,7 +102,7 @@ template <class V, class Format>
     const size_t strip_sums = static_cast<size_t>(product.tokens) * kStripRows;
     std::memset(product.sums, 0, sizeof(float) * strip_sums * product.strips.size());
 
-    ReadAhead ahead = ReadAhead::of_strips(product.strips, 0, kPanelBytes);
+    ReadAhead ahead(product.strips, 0, kPanelBytes);
     const auto multiply = [&](const std::byte* panel, int columns, const float* x, float* sums) {
         if constexpr (kWeights == 1) {
             // With more tiles than one, converting once beats converting in each.

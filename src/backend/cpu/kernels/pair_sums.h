@@ -79,7 +79,8 @@ class PairSums {
     static constexpr int kRunWords = std::min<int>(kGroupWords, std::bit_floor(INT16_MAX / (2U * kLargestProduct)));
 
 public:
-    static constexpr int kTile = 8 / kStripVectors<V>;  // leaves registers for the codes, activations and a product
+    /// Eight accumulators leave registers for the codes, the activations and a product.
+    static constexpr int kTile = 8 / kPlanes / kStripVectors<V>;
     using Panel = PairPanel<V, kCoding.weights, 4 * (kZero > 0 ? kRunWords : kGroupWords), kZero, kPlanes>;
     using Unpacked = UnpackedBlock<V, kCoding>;
 
@@ -95,25 +96,16 @@ public:
     }
 
 private:
-    /// A packed block's codes are costly to read again, and its one token leaves registers for both planes at once.
     template <int kTokens, class Block>
     static void add_run(Block& weights, const Panel* x, int block, int first_word, Totals<V, kTokens>& totals) {
-        if constexpr (kPlanes * kTokens <= kTile) {
-            add_planes<kTokens, 0, kPlanes>(weights, x, block, first_word, totals);
-        } else {
-            add_planes<kTokens, 0, 1>(weights, x, block, first_word, totals);
-            add_planes<kTokens, 1, 1>(weights, x, block, first_word, totals);
-        }
-    }
-
-    template <int kTokens, int kFirstPlane, int kCount, class Block>
-    static void add_planes(Block& weights, const Panel* x, int block, int first_word, Totals<V, kTokens>& totals) {
         using Words = typename V::Words;
         const int x_word = block * kCoding.weights / 4 + first_word;
-        Words pairs[kCount][kTokens][kStripVectors<V>] = {};
-        if constexpr (kZero > 0 && kFirstPlane == 0) {
-            for_each_accumulator<V, kTokens>(
-                [&](int token, int v) { pairs[0][token][v] = splat<Words>(x[token].pair(x_word / kRunWords)); });
+        using Pairs = typename V::Pairs;
+        Pairs pairs[kPlanes][kTokens][kStripVectors<V>] = {};
+        if constexpr (kZero > 0) {
+            for_each_accumulator<V, kTokens>([&](int token, int v) {
+                pairs[0][token][v] = bits_as<Pairs>(splat<Words>(x[token].pair(x_word / kRunWords)));
+            });
         }
         QUERN_UNROLL
         for (int i = 0; i < kRunWords; ++i) {
@@ -121,24 +113,24 @@ private:
             QUERN_UNROLL
             for (int v = 0; v < kStripVectors<V>; ++v) codes[v] = weights.codes(first_word + i, v);
             QUERN_UNROLL
-            for (int plane = 0; plane < kCount; ++plane) {
+            for (int plane = 0; plane < kPlanes; ++plane) {
                 for_each_accumulator<V, kTokens>([&](int token, int v) {
-                    const auto inputs = splat<Words>(x[token].codes[kFirstPlane + plane][x_word + i]);
-                    pairs[plane][token][v] = V::add_pairs(pairs[plane][token][v], V::dot_pairs(codes[v], inputs));
+                    const auto inputs = splat<Words>(x[token].codes[plane][x_word + i]);
+                    pairs[plane][token][v] += bits_as<Pairs>(V::dot_pairs(codes[v], inputs));
                     V::hold(pairs[plane][token][v]);
                 });
             }
         }
         QUERN_UNROLL
-        for (int plane = 0; plane < kCount; ++plane) {
-            const bool is_high = kFirstPlane + plane + 1 < kPlanes;
+        for (int plane = 0; plane < kPlanes; ++plane) {
+            const bool is_high = plane + 1 < kPlanes;
             for_each_accumulator<V, kTokens>([&](int token, int v) {
                 auto scale = splat<Words>(is_high ? 0x00100010U : 0x00010001U);
                 if constexpr (kCoding.has_scales()) {
                     const Words own = weights.scale(first_word / kGroupWords, v);
                     scale = is_high ? V::multiply_pairs(own, scale) : own;
                 }
-                totals[token][v] += V::reduce_pairs(pairs[plane][token][v], scale);
+                totals[token][v] += V::reduce_pairs(bits_as<Words>(pairs[plane][token][v]), scale);
             });
         }
     }

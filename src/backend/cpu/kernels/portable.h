@@ -14,6 +14,7 @@ struct Portable {
     using Floats = float __attribute__((vector_size(16)));
     using Ints = int32_t __attribute__((vector_size(16)));
     using Words = uint32_t __attribute__((vector_size(16)));
+    using Pairs = uint16_t __attribute__((vector_size(16)));
 
     /// Rounds twice, since a true FMA is a slow library call on a processor without one.
     static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
@@ -63,7 +64,7 @@ struct Portable {
         return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
     }
 
-    static void hold(Words& /*value*/) {}
+    static void hold(auto& /*value*/) {}
 
     static Words dot_pairs(Words u, Words s) {
         const auto codes = bits_as<Pairs>(u);
@@ -80,8 +81,6 @@ struct Portable {
     }
 
 private:
-    using Pairs = uint16_t __attribute__((vector_size(16)));
-
     /// The top byte of each int16, extended with its sign.
     static Pairs high_bytes(Words lanes) {
         using SignedPairs = int16_t __attribute__((vector_size(16)));

@@ -36,6 +36,7 @@ template <class V, format::Coding kCoding, class Sums, int kTokens, class Block>
 void multiply_block(Block& weights, const typename Sums::Panel* x, int block, float* sums) {
     using Floats = typename V::Floats;
     repeat<std::remove_const_t<Block>::kUnroll, Groups<kCoding>::kParts>([&](int part) {
+        if constexpr (kTokens > 2) forget(sums);  // too many to stay in registers from block to block
         Totals<V, kTokens> totals = {};
         Sums::template sum_part<kTokens>(weights, x, block, part, totals);
         for_each_accumulator<V, kTokens>([&](int token, int v) {
@@ -59,8 +60,7 @@ template <class V, format::Coding kCoding, class Sums>
     });
 }
 
-/// Calls `multiply(packed, blocks, x, sums)` for a panel of each strip in turn. It must step `packed` through the
-/// blocks.
+/// Calls `multiply(packed, blocks, x, sums)` for a panel of each strip in turn.
 template <class V, class Format, class Panel, class Multiply>
 void for_each_panel(const StripProduct& product, Multiply multiply) {
     constexpr int kPanelBlocks = kPanelColumns / Format::kCoding.weights;
@@ -69,7 +69,7 @@ void for_each_panel(const StripProduct& product, Multiply multiply) {
     std::memset(product.sums, 0, sizeof(float) * strip_sums * product.strips.size());
 
     size_t offset = kStripRows * Format::kLayout.header_bytes;
-    PackedBlock<V, Format> packed{nullptr, nullptr, ReadAhead::of_strips(product.strips, offset, kPanelBytes)};
+    PackedBlock<V, Format> packed{nullptr, nullptr, ReadAhead(product.strips, offset, kPanelBytes)};
     const std::byte* activations = product.activations;
     for (int left = product.columns / Format::kCoding.weights; left > 0; left -= kPanelBlocks) {
         float* sums = product.sums;
@@ -91,10 +91,29 @@ template <class V, class Format>
                                                   UnpackedBlock<V, Format::kCoding>* panel) {
     PackedBlock<V, Format> packed = caller;  // a copy can stay in registers
     for (int block = 0; block < blocks; ++block, packed.next()) panel[block].unpack(packed);
-    caller = packed;
+    caller.ahead = packed.ahead;
 }
 
-/// One token reads the packed blocks directly, unless the format is costly. Several share a panel that was unpacked.
+/// The most tokens for which a format has a kernel that reads packed blocks. Each adds about a second to the build, so
+/// only the most used formats have one for two.
+template <class V, class Format>
+constexpr int kDirectTokens = [] {
+    using enum TensorType;
+    if (!PackedBlock<V, Format>::kUnroll) return 0;
+    constexpr TensorType kType = Format::kType;
+    return kType == Q4_0 || kType == Q8_0 || kType == Q4_K || kType == Q5_K || kType == Q6_K || kType == IQ4_XS ? 2 : 1;
+}();
+
+template <class V, class Format, class Sums, int kTokens>
+[[gnu::flatten, gnu::noinline]] void multiply_packed(const StripProduct& product) {
+    using Panel = typename Sums::Panel;
+    for_each_panel<V, Format, Panel>(product, [](auto& packed, int blocks, const Panel* x, float* sums) {
+        for (int block = 0; block < blocks; ++block, packed.next())
+            multiply_block<V, Format::kCoding, Sums, kTokens>(packed, x, block, sums);
+    });
+}
+
+/// One token or two may read the packed blocks directly. More share a panel that was unpacked.
 template <class V, class Format, class Sums>
 [[gnu::flatten]] void multiply_quantized(const StripProduct& product) {
     using Panel = typename Sums::Panel;
@@ -102,13 +121,11 @@ template <class V, class Format, class Sums>
     constexpr int kPanelBlocks = kPanelColumns / kCoding.weights;
     constexpr bool kReadsCodes = std::is_same_v<typename Sums::Unpacked, UnpackedBlock<V, kCoding>>;
 
-    if constexpr (kReadsCodes && PackedBlock<V, Format>::kUnroll) {
-        if (product.tokens == 1) {
-            return for_each_panel<V, Format, Panel>(product, [](auto& packed, int blocks, const Panel* x, float* sums) {
-                for (int block = 0; block < blocks; ++block, packed.next())
-                    multiply_block<V, kCoding, Sums, 1>(packed, x, block, sums);
-            });
-        }
+    if constexpr (kReadsCodes && kDirectTokens<V, Format> >= 1) {
+        if (product.tokens == 1) return multiply_packed<V, Format, Sums, 1>(product);
+    }
+    if constexpr (kReadsCodes && kDirectTokens<V, Format> >= 2) {
+        if (product.tokens == 2) return multiply_packed<V, Format, Sums, 2>(product);
     }
     for_each_panel<V, Format, Panel>(product, [&](auto& packed, int blocks, const Panel* x, float* sums) {
         UnpackedBlock<V, kCoding> panel[kPanelBlocks];

@@ -5,45 +5,53 @@
 
 namespace quern::cpu {
 
-/// Fetches several streams of memory by turns, a few lines of each. A kernel steps it at the pace at which it reads,
-/// and may itself read in far longer turns.
+/// Fetches up to four streams of memory at once, a line or two of each at a step. A kernel steps it at the pace at
+/// which it reads, and may itself read the streams in far longer turns.
 class ReadAhead {
 public:
-    ReadAhead(std::span<const std::byte* const> streams, size_t offset)
-        : first_(streams.data()), end_(first_ + streams.size()), turn_(first_), offset_(offset) {}
-
-    /// For a kernel that reads a panel of each strip in turn, and wants the next ones.
-    static ReadAhead of_strips(std::span<const std::byte* const> strips, size_t first_panel, size_t panel_bytes) {
-        constexpr size_t kLeastBytes = 4096;  // what arrives in the time that a read of memory takes, and some to spare
-        const size_t least = kLeastBytes / strips.size();
-        return {strips, first_panel + (panel_bytes > least ? panel_bytes : least)};
-    }
-
-    template <size_t kBytes>
-    void step() {
-        constexpr size_t kLine = 64;
-        const std::byte* from = *turn_ + offset_;
-        QUERN_UNROLL
-        for (size_t at = 0; at < kBytes; at += kLine) __builtin_prefetch(from + at);
-        if (++turn_ == end_) {
-            turn_ = first_;
-            offset_ += kBytes;
+    /// For a kernel that reads `turn_bytes` of each stream in turn, from `first` on.
+    [[gnu::always_inline]] ReadAhead(std::span<const std::byte* const> streams, size_t first, size_t turn_bytes) {
+        constexpr size_t kUnderway = 4096;  // what is read while a request is answered, and some to spare
+        const size_t count = streams.size();
+        pace_ = count > 2 ? 1 : count > 1 ? 2 : 4;
+        const size_t least = kUnderway / kSlots * pace_;
+        // With fewer streams than slots, several slots follow each other along one.
+        size_t start = first + (turn_bytes > least ? turn_bytes : least);
+        for (size_t slot = 0, stream = 0; slot < kSlots; ++slot) {
+            slots_[slot] = streams[stream] + start;
+            if (++stream == count) {
+                stream = 0;
+                start += kLine;
+            }
         }
     }
 
+    template <size_t kBytes>
+    [[gnu::always_inline]] void step() {
+        constexpr size_t kShare = kBytes / kSlots;
+        constexpr size_t kLeftToHardware = kLine / 4;
+        QUERN_UNROLL
+        for (const std::byte* slot : slots_) {
+            __builtin_prefetch(slot + offset_);
+            QUERN_UNROLL
+            for (size_t at = kLine; at + kLeftToHardware < kShare; at += kLine) __builtin_prefetch(slot + offset_ + at);
+        }
+        offset_ += kShare * pace_;
+    }
+
 private:
-    const std::byte* const* first_;
-    const std::byte* const* end_;
-    const std::byte* const* turn_;
-    size_t offset_;
+    static constexpr size_t kLine = 64;
+    static constexpr size_t kSlots = kBandStrips;
+
+    std::array<const std::byte*, kSlots> slots_;
+    size_t pace_;
+    size_t offset_ = 0;
 };
 
 /// For what is in the cache already.
 struct NoReadAhead {
-    static NoReadAhead of_strips(std::span<const std::byte* const> /*strips*/, size_t /*first_panel*/,
-                                 size_t /*panel_bytes*/) {
-        return {};
-    }
+    NoReadAhead() = default;
+    NoReadAhead(std::span<const std::byte* const> /*streams*/, size_t /*first*/, size_t /*turn_bytes*/) {}
 
     template <size_t kBytes>
     void step() {}

@@ -126,8 +126,8 @@ template <class V, int kQueries, class Ahead>
 
     // A head's values follow its keys, and the next head follows them, so each page is one stream.
     const int first_page = begin / kPagePositions;
-    Ahead ahead = Ahead::of_strips({&span.keys[first_page], &span.keys[(end - 1) / kPagePositions] + 1}, 0,
-                                   sizeof(uint16_t) * kStripRows * span.head_size);
+    Ahead ahead({&span.keys[first_page], &span.keys[(end - 1) / kPagePositions] + 1}, 0,
+                sizeof(uint16_t) * kStripRows * span.head_size);
     alignas(64) float storage[kQueries][kSpanPositions];
     const View scores{storage[0], kSpanPositions};
     score_keys<V, kQueries>(cache.keys, span, {begin, end}, span.queries.from(first_query, 0), scores, ahead);

@@ -106,6 +106,9 @@ void for_each_tile(int count, Visit visit, int start = 0) {
     }
 }
 
+/// Makes the compiler read through a pointer afresh. Left alone, it spills earlier reads to the stack to reuse them.
+void forget(auto& value) { asm volatile("" : "+r"(value)); }
+
 /// Calls `visit(i)` for each i under `kCount`, in a loop that is unrolled wholly or not at all.
 template <bool kUnroll, int kCount, class Visit>
 void repeat(Visit visit) {
@@ -132,6 +135,13 @@ void for_each_accumulator(Visit visit) {
     }
 }
 
+/// A layer may have its own forms of all these.
+template <class V>
+using ByteOpsOf = std::conditional_t < requires {
+    &V::byte_sums;
+}
+, V, format::ByteOps > ;
+
 /// The `Block` of quant/formats/format.h for one vector of a strip's rows.
 template <class V, format::Layout kLayout>
 struct StripBlock {
@@ -150,18 +160,16 @@ struct StripBlock {
     static auto as_float(typename V::Words words) { return bits_as<typename V::Floats>(words); }
     static auto low_half(typename V::Words words) { return V::low_halves(words); }
     static auto high_half(typename V::Words words) { return V::low_halves(words >> 16); }
+    static auto copy_byte(typename V::Words words, int n) { return ByteOpsOf<V>::copy_byte(words, n); }
+    static auto byte_sums(auto... words) { return ByteOpsOf<V>::byte_sums(words...); }
+    static auto ternary_digits(typename V::Words bytes, uint32_t powers) {
+        return ByteOpsOf<V>::ternary_digits(bytes, powers);
+    }
     static auto lookup(const format::ByteTable& table, typename V::Words indices) { return V::lookup(table, indices); }
-    static auto gather(const uint32_t* words, typename V::Words indices) { return V::gather(words, indices); }
 
     const std::byte* field(int offset, int size) const {
         return bytes + offset * kStripRows + vector * V::kLanes * size;
     }
 };
-
-/// Makes the compiler read through a pointer afresh. Left alone, it spills earlier reads to the stack to reuse them.
-template <class T>
-void forget(T*& pointer) {
-    asm volatile("" : "+r"(pointer));
-}
 
 }  // namespace quern::cpu

@@ -68,31 +68,14 @@ class UnpackedBlock {
 public:
     static constexpr bool kUnroll = false;
 
-    template <class Packed>
-    void unpack(Packed& packed) {
-        constexpr int kWords = Groups<kCoding>::kWords;
-        repeat<V::kUnrollsFormats, Groups<kCoding>::kCount>([&](int group) {
-            packed.begin_group();
-            repeat<Packed::kUnroll, kVectors>([&](int v) {
-                // With no store among them, a group's words can share what they read and look up.
-                typename V::Words codes[kWords];
-                QUERN_UNROLL
-                for (int i = 0; i < kWords; ++i) codes[i] = packed.codes(group * kWords + i, v);
-                QUERN_UNROLL
-                for (int i = 0; i < kWords; ++i) codes_[group * kWords + i][v] = codes[i];
-                if constexpr (kCoding.has_scales()) {
-                    scales_[group][v] = packed.scale(group, v);
-                    if constexpr (kCoding.has_mins) {
-                        if (group % 2 == 0) mins_[group / 2][v] = packed.mins(group / 2, v);
-                    }
-                }
-            });
-        });
-        repeat<Packed::kUnroll, kVectors>([&](int v) {
-            QUERN_UNROLL
-            for (int part = 0; part < Groups<kCoding>::kParts; ++part) steps_[part][v] = packed.step(part, v);
-            if constexpr (kCoding.has_mins) min_steps_[v] = packed.min_step(v);
-        });
+    template <class Format>
+    void unpack(PackedBlock<V, Format>& packed) {
+        if constexpr (format::Indexed<Format>) {
+            look_up_codes(packed);
+        } else {
+            unpack_codes(packed);
+        }
+        unpack_scales(packed);
     }
 
     auto step(int part, int v) const { return steps_[part][v]; }
@@ -104,6 +87,79 @@ public:
 
 private:
     static constexpr int kVectors = kStripVectors<V>;
+
+    template <class Format>
+    void unpack_codes(PackedBlock<V, Format>& packed) {
+        constexpr int kWords = Groups<kCoding>::kWords;
+        constexpr int kGroups = Groups<kCoding>::kCount;
+        // A costly format's code is long, and only one vector's worth of it fits the cache of decoded instructions.
+        constexpr int kTogether = PackedBlock<V, Format>::kUnroll ? kVectors : 1;
+        int passes = kVectors / kTogether;
+        if constexpr (kTogether < kVectors) forget(passes);  // or so short a loop is unrolled all the same
+        for (int pass = 0; pass < passes; ++pass) {
+            repeat<V::kUnrollsFormats, kGroups>([&](int group) {
+                forget(packed.bytes);
+                packed.ahead.template step<PackedBlock<V, Format>::Rows::kBytes * kTogether / kVectors / kGroups>();
+                repeat<true, kTogether>([&](int i) {
+                    const int v = pass * kTogether + i;
+                    // With no store among them, a group's words can share what they read.
+                    typename V::Words codes[kWords];
+                    repeat<true, kWords>([&](int word) { codes[word] = packed.codes(group * kWords + word, v); });
+                    repeat<true, kWords>([&](int word) { codes_[group * kWords + word][v] = codes[word]; });
+                });
+            });
+        }
+    }
+
+    /// The indices wait in the codes' place, from where the lookups can read them lane by lane.
+    template <class Format>
+    void look_up_codes(PackedBlock<V, Format>& packed) {
+        constexpr int kRuns = kCoding.weights / 4 / format::kRunWords;
+        constexpr int kEntries = format::kRunWords / Format::kEntryWords;
+        const auto place = [&](int run, int i) { return codes_[run * format::kRunWords + i]; };
+        repeat<false, kVectors>([&](int v) {
+            repeat<V::kUnrollsFormats, kRuns>([&](int run) {
+                typename V::Words indices[kEntries];
+                repeat<true, kEntries>([&](int e) { indices[e] = Format::index(packed.rows(v), run, e); });
+                repeat<true, kEntries>([&](int e) { place(run, e)[v] = indices[e]; });
+            });
+        });
+        repeat<false, kRuns>([&](int run) {
+            packed.ahead.template step<PackedBlock<V, Format>::Rows::kBytes / kRuns>();
+            repeat<false, kVectors>([&](int v) {
+                typename V::Words codes[format::kRunWords];
+                repeat<true, kEntries>([&](int e) {
+                    const auto entry = V::gather(Format::kCodebook.data(), place(run, e)[v]);
+                    repeat<true, Format::kEntryWords>([&](int half) {
+                        const int i = e * Format::kEntryWords + half;
+                        codes[i] = Format::codes(packed.rows(v), run, i, entry);
+                    });
+                });
+                repeat<true, format::kRunWords>([&](int i) { place(run, i)[v] = codes[i]; });
+            });
+        });
+    }
+
+    template <class Format>
+    void unpack_scales(const PackedBlock<V, Format>& packed) {
+        repeat<PackedBlock<V, Format>::kUnroll, kVectors>([&](int v) {
+            if constexpr (kCoding.has_scales()) {
+                // Four groups' scales may share a word.
+                constexpr int kTogether = kCoding.groups() < 4 ? kCoding.groups() : 4;
+                repeat<V::kUnrollsFormats, kCoding.groups() / kTogether>([&](int four) {
+                    typename V::Words scales[kTogether];
+                    repeat<true, kTogether>([&](int i) { scales[i] = packed.scale(four * kTogether + i, v); });
+                    if constexpr (kCoding.has_mins) {
+                        const typename V::Words mins[] = {packed.mins(2 * four, v), packed.mins(2 * four + 1, v)};
+                        repeat<true, 2>([&](int i) { mins_[2 * four + i][v] = mins[i]; });
+                    }
+                    repeat<true, kTogether>([&](int i) { scales_[four * kTogether + i][v] = scales[i]; });
+                });
+            }
+            repeat<true, Groups<kCoding>::kParts>([&](int part) { steps_[part][v] = packed.step(part, v); });
+            if constexpr (kCoding.has_mins) min_steps_[v] = packed.min_step(v);
+        });
+    }
 
     typename V::Words codes_[kCoding.weights / 4][kVectors];
     typename V::Words scales_[kCoding.groups()][kVectors];

@@ -92,17 +92,19 @@ struct WinogradSums {
         Words sums[kTokens][kStripVectors<V>];
         for_each_accumulator<V, kTokens>(
             [&](int token, int v) { sums[token][v] = weights.own_terms(v) + x[token].own_terms[block]; });
-#pragma GCC unroll 8
-        for (int word = 0; word < kWords; ++word) {
-            for_each_accumulator<V, kTokens>([&](int token, int v) {
-                const auto crossed = [&](int which) {
-                    return V::add_pairs(weights.pairs(word, which, v),
-                                        splat<Words>(x[token].pairs[1 - which][block * kWords + word]));
-                };
-                sums[token][v] += bits_as<Words>(V::reduce_pairs(crossed(0), crossed(1)));
-                V::hold(sums[token][v]);
+        repeat<false, Groups<kCoding>::kCount>([&](int group) {
+            repeat<true, Groups<kCoding>::kWords>([&](int i) {
+                const int word = group * Groups<kCoding>::kWords + i;
+                for_each_accumulator<V, kTokens>([&](int token, int v) {
+                    const auto crossed = [&](int which) {
+                        return V::add_pairs(weights.pairs(word, which, v),
+                                            splat<Words>(x[token].pairs[1 - which][block * kWords + word]));
+                    };
+                    sums[token][v] += bits_as<Words>(V::reduce_pairs(crossed(0), crossed(1)));
+                    V::hold(sums[token][v]);
+                });
             });
-        }
+        });
         for_each_accumulator<V, kTokens>(
             [&](int token, int v) { totals[token][v] = bits_as<typename V::Ints>(sums[token][v]); });
     }
