@@ -22,7 +22,9 @@ bool same(const Plain& a, const Plain& b) {
     }
 }
 
-bool same(const Step& a, const Step& b) { return a.function == b.function && same(a.constant, b.constant); }
+bool same(const Step& a, const Step& b) {
+    return a.function == b.function && same(a.constant, b.constant) && a.is_sparse == b.is_sparse;
+}
 
 bool same(const op::Lookup& a, const op::Lookup& b) {
     return same(a.table, b.table) && a.by == b.by && a.label == b.label && a.first_row_for_rest == b.first_row_for_rest;

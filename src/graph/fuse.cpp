@@ -66,7 +66,8 @@ void extend_chains(Graph& graph) {
         if (elementwise == nullptr) continue;
         Step step = elementwise->steps.front();
         std::vector<NodeId> inputs = node.inputs;
-        if (commutes(step.function) && !can_extend(inputs.front())) std::swap(inputs.front(), inputs.back());
+        if (commutes(step.function) && !step.is_sparse && !can_extend(inputs.front()))
+            std::swap(inputs.front(), inputs.back());
         if (!can_extend(inputs.front())) continue;
 
         node = graph.nodes[inputs.front()];

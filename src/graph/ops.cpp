@@ -2,6 +2,13 @@
 
 namespace quern {
 
+std::optional<int> op::Linear::sparse_input() const {
+    for (const Step& step : steps) {
+        if (step.is_sparse && !partner) return step.operand;
+    }
+    return std::nullopt;
+}
+
 std::vector<Matrix> multiplied_matrices(const Op& op) {
     std::vector<Matrix> matrices;
     if (const auto* linear = std::get_if<op::Linear>(&op)) {

@@ -53,6 +53,9 @@ struct Step {
     int operand = 0;      ///< An index into the node's inputs. Meaningless unless the step reads a value.
     Constant constant{};  ///< If set, this is the operand for every row.
 
+    /// Marks a product with a value that is nearly all zeros. What those multiply need not be computed.
+    bool is_sparse = false;
+
     bool reads_value() const { return takes_operand(function) && !constant; }
 };
 
@@ -98,6 +101,9 @@ struct Linear {
     std::optional<Norm> norm;           ///< Applied to the input first.
     std::vector<Step> steps;            ///< Applied to the result, which then has only one part.
     std::optional<Projection> partner;  ///< A second projection of the input, as an operand for `steps`.
+
+    /// The input whose zeros make the same columns of the result zero, if there is one that is sparse.
+    std::optional<int> sparse_input() const;
 };
 
 /// Applies a chain to input 0.

@@ -113,6 +113,12 @@ Value combine(Function function, Value x, const Operand& operand) {
     return record(op::Elementwise{{{function, 0, features}}}, {x}, x.width());
 }
 
+Value times_sparse(Value x, Value sparse) {
+    const Value product = x * sparse;
+    std::get<op::Elementwise>(product.graph->nodes[product.node].op).steps.front().is_sparse = true;
+    return product;
+}
+
 Value activate(Function function, Value x) {
     QUERN_ASSERT(!takes_operand(function));
     return record(op::Elementwise{{{function}}}, {x}, x.width());

@@ -62,6 +62,9 @@ inline Value operator/(Value x, const Operand& y) { return combine(Function::Div
 inline Value operator-(Value x) { return x * -1.0; }
 inline Value max(Value x, const Operand& y) { return combine(Function::Max, x, y); }
 
+/// x * sparse, where nearly all of `sparse` is zero. If `x` is a projection, only the rest of it is computed.
+Value times_sparse(Value x, Value sparse);
+
 Value activate(Function function, Value x);
 inline Value relu(Value x) { return activate(Function::Relu, x); }
 inline Value sigmoid(Value x) { return activate(Function::Sigmoid, x); }

@@ -139,14 +139,18 @@ private:
 
     Value feed_forward(Value x) const {
         x = norm({"ffn_norm", "pre_feedforward_layernorm"}, x);
-        Value gate = linear({"ffn_gate", "mlp.gate_proj"}, x, s_.hidden[layer_]);
+        const Value gate = linear({"ffn_gate", "mlp.gate_proj"}, x, s_.hidden[layer_]);
         const Value up = linear({"ffn_up", "mlp.up_proj"}, x, s_.hidden[layer_]);
-        if (const double cutoff = s_.cutoffs[layer_]; std::isfinite(cutoff)) {
-            const Value centred = gate - mean(gate);
-            gate = relu(centred + sqrt(mean(square(centred))) * -cutoff);
-        }
         return norm({"post_ffw_norm", "post_feedforward_layernorm"},
-                    linear({"ffn_down", "mlp.down_proj"}, activate(s_.activation, gate) * up, width_));
+                    linear({"ffn_down", "mlp.down_proj"}, gated(gate, up), width_));
+    }
+
+    /// A sparse layer keeps only the gates that are `cutoff` standard deviations above their mean.
+    Value gated(Value gate, Value up) const {
+        const double cutoff = s_.cutoffs[layer_];
+        if (!std::isfinite(cutoff)) return activate(s_.activation, gate) * up;
+        const Value centred = gate - mean(gate);
+        return times_sparse(up, activate(s_.activation, relu(centred + sqrt(mean(square(centred))) * -cutoff)));
     }
 
     /// Moves every stream by some multiple of what the layer did to the active one.

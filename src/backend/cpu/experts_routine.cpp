@@ -26,6 +26,7 @@ public:
                 largest_rank_ = std::max<size_t>(largest_rank_, update.rank);
             if (bound.watcher) is_watched_ = true;
             visit_bytes_ = std::max(visit_bytes_, round_up(most_token_bytes(bound.kernels, matrix->columns), kLine));
+            product_floats_ = std::max(product_floats_, scratch_floats(*matrix));
             return bound;
         };
         for (const op::Experts::Expert& e : op.experts)
@@ -38,7 +39,7 @@ public:
     Scratch scratch() const override {
         const size_t float_areas = largest_rank_ > 0 ? 3 : 1;
         return {plan_bytes() + most_visits_ * (2 * visit_bytes_ + float_areas * sizeof(float) * stride_),
-                2 * kBlockFloats + largest_rank_};
+                std::max(kBlockFloats + product_floats_, largest_rank_)};
     }
 
     void run(const Work& work) const override {
@@ -65,7 +66,7 @@ public:
             for (const auto which : {&Expert::gate, &Expert::up}) compute_updates(mine, plan, visit, which, x);
         });
         for_each_product(&Expert::gate, [&](const Work& mine, const Piece& piece, Range rows, View hidden) {
-            const View up{mine.own + kBlockFloats, kBandRows};
+            const View up{mine.own, kBandRows};
             multiply(mine, plan, piece, &Expert::gate, rows, hidden);
             multiply(mine, plan, piece, &Expert::up, rows, up);
             kernels_.apply(activation_, hidden, up, piece.block.count, rows.count);
@@ -167,7 +168,7 @@ private:
         if (weight.updates.empty()) return;
         const int outputs = weight.matrix->rows;
         float* y = updates_area(work, plan, which).row(visit);
-        float* narrow = work.own + 2 * kBlockFloats;
+        float* narrow = work.own;
         std::fill_n(y, outputs, 0.0F);
         for (const auto& [of, rank, down, up] : weight.updates) {
             const float strength = work.batch.strength(of, work.rows[plan.tokens[visit]]);
@@ -183,8 +184,8 @@ private:
     void multiply(const Work& work, const Plan& plan, const Piece& piece, Weight Expert::*which, Range rows,
                   View result) const {
         const Weight& weight = experts_[piece.expert].*which;
-        multiply_block(*weight.matrix, rows, activations(work, plan, piece.expert, which), piece.block, work.own,
-                       result);
+        multiply_block(*weight.matrix, rows, activations(work, plan, piece.expert, which), piece.block,
+                       work.own + kBlockFloats, result);
         if (!weight.updates.empty()) {
             const View added =
                 updates_area(work, plan, which).from(plan.starts[piece.expert] + piece.block.first, rows.first);
@@ -220,6 +221,7 @@ private:
     size_t most_visits_;
     size_t visit_bytes_ = 0;  // room for one visit's activations, in any weight's form
     size_t stride_ = 0;
+    size_t product_floats_ = 0;
     size_t largest_rank_ = 0;
     bool is_watched_ = false;
     std::vector<Expert> experts_;

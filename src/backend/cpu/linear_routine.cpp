@@ -14,6 +14,7 @@ public:
         : kernels_(resources.kernels),
           norm_(op.norm),
           steps_(op.steps),
+          sparse_input_(op.sparse_input()),
           columns_(columns_of(op.parts.front().weight)),
           most_rows_(resources.limits.of(node.rows)) {
         for (int column = 0; const op::Projection& projection : op.parts) {
@@ -25,7 +26,9 @@ public:
         if (op.partner) partner_ = bind(*op.partner, resources);
     }
 
-    Scratch scratch() const override { return {shared_bytes_, std::max<size_t>(columns_, 2 * kBlockFloats)}; }
+    Scratch scratch() const override {
+        return {shared_bytes_, std::max<size_t>(columns_, kBlockFloats + product_floats_)};
+    }
 
     void run(const Work& work) const override {
         const int tokens = work.count();
@@ -71,6 +74,7 @@ private:
             shared_bytes_ += round_up(most_token_bytes(form.kernels, columns_) * most_rows_, 64);
         }
         if (InputWatcher watcher = resources.watcher_of(projection.weight)) watchers_.push_back(std::move(watcher));
+        product_floats_ = std::max(product_floats_, scratch_floats(*matrix));
         return {matrix, projection.bias, form};
     }
 
@@ -97,7 +101,10 @@ private:
 
     /// Writes the products with some rows, and their bias, to `result`.
     void project(const Work& work, const Part& part, Range rows, Range block, View result) const {
-        multiply_block(*part.matrix, rows, activations(work, part.form), block, work.own, result);
+        const ConstView wanted =
+            sparse_input_ ? work.inputs[*sparse_input_].from(block.first, rows.first) : ConstView{};
+        multiply_block(*part.matrix, rows, activations(work, part.form), block, work.own + kBlockFloats, result,
+                       wanted);
         if (part.bias)
             kernels_.apply(Function::Add, result, {part.bias->data() + rows.first, 0}, block.count, rows.count);
     }
@@ -108,7 +115,7 @@ private:
         if (rows.count == 0) return;
         const int column = band.part_column + rows.first;
         const View result = work.output.from(block.first, column);
-        const View partner{work.own + kBlockFloats, kBandRows};
+        const View partner{work.own, kBandRows};
         project(work, part, rows, block, result);
         if (partner_) project(work, *partner_, rows, block, partner);
         for (const Step& step : steps_) {
@@ -125,10 +132,12 @@ private:
     const Kernels& kernels_;
     std::optional<op::Norm> norm_;
     std::vector<Step> steps_;
+    std::optional<int> sparse_input_;
     int columns_;
     int most_rows_;
     std::vector<Form> forms_;
     size_t shared_bytes_ = 0;
+    size_t product_floats_ = 0;
     std::vector<Part> parts_;
     std::optional<Part> partner_;
     std::vector<Band> bands_;

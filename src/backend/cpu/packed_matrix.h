@@ -15,6 +15,8 @@ struct PackedMatrix {
     TensorType type = TensorType::F32;
     int rows = 0;
     int columns = 0;
+    /// Each strip is just its rows, as the file has them. Then a few rows can be read without their neighbours.
+    bool keeps_rows = false;
     std::vector<std::byte*> strips{};
 
     int bands() const { return divide_up(rows, kBandRows); }
@@ -22,6 +24,8 @@ struct PackedMatrix {
 
     /// Copies rows [first, end) in. `first` starts a strip.
     void pack_rows(const Tensor& tensor, int first, int end) const;
+    /// Makes a true strip of up to 16 rows of a matrix that keeps its rows. Its other lanes are left as they were.
+    void gather_strip(std::span<const int> chosen, std::byte* strip) const;
     /// Decodes one row, so that a tied embedding need not be kept twice.
     void read_row(int row, float* values) const;
 };

@@ -81,14 +81,14 @@ void PackedWeights::add(const Op& op, Packing& packing) {
     } else if (const auto* linear = std::get_if<op::Linear>(&op); linear != nullptr && linear->partner) {
         add(Loop{{linear->parts.front().weight}, linear->partner->weight}, packing);
     } else {
-        add(Loop{multiplied_matrices(op)}, packing);
+        add(Loop{multiplied_matrices(op), nullptr, linear != nullptr && linear->sparse_input().has_value()}, packing);
     }
 }
 
 void PackedWeights::add(Loop loop, Packing& packing) {
     // A matrix lies where its first use wants it.
     const auto claim = [&](const Matrix& matrix) {
-        const PackedMatrix packed{matrix->type, rows_of(matrix), columns_of(matrix)};
+        const PackedMatrix packed{matrix->type, rows_of(matrix), columns_of(matrix), loop.keeps_rows};
         if (!matrices_.try_emplace(matrix.get(), packed).second) return false;
         packing.bytes = checked_add(packing.bytes, divide_up(packed.rows, kStripRows) * room_for_strip(packed),
                                     "the size of the weights");

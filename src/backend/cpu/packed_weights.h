@@ -29,6 +29,7 @@ private:
     struct Loop {
         std::vector<Matrix> parts;
         Matrix partner{};  ///< Each of its bands is used right after the same one of the only part.
+        bool keeps_rows = false;
     };
     struct Packing {
         std::vector<Loop> loops;  ///< Not yet packed.

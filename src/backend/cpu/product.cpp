@@ -31,20 +31,52 @@ ProductTask ProductTasks::at(int index) const {
     return {own_index / own_bands, first + own_index % own_bands, {index % slices_ * rows, rows}};
 }
 
-void multiply_block(const PackedMatrix& matrix, Range rows, const Activations& x, Range block, float* scratch,
-                    View result) {
+namespace {
+
+void multiply_strips(std::span<const std::byte* const> strips, const Activations& x, Range block, float* sums) {
+    x.kernel.multiply({.strips = strips,
+                       .columns = x.columns,
+                       .activations = x.data + block.first * x.kernel.panel_bytes,
+                       .panel_stride = x.tokens * x.kernel.panel_bytes,
+                       .tokens = block.count,
+                       .sums = sums});
+}
+
+void multiply_chosen_rows(const PackedMatrix& matrix, Range rows, const Activations& x, Range block, float* scratch,
+                          View result, ConstView wanted) {
+    std::array<bool, kBandRows> is_chosen{};
+    for (int token = 0; token < block.count; ++token) {
+        for (int row = 0; row < rows.count; ++row)
+            is_chosen[row] |= wanted.data == nullptr || wanted.row(token)[row] != 0;
+    }
+    std::array<int, kBandRows> chosen{};
+    int count = 0;
+    for (int row = 0; row < rows.count; ++row) {
+        chosen[count] = rows.first + row;
+        count += is_chosen[row] ? 1 : 0;
+    }
+    auto* strip = reinterpret_cast<std::byte*>(scratch + kBlockFloats);
+    for (int done = 0; done < count; done += kStripRows) {
+        const std::span<const int> some(&chosen[done], std::min(kStripRows, count - done));
+        matrix.gather_strip(some, strip);
+        multiply_strips({&strip, 1}, x, block, scratch);
+        for (int token = 0; token < block.count; ++token) {
+            for (size_t lane = 0; lane < some.size(); ++lane)
+                result.row(token)[some[lane] - rows.first] = scratch[token * kStripRows + lane];
+        }
+    }
+}
+
+void multiply_all_rows(const PackedMatrix& matrix, Range rows, const Activations& x, Range block, float* scratch,
+                       View result) {
     // A long block takes long enough over each strip for memory to keep up, and the sums of several would crowd L1.
     constexpr int kLongBlock = 32;
     const int together = block.count < kLongBlock ? kBandRows : kStripRows;
     for (int done = 0; done < rows.count; done += together) {
         const int count = std::min(together, rows.count - done);
-        x.kernel.multiply(
-            {.strips = std::span(matrix.strips).subspan((rows.first + done) / kStripRows, divide_up(count, kStripRows)),
-             .columns = x.columns,
-             .activations = x.data + block.first * x.kernel.panel_bytes,
-             .panel_stride = x.tokens * x.kernel.panel_bytes,
-             .tokens = block.count,
-             .sums = scratch});
+        multiply_strips(
+            std::span(matrix.strips).subspan((rows.first + done) / kStripRows, divide_up(count, kStripRows)), x, block,
+            scratch);
         const float* sums = scratch;
         for (int row = 0; row < count; row += kStripRows) {
             for (int token = 0; token < block.count; ++token, sums += kStripRows) {
@@ -54,6 +86,21 @@ void multiply_block(const PackedMatrix& matrix, Range rows, const Activations& x
                                           : std::memcpy(to, sums, sizeof(float) * (count - row));
             }
         }
+    }
+}
+
+}  // namespace
+
+void multiply_block(const PackedMatrix& matrix, Range rows, const Activations& x, Range block, float* scratch,
+                    View result, ConstView wanted) {
+    if (matrix.keeps_rows) {
+        multiply_chosen_rows(matrix, rows, x, block, scratch, result, wanted);
+    } else {
+        multiply_all_rows(matrix, rows, x, block, scratch, result);
+    }
+    for (int token = 0; wanted.data != nullptr && token < block.count; ++token) {
+        for (int row = 0; row < rows.count; ++row)
+            result.row(token)[row] = wanted.row(token)[row] != 0 ? result.row(token)[row] : 0;
     }
 }
 

@@ -10,7 +10,7 @@ namespace quern::cpu {
 
 /// A task multiplies a band of a matrix, or a part of one, by a block of at most this many tokens.
 constexpr int kLongestBlock = 132;
-/// The floats in such a product. `multiply_block` needs as many again for scratch memory.
+/// The floats in such a product.
 constexpr size_t kBlockFloats = size_t{kLongestBlock} * kBandRows;
 
 inline size_t token_bytes(const ProductKernel& kernel, int columns) {
@@ -68,8 +68,14 @@ inline Range rows_of_task(const PackedMatrix& matrix, int band_row, Range rows) 
     return {band_row + rows.first, std::clamp(matrix.rows - band_row - rows.first, 0, rows.count)};
 }
 
-/// Multiplies a block of tokens by a task's rows of the matrix.
+/// The floats of scratch memory that `multiply_block` needs.
+inline size_t scratch_floats(const PackedMatrix& matrix) {
+    return kBlockFloats + (matrix.keeps_rows ? round_up(matrix.strip_bytes() / sizeof(float), kStripRows) : 0);
+}
+
+/// Multiplies a block of tokens by a task's rows of the matrix. `wanted` may be null, or lie as `result` does. Where it
+/// is zero the result is too, and a matrix that keeps its rows reads only those that some token wants.
 void multiply_block(const PackedMatrix& matrix, Range rows, const Activations& x, Range block, float* scratch,
-                    View result);
+                    View result, ConstView wanted = {});
 
 }  // namespace quern::cpu
