@@ -3,10 +3,12 @@ project(quern VERSION 0.1.0 LANGUAGES CXX)
 
 option(QUERN_TESTS "Build the tests" OFF)
 option(QUERN_WERROR "Treat warnings in src/ as errors" OFF)
+option(QUERN_VNNI "Build the kernels for AVX-512 and AVX-VNNI" ON)
 set(QUERN_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 include(cmake/toolchain.cmake)
 include(cmake/modules.cmake)
+include(cmake/instruction_sets.cmake)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -48,20 +50,21 @@ quern_warnings(quern)
 # CLI11 takes most of a minute to optimise, and runs once.
 set_source_files_properties(src/cli/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-file(GLOB avx2_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/avx2*.cpp)
-file(GLOB portable_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/portable*.cpp)
 # -O3 vectorises the plain loops in these.
 if(NOT QUERN_SANITIZE)
-    set_property(SOURCE ${avx2_sources} ${portable_sources} src/backend/cpu/attend_routine.cpp
-                 APPEND PROPERTY COMPILE_OPTIONS -O3)
+    quern_kernel_options("avx*;neon*;i8mm*;portable*" -O3)
+    set_property(SOURCE src/backend/cpu/attend_routine.cpp APPEND PROPERTY COMPILE_OPTIONS -O3)
 else()
     # These checks double the products' compile time, and find little there that the address checks do not.
-    file(GLOB product_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/*_products.cpp)
-    set_property(SOURCE ${product_sources} APPEND PROPERTY COMPILE_OPTIONS
-                 -fno-sanitize=null,object-size,vptr,pointer-overflow -fno-sanitize-address-use-after-scope)
+    quern_kernel_options(*_products -fno-sanitize=null,object-size,vptr,pointer-overflow
+                         -fno-sanitize-address-use-after-scope)
 endif()
-# Only these files may use more than the baseline instruction set. They are chosen at run time.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    set_property(SOURCE ${avx2_sources} APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
-    set_property(SOURCE src/quant/search/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2)
+quern_instruction_set_options()
+if(NOT QUERN_VNNI)
+    set_property(SOURCE src/backend/cpu/kernels/runnable.cpp PROPERTY COMPILE_DEFINITIONS QUERN_NO_VNNI)
+    quern_kernel_sources(vnni_sources "avx512*;avx_vnni*")
+    set_property(SOURCE ${vnni_sources} PROPERTY HEADER_FILE_ONLY ON)
+endif()
+if(QUERN_TESTS AND NOT QUERN_SANITIZE)
+    quern_test_wide_code(quern_backend quern_quant)
 endif()

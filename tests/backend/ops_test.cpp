@@ -109,6 +109,26 @@ TEST_P(Ops, LinearForEveryTypeAndShape) {
     }
 }
 
+TEST_P(Ops, Bf16WeightsMayRoundTheirActivationsUnlessTheCacheIsF32) {
+    const bool may_round = cpu::select_kernels(GetParam()).rounding_product != nullptr;
+    for (const TensorType cache : {TensorType::F32, TensorType::F16}) {
+        kv_type = cache;
+        for (const auto [rows, columns, count] : {std::array{3, 1, 2}, {17, 61, 23}, {70, 519, 7}, {5, 256, 137}}) {
+            std::vector<float> values = test::random_values(count * columns, random);
+            values.front() = 1 + 0x1p-8F;  // ties, one of which goes down and one up
+            values.back() = 1 + 0x3p-8F;
+            std::vector<float> used = values;
+            for (float& value : used) {
+                const float unit = std::ldexp(1.0F, std::ilogb(value) - 7);
+                if (may_round && cache != TensorType::F32) value = std::nearbyint(value / unit) * unit;
+            }
+            const op::Projection weights{random_matrix(TensorType::BF16, rows, columns), random_constant(rows)};
+            const Value found = project(input(columns, values), weights);
+            check(found, project(input(columns, used), weights));
+        }
+    }
+}
+
 TEST_P(Ops, LinearSurvivesTheLargestCodesAndActivations) {
     // Row r is made of the byte r, which gives most types runs of their extreme codes. Activations that are extreme
     // too, and have the signs of one row's weights, make its products as large as they can be.

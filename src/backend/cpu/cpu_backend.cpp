@@ -9,13 +9,21 @@ namespace quern {
 namespace cpu {
 namespace {
 
+/// An F32 cache is how a user asks for full precision.
+Kernels kernels_for(const CpuOptions& options, const KvType& cache) {
+    Kernels kernels = select_kernels(options.instruction_set);
+    if (kernels.rounding_product != nullptr && cache.keys != TensorType::F32)
+        kernels.product = kernels.rounding_product;
+    return kernels;
+}
+
 /// The calling thread goes through a step's stages, and shares their loops with the team. All memory is reserved here,
 /// so a step allocates nothing.
 class CpuBackend : public Backend {
 public:
     CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options)
         : team_(options.threads),
-          resources_{select_kernels(options.instruction_set), PackedWeights(graph, team_), StateMemory(graph, capacity),
+          resources_{kernels_for(options, capacity.kv_type), PackedWeights(graph, team_), StateMemory(graph, capacity),
                      capacity.batch, options.watch_inputs},
           plan_(plan_memory(graph, capacity.batch)),
           arena_(Mapping::of_zeros(sizeof(float) * plan_.arena_size)),

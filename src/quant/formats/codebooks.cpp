@@ -13,12 +13,14 @@ namespace {
 template <size_t kEntries>
 consteval Codebook<kEntries> codebook(std::string_view text) {
     const size_t length = text.size() / kEntries;
-    Codebook<kEntries> entries{};
-    for (size_t entry = 0; entry < kEntries; ++entry) {
-        for (size_t i = 0; i + 1 < length; ++i)
-            entries[entry] |= (text[entry * length + i] - '0') << (i % 4 * 8 + i / 4 * 4);
+    Codebook<kEntries> book{{}, {}, length - 1 == 8 ? 2 : 4};
+    for (size_t index = 0; index < kEntries; ++index) {
+        uint32_t entry = 0;
+        for (size_t i = 0; i + 1 < length; ++i) entry |= (text[index * length + i] - '0') << (i % 4 * 8 + i / 4 * 4);
+        book.entries[index] = entry;
+        book.folded[index] = static_cast<uint16_t>(entry | entry >> 16 << book.gap);
     }
-    return entries;
+    return book;
 }
 
 }  // namespace

@@ -8,9 +8,15 @@
 
 namespace quern::format {
 
-/// The level of weight i is the low nibble of byte i, and that of weight 4 + i is the high one.
 template <size_t kEntries>
-using Codebook = std::array<uint32_t, kEntries>;
+struct Codebook {
+    /// The level of weight i is the low nibble of byte i, and that of weight 4 + i is the high one.
+    std::array<uint32_t, kEntries> entries;
+    /// Half the size, for looking up in registers: an entry's top 16 bits lie in the gaps between its lower levels,
+    /// which are `gap` bits up from them.
+    alignas(64) std::array<uint16_t, kEntries> folded;
+    int gap;
+};
 
 extern const Codebook<2048> kIq1Codebook;
 extern const Codebook<256> kIq2XxsCodebook;

@@ -67,9 +67,7 @@ template <class V>
         constexpr float kRounder = 0x1.8p23F;  // floats of this size are whole numbers
         return __builtin_convertvector(clamped + kRounder - kRounder, Ints);
     };
-    QUERN_UNROLL
-    for (int v = 0; v < kVectors; v += 4)
-        store(codes + v * V::kLanes, V::narrow(code(v), code(v + 1), code(v + 2), code(v + 3)));
+    store_bytes<V, KvType::kBlock>(codes, code);
     if (bits == 4) {
         for (int i = 0; i < kStripRows; ++i) codes[i] = codes[i] << 4 | (codes[i + kStripRows] & 0xF);
     }

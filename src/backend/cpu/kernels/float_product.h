@@ -95,33 +95,38 @@ void widen_panel(const std::byte* panel, int columns, typename V::Floats (*widen
     }
 }
 
+/// Zeroes the sums, then calls `multiply(panel, columns, x, sums)` for a panel of each strip in turn.
+template <size_t kPanelBytes, class Multiply>
+void for_each_float_panel(const StripProduct& product, Multiply multiply) {
+    const size_t strip_sums = static_cast<size_t>(product.tokens) * kStripRows;
+    std::memset(product.sums, 0, sizeof(float) * strip_sums * product.strips.size());
+    for (int panel = 0, left = product.columns; left > 0; ++panel, left -= kPanelColumns) {
+        for (size_t strip = 0; strip < product.strips.size(); ++strip) {
+            multiply(product.strips[strip] + panel * kPanelBytes, left < kPanelColumns ? left : kPanelColumns,
+                     product.activations + panel * product.panel_stride, product.sums + strip * strip_sums);
+        }
+    }
+}
+
 template <class V, class Format>
 [[gnu::flatten]] void multiply_floats(const StripProduct& product) {
     constexpr int kWeights = Format::kLayout.weights;
     constexpr size_t kPanelBytes = kPanelColumns / kWeights * StripBlock<V, Format::kLayout>::kBytes;
-    const size_t strip_sums = static_cast<size_t>(product.tokens) * kStripRows;
-    std::memset(product.sums, 0, sizeof(float) * strip_sums * product.strips.size());
-
-    ReadAhead ahead(product.strips, 0, kPanelBytes);
-    const auto multiply = [&](const std::byte* panel, int columns, const float* x, float* sums) {
+    // Converting in each tile lets memory be read all the while. With many tiles, converting once is quicker.
+    const int tiles = count_tiles<kFloatTile<V>>(product.tokens);
+    const bool is_direct = kWeights == 1 && (tiles <= 3 || Format::kType == TensorType::F32);
+    ReadAhead ahead(product.strips, 0, kPanelBytes, is_direct ? tiles : 1);
+    for_each_float_panel<kPanelBytes>(product, [&](const std::byte* panel, int columns, const void* in, float* sums) {
+        const auto* x = static_cast<const float*>(in);
         if constexpr (kWeights == 1) {
-            // With more tiles than one, converting once beats converting in each.
-            if (product.tokens <= kFloatTile<V>)
-                return multiply_float_panel<V, Format>(panel, columns, x, product.tokens, sums, ahead);
+            if (is_direct) return multiply_float_panel<V, Format>(panel, columns, x, product.tokens, sums, ahead);
         }
         alignas(64) typename V::Floats widened[kPanelColumns][kStripVectors<V>];
         widen_panel<V, Format>(panel, columns, widened, ahead);
         NoReadAhead none;
         multiply_float_panel<V, format::F32>(reinterpret_cast<const std::byte*>(widened), columns, x, product.tokens,
                                              sums, none);
-    };
-    for (int panel = 0, left = product.columns; left > 0; ++panel, left -= kPanelColumns) {
-        const auto* x = reinterpret_cast<const float*>(product.activations + panel * product.panel_stride);
-        for (size_t strip = 0; strip < product.strips.size(); ++strip) {
-            multiply(product.strips[strip] + panel * kPanelBytes, left < kPanelColumns ? left : kPanelColumns, x,
-                     product.sums + strip * strip_sums);
-        }
-    }
+    });
 }
 
 }  // namespace quern::cpu

@@ -135,10 +135,19 @@ struct Kernels {
     /// and gets 16 for each of the block's planes.
     uint16_t (*encode_block)(int bits, const float* x, uint8_t* codes);
     PeakLoops peak;
+    /// If set, a faster `product` that rounds the activations of BF16 weights to BF16.
+    ProductKernels (*rounding_product)(TensorType weights) = nullptr;
 };
 
 Kernels portable_kernels();
 Kernels avx2_kernels();
+Kernels avx_vnni_kernels();
+Kernels avx512_kernels(bool has_bfloats);
+Kernels neon_kernels();
+Kernels i8mm_kernels();
+
+/// Those that this processor runs, fastest first.
+std::vector<Kernels> runnable_kernels();
 
 /// The kernels called `name`, or for an empty name the fastest that this processor runs.
 Kernels select_kernels(const std::string& name);

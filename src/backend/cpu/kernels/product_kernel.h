@@ -1,6 +1,7 @@
 // Instantiates the matrix product of every format for one vector layer, under the rules that table.h states.
 #pragma once
 
+#include "backend/cpu/kernels/dot_sums.h"
 #include "backend/cpu/kernels/float_product.h"
 #include "backend/cpu/kernels/pair_sums.h"
 #include "backend/cpu/kernels/quantize_activations.h"
@@ -15,7 +16,11 @@ constexpr ProductKernel kQuantizedKernel{quantize_activations<V, typename Sums::
 
 template <class V, class Format>
 ProductKernels kernels_for() {
-    if constexpr (format::Quantized<Format>) {
+    if constexpr (format::Quantized<Format> && HasDot<V>) {
+        using Codes = std::conditional_t<V::kSignedCodes && Format::kCoding.bits == 8, SignedCodes<Format>, Format>;
+        constexpr ProductKernel kInDots = kQuantizedKernel<V, Codes, DotSums<V, Codes::kCoding>>;
+        return {kInDots, kInDots};
+    } else if constexpr (format::Quantized<Format>) {
         constexpr ProductKernel kInPairs = kQuantizedKernel<V, Format, PairSums<V, Format::kCoding>>;
         if constexpr (V::kUnrollsFormats && Format::kCoding.bits == 8) {
             return {kInPairs, kQuantizedKernel<V, Format, WinogradSums<V, Format::kCoding>>};

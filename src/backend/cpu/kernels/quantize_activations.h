@@ -26,10 +26,7 @@ float quantize_block(const float* x, uint32_t* codes) {
         return bits_as<typename V::Ints>(bits_as<Words>(load<Floats>(x + i * V::kLanes) * inverse + shift) -
                                          bits_as<Words>(shift));
     };
-    QUERN_UNROLL
-    for (int i = 0; i < kBlock / V::kLanes; i += 4) {
-        store(codes + i * V::kLanes / 4, V::narrow(rounded(i), rounded(i + 1), rounded(i + 2), rounded(i + 3)));
-    }
+    store_bytes<V, kBlock>(codes, rounded);
     return range / 127;
 }
 

@@ -9,7 +9,8 @@
 //     sum_part(weights, x, block, part, totals)    totals[token][v] = the sum of scale * (code - zero) * activation
 //
 // where `totals` starts as zeros, and `block` is the block's index in the panel. For a coding with mins, a `Panel` has
-// each group's sum of activations in `sums`, and two of them in `pair(i)`.
+// each group's sum of activations in `sums`, and two of them in `pair(i)`; or it multiplies the mins itself, in
+// `times_mins(weights, v)`.
 #pragma once
 
 #include "backend/cpu/kernels/weight_blocks.h"
@@ -20,7 +21,9 @@ namespace quern::cpu {
 template <class V, format::Coding kCoding>
 typename V::Ints sum_mins(const auto& weights, const auto& x, int block, int v) {
     typename V::Ints total{};
-    if constexpr (kCoding.has_scales()) {
+    if constexpr (kCoding.has_scales() && HasDot<V>) {
+        total = x.times_mins(weights, v);
+    } else if constexpr (kCoding.has_scales()) {
         constexpr int kPairs = kCoding.groups() / 2;
         QUERN_UNROLL
         for (int i = 0; i < kPairs; ++i)
@@ -60,16 +63,16 @@ template <class V, format::Coding kCoding, class Sums>
     });
 }
 
-/// Calls `multiply(packed, blocks, x, sums)` for a panel of each strip in turn.
+/// Calls `multiply(packed, blocks, x, sums)` for a panel of each strip in turn. That reads it `passes` times.
 template <class V, class Format, class Panel, class Multiply>
-void for_each_panel(const StripProduct& product, Multiply multiply) {
+void for_each_panel(const StripProduct& product, int passes, Multiply multiply) {
     constexpr int kPanelBlocks = kPanelColumns / Format::kCoding.weights;
     constexpr size_t kPanelBytes = kPanelBlocks * PackedBlock<V, Format>::Rows::kBytes;
     const size_t strip_sums = static_cast<size_t>(product.tokens) * kStripRows;
     std::memset(product.sums, 0, sizeof(float) * strip_sums * product.strips.size());
 
     size_t offset = kStripRows * Format::kLayout.header_bytes;
-    PackedBlock<V, Format> packed{nullptr, nullptr, ReadAhead(product.strips, offset, kPanelBytes)};
+    PackedBlock<V, Format> packed{nullptr, nullptr, ReadAhead(product.strips, offset, kPanelBytes, passes)};
     const std::byte* activations = product.activations;
     for (int left = product.columns / Format::kCoding.weights; left > 0; left -= kPanelBlocks) {
         float* sums = product.sums;
@@ -94,26 +97,33 @@ template <class V, class Format>
     caller.ahead = packed.ahead;
 }
 
-/// The most tokens for which a format has a kernel that reads packed blocks. Each adds about a second to the build, so
-/// only the most used formats have one for two.
+/// Reading the packed blocks for each tile of tokens keeps memory busy all the while, which unpacking them first does
+/// not. Each size of tile adds seconds to the build, so only the most used formats have one for more than a token.
+struct DirectLimits {
+    int tile;
+    int tokens;
+};
+
 template <class V, class Format>
-constexpr int kDirectTokens = [] {
+constexpr DirectLimits kDirect = []() -> DirectLimits {
     using enum TensorType;
-    if (!PackedBlock<V, Format>::kUnroll) return 0;
+    if (!PackedBlock<V, Format>::kUnroll) return {0, 0};
     constexpr TensorType kType = Format::kType;
-    return kType == Q4_0 || kType == Q8_0 || kType == Q4_K || kType == Q5_K || kType == Q6_K || kType == IQ4_XS ? 2 : 1;
+    if (kType != Q4_0 && kType != Q8_0 && kType != Q4_K && kType != Q5_K && kType != Q6_K && kType != IQ4_XS)
+        return {1, 1};
+    return kStripVectors<V> == 1 ? DirectLimits{8, 32} : DirectLimits{2, 2};
 }();
 
 template <class V, class Format, class Sums, int kTokens>
-[[gnu::flatten, gnu::noinline]] void multiply_packed(const StripProduct& product) {
-    using Panel = typename Sums::Panel;
-    for_each_panel<V, Format, Panel>(product, [](auto& packed, int blocks, const Panel* x, float* sums) {
-        for (int block = 0; block < blocks; ++block, packed.next())
-            multiply_block<V, Format::kCoding, Sums, kTokens>(packed, x, block, sums);
-    });
+[[gnu::flatten, gnu::noinline]] void multiply_packed(PackedBlock<V, Format>& caller, int blocks,
+                                                     const typename Sums::Panel* x, float* sums) {
+    PackedBlock<V, Format> packed = caller;  // a copy can stay in registers
+    for (int block = 0; block < blocks; ++block, packed.next())
+        multiply_block<V, Format::kCoding, Sums, kTokens>(packed, x, block, sums);
+    caller.ahead = packed.ahead;
 }
 
-/// One token or two may read the packed blocks directly. More share a panel that was unpacked.
+/// A few tokens may read the packed blocks directly. More share a panel that was unpacked.
 template <class V, class Format, class Sums>
 [[gnu::flatten]] void multiply_quantized(const StripProduct& product) {
     using Panel = typename Sums::Panel;
@@ -121,13 +131,16 @@ template <class V, class Format, class Sums>
     constexpr int kPanelBlocks = kPanelColumns / kCoding.weights;
     constexpr bool kReadsCodes = std::is_same_v<typename Sums::Unpacked, UnpackedBlock<V, kCoding>>;
 
-    if constexpr (kReadsCodes && kDirectTokens<V, Format> >= 1) {
-        if (product.tokens == 1) return multiply_packed<V, Format, Sums, 1>(product);
+    if constexpr (constexpr int kTile = kDirect<V, Format>.tile; kReadsCodes && kTile > 0) {
+        const auto multiply = [&](auto& packed, int blocks, const Panel* x, float* sums) {
+            for_each_tile<kTile>(product.tokens, [&](int token, auto tile) {
+                multiply_packed<V, Format, Sums, tile>(packed, blocks, x + token, sums + token * kStripRows);
+            });
+        };
+        if (product.tokens <= kDirect<V, Format>.tokens)
+            return for_each_panel<V, Format, Panel>(product, count_tiles<kTile>(product.tokens), multiply);
     }
-    if constexpr (kReadsCodes && kDirectTokens<V, Format> >= 2) {
-        if (product.tokens == 2) return multiply_packed<V, Format, Sums, 2>(product);
-    }
-    for_each_panel<V, Format, Panel>(product, [&](auto& packed, int blocks, const Panel* x, float* sums) {
+    for_each_panel<V, Format, Panel>(product, 1, [&](auto& packed, int blocks, const Panel* x, float* sums) {
         UnpackedBlock<V, kCoding> panel[kPanelBlocks];
         unpack_panel(packed, blocks, panel);
         if constexpr (kReadsCodes) {

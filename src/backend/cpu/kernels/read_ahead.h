@@ -9,12 +9,15 @@ namespace quern::cpu {
 /// which it reads, and may itself read the streams in far longer turns.
 class ReadAhead {
 public:
-    /// For a kernel that reads `turn_bytes` of each stream in turn, from `first` on.
-    [[gnu::always_inline]] ReadAhead(std::span<const std::byte* const> streams, size_t first, size_t turn_bytes) {
+    /// For a kernel that reads `turn_bytes` of each stream in turn, from `first` on, and goes over each turn's bytes
+    /// `passes` times.
+    [[gnu::always_inline]] ReadAhead(std::span<const std::byte* const> streams, size_t first, size_t turn_bytes,
+                                     int passes = 1) {
         constexpr size_t kUnderway = 4096;  // what is read while a request is answered, and some to spare
         const size_t count = streams.size();
-        pace_ = count > 2 ? 1 : count > 1 ? 2 : 4;
-        const size_t least = kUnderway / kSlots * pace_;
+        const size_t slots_each = count > 2 ? 1 : count > 1 ? 2 : 4;
+        pace_ = kUnit * slots_each / passes;
+        const size_t least = kUnderway / kSlots * slots_each;
         // With fewer streams than slots, several slots follow each other along one.
         size_t start = first + (turn_bytes > least ? turn_bytes : least);
         for (size_t slot = 0, stream = 0; slot < kSlots; ++slot) {
@@ -30,22 +33,24 @@ public:
     [[gnu::always_inline]] void step() {
         constexpr size_t kShare = kBytes / kSlots;
         constexpr size_t kLeftToHardware = kLine / 4;
+        const size_t offset = progress_ / kUnit;
         QUERN_UNROLL
         for (const std::byte* slot : slots_) {
-            __builtin_prefetch(slot + offset_);
+            __builtin_prefetch(slot + offset);
             QUERN_UNROLL
-            for (size_t at = kLine; at + kLeftToHardware < kShare; at += kLine) __builtin_prefetch(slot + offset_ + at);
+            for (size_t at = kLine; at + kLeftToHardware < kShare; at += kLine) __builtin_prefetch(slot + offset + at);
         }
-        offset_ += kShare * pace_;
+        progress_ += kShare * pace_;
     }
 
 private:
     static constexpr size_t kLine = 64;
     static constexpr size_t kSlots = kBandStrips;
+    static constexpr size_t kUnit = 1 << 16;  // the pace and the progress are in fixed point
 
     std::array<const std::byte*, kSlots> slots_;
     size_t pace_;
-    size_t offset_ = 0;
+    size_t progress_ = 0;
 };
 
 /// For what is in the cache already.

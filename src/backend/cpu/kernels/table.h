@@ -2,6 +2,7 @@
 //
 // The file that does so is compiled with that instruction set's flags. Its layer is in an unnamed namespace and the
 // kernels are flattened, so that no function compiled with those flags can stand in for a shared one at link time.
+// The test `wide_code_is_private` checks that.
 #pragma once
 
 #include "backend/cpu/kernels/peak_loops.h"

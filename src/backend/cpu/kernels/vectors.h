@@ -38,6 +38,12 @@
 
 namespace quern::cpu {
 
+/// A layer with the members of dot_sums.h. It needs none of those for pairs but `pair_of_bytes`.
+template <class V>
+concept HasDot = requires {
+    &V::dot;
+};
+
 /// The vectors that hold one field of a strip.
 template <class V>
 constexpr int kStripVectors = kStripRows / V::kLanes;
@@ -89,6 +95,18 @@ auto largest_lane(auto vector) {
     return largest;
 }
 
+/// Stores `kCount` signed bytes. `values(v)` gives each vector of them as Ints.
+template <class V, int kCount>
+void store_bytes(void* to, auto values) {
+    constexpr int kVectors = kCount / V::kLanes;
+    QUERN_UNROLL
+    for (int v = 0; v < kVectors; v += 4) {
+        // Of only two vectors, the second half is a repeat, and is not stored.
+        const auto bytes = V::narrow(values(v), values(v + 1), values((v + 2) % kVectors), values((v + 3) % kVectors));
+        store(static_cast<std::byte*>(to) + v * V::kLanes, bytes, kVectors < 4 ? kCount / 4 : V::kLanes);
+    }
+}
+
 /// Calls `visit(start, lanes)` over `count` values. A short last vector takes the same arithmetic as the others.
 template <class V, class Visit>
 void sweep(int count, Visit visit) {
@@ -102,8 +120,16 @@ template <int kTile, class Visit>
 void for_each_tile(int count, Visit visit, int start = 0) {
     for (; start + kTile <= count; start += kTile) visit(start, std::integral_constant<int, kTile>{});
     if constexpr (kTile > 1) {
-        if (start < count) for_each_tile<kTile - 1>(count, visit, start);
+        // Each size is compiled, so the long ones go down in strides.
+        if (start < count) for_each_tile<kTile - (kTile < 8 ? 1 : 4)>(count, visit, start);
     }
+}
+
+template <int kTile>
+[[gnu::always_inline]] inline int count_tiles(int count) {
+    int tiles = 0;
+    for_each_tile<kTile>(count, [&](int, auto) { ++tiles; });
+    return tiles;
 }
 
 /// Makes the compiler read through a pointer afresh. Left alone, it spills earlier reads to the stack to reuse them.

@@ -20,6 +20,10 @@ struct Groups {
     static_assert(kCoding.zero == 0 || !kCoding.has_mins);
 };
 
+/// Mins are multiplied as bytes where the layer can, and otherwise as pairs of int16.
+template <class V>
+constexpr int kMinsInWord = HasDot<V> ? 4 : 2;
+
 /// Unpacks each word when it is asked for.
 template <class V, class Format>
 struct PackedBlock {
@@ -51,8 +55,11 @@ struct PackedBlock {
             return V::pair_of_bytes(Format::scales(rows(v), group / 4), group % 4, group % 4);
         }
     }
-    /// The mins of groups 2i and 2i+1.
-    auto mins(int i, int v) const { return V::pair_of_bytes(Format::mins(rows(v), i / 2), i % 2 * 2, i % 2 * 2 + 1); }
+    /// Word i of the groups' mins.
+    auto mins(int i, int v) const {
+        if constexpr (kMinsInWord<V> == 4) return Format::mins(rows(v), i);
+        return V::pair_of_bytes(Format::mins(rows(v), i / 2), i % 2 * 2, i % 2 * 2 + 1);
+    }
 
     void next() { bytes += Rows::kBytes; }
     /// Spreads the block's prefetches over its groups: a burst of them would stall.
@@ -60,6 +67,13 @@ struct PackedBlock {
         forget(bytes);
         ahead.step<Rows::kBytes / Groups<Format::kCoding>::kCount>();
     }
+};
+
+/// A layer may have `select_entries(codebook, indices)`, which turns a run's indices into their entries by shuffling
+/// registers. It takes the codebooks that are small enough for that to beat `gather`.
+template <class V, class Format>
+concept SelectsEntries = requires(typename V::Words (&indices)[4]) {
+    V::select_entries(Format::kCodebook, indices);
 };
 
 /// Unpacked once for many tokens. Formats with the same coding share it, and so share its kernel.
@@ -70,7 +84,9 @@ public:
 
     template <class Format>
     void unpack(PackedBlock<V, Format>& packed) {
-        if constexpr (format::Indexed<Format>) {
+        if constexpr (SelectsEntries<V, Format>) {
+            select_codes(packed);
+        } else if constexpr (format::Indexed<Format>) {
             look_up_codes(packed);
         } else {
             unpack_codes(packed);
@@ -111,6 +127,23 @@ private:
         }
     }
 
+    template <class Format>
+    void select_codes(PackedBlock<V, Format>& packed) {
+        static_assert(kVectors == 1);
+        constexpr int kRuns = kCoding.weights / 4 / format::kRunWords;
+        constexpr int kEntries = format::kRunWords / Format::kEntryWords;
+        repeat<false, kRuns>([&](int run) {
+            packed.ahead.template step<PackedBlock<V, Format>::Rows::kBytes / kRuns>();
+            typename V::Words entries[kEntries];
+            repeat<true, kEntries>([&](int e) { entries[e] = Format::index(packed.rows(0), run, e); });
+            V::select_entries(Format::kCodebook, entries);
+            typename V::Words codes[format::kRunWords];
+            repeat<true, format::kRunWords>(
+                [&](int i) { codes[i] = Format::codes(packed.rows(0), run, i, entries[i / Format::kEntryWords]); });
+            repeat<true, format::kRunWords>([&](int i) { codes_[run * format::kRunWords + i][0] = codes[i]; });
+        });
+    }
+
     /// The indices wait in the codes' place, from where the lookups can read them lane by lane.
     template <class Format>
     void look_up_codes(PackedBlock<V, Format>& packed) {
@@ -129,7 +162,7 @@ private:
             repeat<false, kVectors>([&](int v) {
                 typename V::Words codes[format::kRunWords];
                 repeat<true, kEntries>([&](int e) {
-                    const auto entry = V::gather(Format::kCodebook.data(), place(run, e)[v]);
+                    const auto entry = V::gather(Format::kCodebook.entries.data(), place(run, e)[v]);
                     repeat<true, Format::kEntryWords>([&](int half) {
                         const int i = e * Format::kEntryWords + half;
                         codes[i] = Format::codes(packed.rows(v), run, i, entry);
@@ -150,8 +183,10 @@ private:
                     typename V::Words scales[kTogether];
                     repeat<true, kTogether>([&](int i) { scales[i] = packed.scale(four * kTogether + i, v); });
                     if constexpr (kCoding.has_mins) {
-                        const typename V::Words mins[] = {packed.mins(2 * four, v), packed.mins(2 * four + 1, v)};
-                        repeat<true, 2>([&](int i) { mins_[2 * four + i][v] = mins[i]; });
+                        constexpr int kWords = 4 / kMinsInWord<V>;
+                        typename V::Words mins[kWords];
+                        repeat<true, kWords>([&](int i) { mins[i] = packed.mins(kWords * four + i, v); });
+                        repeat<true, kWords>([&](int i) { mins_[kWords * four + i][v] = mins[i]; });
                     }
                     repeat<true, kTogether>([&](int i) { scales_[four * kTogether + i][v] = scales[i]; });
                 });

@@ -1,0 +1,23 @@
+#if defined(__x86_64__)
+
+#include "backend/cpu/kernels/avx512.h"
+
+#include "backend/cpu/kernels/bfloat_product.h"
+#include "backend/cpu/kernels/table.h"
+
+namespace quern::cpu {
+
+Kernels avx512_kernels(bool has_bfloats) {
+    Kernels kernels = make_kernels<Avx512>("avx512", avx512_product);
+    if (has_bfloats) {
+        kernels.rounding_product = [](TensorType weights) -> ProductKernels {
+            if (weights == TensorType::BF16) return {kBfloatKernel<Avx512>, kBfloatKernel<Avx512>};
+            return avx512_product(weights);
+        };
+    }
+    return kernels;
+}
+
+}  // namespace quern::cpu
+
+#endif

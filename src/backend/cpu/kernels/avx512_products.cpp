@@ -1,0 +1,13 @@
+// The products take longest to compile, so they have a file of their own.
+#if defined(__x86_64__)
+
+#include "backend/cpu/kernels/avx512.h"
+#include "backend/cpu/kernels/product_kernel.h"
+
+namespace quern::cpu {
+
+ProductKernels avx512_product(TensorType weights) { return product_kernel<Avx512>(weights); }
+
+}  // namespace quern::cpu
+
+#endif

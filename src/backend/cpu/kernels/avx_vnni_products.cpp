@@ -1,0 +1,47 @@
+// AVX-VNNI changes only the quantized products. The rest is AVX2's.
+#if defined(__x86_64__)
+
+#include "backend/cpu/kernels/avx2.h"
+#include "backend/cpu/kernels/product_kernel.h"
+
+namespace quern::cpu {
+
+namespace {
+
+/// dot_sums.h says what each member does.
+struct AvxVnni : Avx2 {
+    static constexpr bool kSignedCodes = false;
+
+    static Ints dot(Ints sums, Words codes, const uint32_t* inputs, int i) {
+        const auto input = splat<Words>(inputs[i]);
+#if defined(__AVXVNNI__)
+        // From the intrinsic, GCC 12 copies the sums about.
+        asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(input));
+        return sums;
+#else  // The tests emulate intrinsics, but cannot emulate assembly.
+        return bits_as<Ints>(
+            _mm256_dpbusd_epi32(bits_as<__m256i>(sums), bits_as<__m256i>(codes), bits_as<__m256i>(input)));
+#endif
+    }
+};
+
+[[gnu::flatten]] ProductKernels avx_vnni_product(TensorType weights) {
+    ProductKernels kernels = avx2_product(weights);
+    format::with(weights, [&]<class Format>(Format) {
+        if constexpr (format::Quantized<Format>) kernels = kernels_for<AvxVnni, Format>();
+    });
+    return kernels;
+}
+
+}  // namespace
+
+Kernels avx_vnni_kernels() {
+    Kernels kernels = avx2_kernels();
+    kernels.name = "avx_vnni";
+    kernels.product = avx_vnni_product;
+    return kernels;
+}
+
+}  // namespace quern::cpu
+
+#endif

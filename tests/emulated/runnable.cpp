@@ -1,0 +1,8 @@
+// Stands in for the file that asks the processor.
+#include "backend/cpu/kernels/kernels.h"
+
+namespace quern::cpu {
+
+std::vector<Kernels> runnable_kernels() { return {avx512_kernels(true), avx_vnni_kernels()}; }
+
+}  // namespace quern::cpu
