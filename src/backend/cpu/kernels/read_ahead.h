@@ -13,13 +13,13 @@ public:
     /// `passes` times.
     [[gnu::always_inline]] ReadAhead(std::span<const std::byte* const> streams, size_t first, size_t turn_bytes,
                                      int passes = 1) {
-        constexpr size_t kUnderway = 4096;  // what is read while a request is answered, and some to spare
+        constexpr size_t kUnderway = 8192;  // what is read while a request is answered, and some to spare
+        // With fewer streams than slots, several slots take a stream's lines by turns.
         const size_t count = streams.size();
         const size_t slots_each = count > 2 ? 1 : count > 1 ? 2 : 4;
-        pace_ = kUnit * slots_each / passes;
-        const size_t least = kUnderway / kSlots * slots_each;
-        // With fewer streams than slots, several slots follow each other along one.
-        size_t start = first + (turn_bytes > least ? turn_bytes : least);
+        line_stride_ = kLine * slots_each;
+        pace_ = kUnit * slots_each / kSlots / passes;
+        size_t start = first + turn_bytes + kUnderway / kSlots * slots_each;
         for (size_t slot = 0, stream = 0; slot < kSlots; ++slot) {
             slots_[slot] = streams[stream] + start;
             if (++stream == count) {
@@ -29,18 +29,18 @@ public:
         }
     }
 
+    /// A line that is left out costs a whole trip to memory. Lines go only as far as L2, which can wait for many more at
+    /// once than L1 can.
     template <size_t kBytes>
     [[gnu::always_inline]] void step() {
-        constexpr size_t kShare = kBytes / kSlots;
-        constexpr size_t kLeftToHardware = kLine / 4;
-        const size_t offset = progress_ / kUnit;
+        constexpr int kIntoL2 = 2;
         QUERN_UNROLL
-        for (const std::byte* slot : slots_) {
-            __builtin_prefetch(slot + offset);
+        for (size_t line = 0; line * kLine * kSlots < kBytes; ++line) {
+            const size_t offset = progress_ / kUnit + line * line_stride_;
             QUERN_UNROLL
-            for (size_t at = kLine; at + kLeftToHardware < kShare; at += kLine) __builtin_prefetch(slot + offset + at);
+            for (const std::byte* slot : slots_) __builtin_prefetch(slot + offset, 0, kIntoL2);
         }
-        progress_ += kShare * pace_;
+        progress_ += kBytes * pace_;
     }
 
 private:
@@ -49,6 +49,7 @@ private:
     static constexpr size_t kUnit = 1 << 16;  // the pace and the progress are in fixed point
 
     std::array<const std::byte*, kSlots> slots_;
+    size_t line_stride_;
     size_t pace_;
     size_t progress_ = 0;
 };
