@@ -9,12 +9,13 @@ namespace quern {
 namespace cpu {
 namespace {
 
-/// An F32 cache is how a user asks for full precision.
-Kernels kernels_for(const CpuOptions& options, const KvType& cache) {
+Resources load_resources(const Graph& graph, const Capacity& capacity, const CpuOptions& options, ThreadTeam& team) {
     Kernels kernels = select_kernels(options.instruction_set);
-    if (kernels.rounding_product != nullptr && cache.keys != TensorType::F32)
+    // An F32 cache is how a user asks for full precision.
+    if (kernels.rounding_product != nullptr && capacity.kv_type.keys != TensorType::F32)
         kernels.product = kernels.rounding_product;
-    return kernels;
+    return {kernels, PackedWeights(graph, team, kernels.streams), StateMemory(graph, capacity), capacity.batch,
+            options.watch_inputs};
 }
 
 /// The calling thread goes through a step's stages, and shares their loops with the team. All memory is reserved here,
@@ -23,8 +24,7 @@ class CpuBackend : public Backend {
 public:
     CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options)
         : team_(options.threads),
-          resources_{kernels_for(options, capacity.kv_type), PackedWeights(graph, team_), StateMemory(graph, capacity),
-                     capacity.batch, options.watch_inputs},
+          resources_(load_resources(graph, capacity, options, team_)),
           plan_(plan_memory(graph, capacity.batch)),
           arena_(Mapping::of_zeros(sizeof(float) * plan_.arena_size)),
           output_(view_of(graph.output)),

@@ -17,6 +17,8 @@ struct PackedMatrix {
     int columns = 0;
     /// Each strip is just its rows, as the file has them. Then a few rows can be read without their neighbours.
     bool keeps_rows = false;
+    /// So many strips in a row lie far apart, and each is followed by the one that is so many later.
+    int streams = 1;
     std::vector<std::byte*> strips{};
 
     int bands() const { return divide_up(rows, kBandRows); }

@@ -50,7 +50,7 @@ void require_memory_for(size_t bytes) {
 
 }  // namespace
 
-PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team) {
+PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team, int streams) : streams_(streams) {
     for (const Node& node : graph.nodes) {
         if (node.rows.of == Rows::Of::Tokens) add(node.op, for_text_);
     }
@@ -88,7 +88,7 @@ void PackedWeights::add(const Op& op, Packing& packing) {
 void PackedWeights::add(Loop loop, Packing& packing) {
     // A matrix lies where its first use wants it.
     const auto claim = [&](const Matrix& matrix) {
-        const PackedMatrix packed{matrix->type, rows_of(matrix), columns_of(matrix), loop.keeps_rows};
+        const PackedMatrix packed{matrix->type, rows_of(matrix), columns_of(matrix), loop.keeps_rows, streams_};
         if (!matrices_.try_emplace(matrix.get(), packed).second) return false;
         packing.bytes = checked_add(packing.bytes, divide_up(packed.rows, kStripRows) * room_for_strip(packed),
                                     "the size of the weights");
@@ -113,14 +113,13 @@ void PackedWeights::place(Packing& packing, int workers) {
             for (int band = 0; band < shares.count; ++band) {
                 for_each_matrix(loop, band, band + 1, [&](const Matrix& matrix, int first, int end) {
                     for (int strip = first / kStripRows; strip < divide_up(end, kStripRows); ++strip)
-                        visit(matrices_.at(matrix.get()), strip,
-                              shares.owner(band) * kBandStrips + strip % kBandStrips);
+                        visit(matrices_.at(matrix.get()), strip, shares.owner(band) * streams_ + strip % streams_);
                 });
             }
         }
     };
-    std::vector<size_t> streams(static_cast<size_t>(workers) *
-                                kBandStrips);  // their sizes, then where they have got to
+    // Their sizes, and then where they have got to.
+    std::vector<size_t> streams(static_cast<size_t>(workers) * streams_);
     for_each_strip([&](PackedMatrix& matrix, int /*strip*/, int stream) { streams[stream] += room_for_strip(matrix); });
     std::exclusive_scan(streams.begin(), streams.end(), streams.begin(), size_t{0});
     packing.memory = Mapping::of_zeros(packing.bytes);

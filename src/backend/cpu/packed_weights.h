@@ -11,12 +11,12 @@ namespace quern::cpu {
 
 /// Every matrix that a graph multiplies by, packed into huge pages.
 ///
-/// Each worker has a stream of memory for each strip of a band. These hold the bands of its shares, in the order in
-/// which a step reads them. It packs them too, so on a machine with several memory nodes they lie on its own.
+/// Each worker has `streams` streams of memory, among which the strips of its shares are dealt, in the order in which a
+/// step reads them. It packs them too, so on a machine with several memory nodes they lie on its own.
 class PackedWeights {
 public:
     /// Gives the file's pages back as it goes, so the weights are never resident twice.
-    PackedWeights(const Graph& graph, ThreadTeam& team);
+    PackedWeights(const Graph& graph, ThreadTeam& team, int streams);
 
     /// The weights that only images need cost no memory until this is first called.
     void pack_for_images(ThreadTeam& team);
@@ -43,6 +43,7 @@ private:
     void place(Packing& packing, int workers);
     void fill(const Loop& loop, ThreadTeam& team);
 
+    int streams_;
     std::map<const Tensor*, PackedMatrix> matrices_;
     Packing for_text_;
     Packing for_images_;

@@ -9,6 +9,7 @@ namespace quern::cpu {
 
 Kernels avx512_kernels(bool has_bfloats) {
     Kernels kernels = make_kernels<Avx512>("avx512", avx512_product);
+    kernels.streams = 1;
     if (has_bfloats) {
         kernels.rounding_product = [](TensorType weights) -> ProductKernels {
             if (weights == TensorType::BF16) return {kBfloatKernel<Avx512>, kBfloatKernel<Avx512>};

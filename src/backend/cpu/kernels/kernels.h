@@ -21,8 +21,7 @@ constexpr int kStripRows = 16;
 /// A strip is multiplied in panels of this many columns, each small enough to stay in L1 while tokens pass over it.
 constexpr int kPanelColumns = 256;
 
-/// A core reads memory about a third faster from this many places at once than from one. So the strips of a band, which
-/// are multiplied together, lie far apart. Each is followed by the same strip of the band that comes next.
+/// A task multiplies a band of strips.
 constexpr int kBandStrips = 4;
 constexpr int kBandRows = kBandStrips * kStripRows;
 
@@ -135,6 +134,9 @@ struct Kernels {
     /// and gets 16 for each of the block's planes.
     uint16_t (*encode_block)(int bits, const float* x, uint8_t* codes);
     PeakLoops peak;
+    /// The places in memory that a band's strips are read from at once: 1, 2 or 4. Zen 3 reads a third faster from
+    /// four than from one, and Zen 4 up to a fifth slower.
+    int streams = kBandStrips;
     /// If set, a faster `product` that rounds the activations of BF16 weights to BF16.
     ProductKernels (*rounding_product)(TensorType weights) = nullptr;
 };

@@ -13,13 +13,12 @@ public:
     /// `passes` times.
     [[gnu::always_inline]] ReadAhead(std::span<const std::byte* const> streams, size_t first, size_t turn_bytes,
                                      int passes = 1) {
-        constexpr size_t kUnderway = 8192;  // what is read while a request is answered, and some to spare
         // With fewer streams than slots, several slots take a stream's lines by turns.
         const size_t count = streams.size();
         const size_t slots_each = count > 2 ? 1 : count > 1 ? 2 : 4;
         line_stride_ = kLine * slots_each;
         pace_ = kUnit * slots_each / kSlots / passes;
-        size_t start = first + turn_bytes + kUnderway / kSlots * slots_each;
+        size_t start = first + turn_bytes + kLinesToL1 * line_stride_;
         for (size_t slot = 0, stream = 0; slot < kSlots; ++slot) {
             slots_[slot] = streams[stream] + start;
             if (++stream == count) {
@@ -29,8 +28,8 @@ public:
         }
     }
 
-    /// A line that is left out costs a whole trip to memory. Lines go only as far as L2, which can wait for many more at
-    /// once than L1 can.
+    /// Every line is asked for, since one that is left out costs a whole trip to memory. It comes first to L2, which
+    /// can wait for many more at once than L1 can.
     template <size_t kBytes>
     [[gnu::always_inline]] void step() {
         constexpr int kIntoL2 = 2;
@@ -38,7 +37,10 @@ public:
         for (size_t line = 0; line * kLine * kSlots < kBytes; ++line) {
             const size_t offset = progress_ / kUnit + line * line_stride_;
             QUERN_UNROLL
-            for (const std::byte* slot : slots_) __builtin_prefetch(slot + offset, 0, kIntoL2);
+            for (const std::byte* slot : slots_) {
+                __builtin_prefetch(slot + offset + kLinesToL2 * line_stride_, 0, kIntoL2);
+                __builtin_prefetch(slot + offset);
+            }
         }
         progress_ += kBytes * pace_;
     }
@@ -46,6 +48,9 @@ public:
 private:
     static constexpr size_t kLine = 64;
     static constexpr size_t kSlots = kBandStrips;
+    // For each slot, how far a request for L1 is ahead of the next turn, and one for L2 ahead of that.
+    static constexpr size_t kLinesToL1 = 4;
+    static constexpr size_t kLinesToL2 = 64;
     static constexpr size_t kUnit = 1 << 16;  // the pace and the progress are in fixed point
 
     std::array<const std::byte*, kSlots> slots_;
