@@ -165,13 +165,16 @@ struct Recur {
     Read read = Read::AfterUpdate;
 };
 
-/// From a logit for each expert, a weight for each: zero for all but the `chosen` largest, and 1 in sum. Of equal
-/// logits, the first is chosen.
+/// From a logit for each expert, a weight for each: zero for all but the `chosen` largest. Of equal logits, the first
+/// is chosen.
 struct Route {
     /// A weight is in proportion to exp(logit), or to sigmoid(logit).
     enum class Gating { Softmax, Sigmoid };
+    /// Whose weights sum to 1: the chosen experts', or all before the others are dropped.
+    enum class Among { Chosen, All };
     int chosen = 0;
     Gating gating = Gating::Softmax;
+    Among among = Among::Chosen;
 };
 
 /// The sum over experts of weight * down(activation(gate(x)) * up(x)), with x in input 0 and the weights in input 1.

@@ -13,8 +13,6 @@ public:
         int hidden = 0;
         int experts = 0;
         op::Route routing;
-        /// If not, the chosen experts keep the weights that they have among all, which sum to less than 1.
-        bool renormalises = true;
     };
     /// Leaves of the block. Those of the experts are as `Weights::matrices` takes them.
     struct Names {
@@ -35,7 +33,6 @@ public:
 private:
     Matrix router_;
     op::Route routing_;
-    bool renormalises_;
     op::Experts experts_;
 };
 

@@ -48,7 +48,9 @@ Mixture::Shape read_mixture(const Config& config) {
     const int share_of_dense = config.size(keys::kHidden) / chosen;
     const int hidden = config.size({"expert_feed_forward_length", "moe_intermediate_size"},
                                    config.by_format<std::optional<int>>(share_of_dense, {}));
-    return {config.size(keys::kWidth), hidden, experts, {chosen}, config.folder_switch("norm_topk_prob", true, false)};
+    const bool renormalises = config.folder_switch("norm_topk_prob", true, false);
+    const op::Route routing{.chosen = chosen, .among = renormalises ? op::Route::Among::Chosen : op::Route::Among::All};
+    return {config.size(keys::kWidth), hidden, experts, routing};
 }
 
 bool is_dense(const Config& config, int layer) {

@@ -256,11 +256,21 @@ TEST_P(Ops, RecurrenceInEveryForm) {
     }
 }
 
+/// The experts have room for no more visits than that.
+TEST_P(Ops, RoutingChoosesNoMoreExpertsWhenItsLogitsAreNaN) {
+    for (const auto among : {op::Route::Among::Chosen, op::Route::Among::All}) {
+        graph.output = route(input(4, {NAN, NAN, NAN, NAN, 1, NAN, 2, 3}), {2, {}, among}).node;
+        for (const auto& weights : on_cpu(2, 1)) EXPECT_EQ(std::ranges::count(weights, 0.0F), 2);
+    }
+}
+
 TEST_P(Ops, RoutingWithEitherGateAtAnyScale) {
     for (const auto gating : {op::Route::Gating::Softmax, op::Route::Gating::Sigmoid}) {
         for (const int chosen : {1, 3, 11}) {
-            for (const float centre : {0.0F, 300.0F, -300.0F})
-                check(route(input(11, test::random_values(99, random, 4, centre)), {chosen, gating}));
+            for (const float centre : {0.0F, 300.0F, -300.0F}) {
+                for (const auto among : {op::Route::Among::Chosen, op::Route::Among::All})
+                    check(route(input(11, test::random_values(99, random, 4, centre)), {chosen, gating, among}));
+            }
         }
         check(route(input(4, {1, 2, 1, 1}), {2, gating}));  // a tie
     }

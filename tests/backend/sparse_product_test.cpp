@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/kernels/kernels.h"
 #include "graph/passes.h"
 #include "graph/trace.h"
 #include "support/random_tensors.h"
@@ -12,7 +13,7 @@ namespace {
 
 constexpr int kTokens = 37;
 
-class SparseProduct : public testing::Test {
+class SparseProduct : public testing::TestWithParam<std::string> {
 protected:
     /// Token t's row is row t of `values`.
     Value input(int width, const std::vector<float>& values) {
@@ -23,15 +24,15 @@ protected:
         std::vector<Token> tokens(kTokens);
         std::iota(tokens.begin(), tokens.end(), 0);
         const Capacity capacity = test::capacity_for(graph, kTokens, TensorType::F32);
-        return test::run_graph(*make_cpu_backend(fuse(prune_rows(graph)), capacity, {threads, ""}), graph, tokens,
-                               chunk);
+        return test::run_graph(*make_cpu_backend(fuse(prune_rows(graph)), capacity, {threads, GetParam()}), graph,
+                               tokens, chunk);
     }
 
     Graph graph;
     std::minstd_rand random;
 };
 
-TEST_F(SparseProduct, EqualsTheDenseOneForEveryTypeAndBatch) {
+TEST_P(SparseProduct, EqualsTheDenseOneForEveryTypeAndBatch) {
     constexpr int kRows = 150;
     for (const TensorType type : test::every_type()) {
         SCOPED_TRACE(type_name(type));
@@ -51,7 +52,7 @@ TEST_F(SparseProduct, EqualsTheDenseOneForEveryTypeAndBatch) {
     }
 }
 
-TEST_F(SparseProduct, LeavesUnwantedRowsOut) {
+TEST_P(SparseProduct, LeavesUnwantedRowsOut) {
     const Matrix up = make_matrix(Tensor::of_floats({2, 1}, std::vector<float>{NAN, 3}));
     std::vector<float> gates(2 * kTokens, 2);
     gates[0] = 0;
@@ -59,7 +60,7 @@ TEST_F(SparseProduct, LeavesUnwantedRowsOut) {
     EXPECT_EQ(run(times_sparse(project(x, {up, nullptr}), input(2, gates)), kTokens, 1)[0], (std::vector<float>{0, 6}));
 }
 
-TEST_F(SparseProduct, MayShareItsMatrixWithOtherOps) {
+TEST_P(SparseProduct, MayShareItsMatrixWithOtherOps) {
     const Matrix table = make_matrix(test::random_matrix(TensorType::Q8_0, 64, 64, random));
     const Value gate = relu(input(64, test::random_values(kTokens * 64, random)));
     const Value first = project(lookup(graph, {table}), {table, nullptr});
@@ -67,6 +68,9 @@ TEST_F(SparseProduct, MayShareItsMatrixWithOtherOps) {
     const Value again = project(lookup(graph, {table}), {table, nullptr});
     EXPECT_EQ(sparse, run(project(again * gate, {table, nullptr}), kTokens, 2));
 }
+
+INSTANTIATE_TEST_SUITE_P(Cpu, SparseProduct, testing::ValuesIn(cpu::available_kernels()),
+                         [](const auto& info) { return info.param; });
 
 }  // namespace
 }  // namespace quern

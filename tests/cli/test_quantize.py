@@ -91,7 +91,7 @@ def test_quantizing_while_loading_gives_the_files_logits(quern, model, output, m
 def test_every_kind_of_tensor_is_carried_over(quern, tiny, output, family):
     source = tiny / family / "model.gguf"
     quantize(quern, source, output, "F32")
-    assert relative_error(logits(quern, output), logits(quern, source)) < 1e-5
+    assert relative_error(*(logits(quern, file, "--kv-type", "f32") for file in (output, source))) < 1e-5
     quantize(quern, source, output, "Q8_0")
     assert logits(quern, output).tobytes() == logits(quern, source, "--quant", "Q8_0").tobytes()
 

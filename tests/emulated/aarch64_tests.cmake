@@ -4,7 +4,7 @@ set(googletest /usr/src/googletest)
 set(test_framework ${googletest}/googletest/src/gtest-all.cc ${googletest}/googletest/src/gtest_main.cc)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${src}/backend/*.cpp ${src}/graph/*.cpp ${src}/state/*.cpp)
-list(APPEND sources ${src}/base/error.cpp ${src}/base/machine.cpp ${src}/base/mapping.cpp
+list(APPEND sources ${src}/base/error.cpp ${src}/base/files.cpp ${src}/base/machine.cpp ${src}/base/mapping.cpp
      ${src}/checkpoint/made_rows.cpp ${src}/checkpoint/tensor.cpp
      ${src}/quant/decode.cpp ${src}/quant/formats/codebooks.cpp ${src}/quant/tensor_type.cpp)
 file(GLOB tests CONFIGURE_DEPENDS ${QUERN_ROOT}/tests/backend/*.cpp)
@@ -21,7 +21,7 @@ target_link_libraries(kernel_test backend -static)
 
 # Each runs on the plainest processor that has its instructions, so a wider one that crept in would crash it.
 set(program $<TARGET_FILE:kernel_test>)
-emulated_test(neon neon,portable */neon qemu-aarch64 -cpu neoverse-n1 ${program})
+emulated_test(neon neon,portable */neon:ThreadTeam.*:Ceilings.* qemu-aarch64 -cpu neoverse-n1 ${program})
 emulated_test(i8mm i8mm,neon,portable *ProductBits*/i8mm:*Largest*/i8mm qemu-aarch64 -cpu max ${program})
 emulated_test(armv8 portable *ProductBits*/portable qemu-aarch64 -cpu cortex-a53 ${program})
 quern_test_wide_code(backend)

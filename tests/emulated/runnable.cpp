@@ -3,6 +3,6 @@
 
 namespace quern::cpu {
 
-std::vector<Kernels> runnable_kernels() { return {avx512_kernels(true), avx_vnni_kernels()}; }
+std::vector<Kernels> runnable_kernels() { return {avx512_bf16_kernels(), avx512_kernels(), avx_vnni_kernels()}; }
 
 }  // namespace quern::cpu

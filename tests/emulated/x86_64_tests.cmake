@@ -5,7 +5,7 @@ find_package(GTest REQUIRED)
 
 quern_kernel_sources(wide_sources "avx512*;avx_vnni*")
 set_property(SOURCE ${wide_sources} PROPERTY COMPILE_OPTIONS
-             -mavx2 -mfma -mf16c -Wno-psabi -include ${CMAKE_CURRENT_SOURCE_DIR}/wide_intrinsics.h)
+             -mavx2 -mfma -mf16c -Wno-psabi -Wno-ignored-attributes -include ${CMAKE_CURRENT_SOURCE_DIR}/wide_intrinsics.h)
 
 file(GLOB tests CONFIGURE_DEPENDS ${NATIVE_BUILD}/CMakeFiles/backend_test.dir/tests/backend/*.o)
 set(libraries backend state graph checkpoint quant base)
@@ -15,8 +15,9 @@ list(TRANSFORM libraries REPLACE "(.+)" "${NATIVE_BUILD}/libquern_\\1.a")
 add_executable(kernel_test runnable.cpp ${wide_sources} ${tests})
 target_link_libraries(kernel_test ${libraries} fmt::fmt GTest::gmock GTest::gtest_main)
 
-emulated_test(avx512 avx512,avx_vnni */avx512 kernel_test)
-emulated_test(avx_vnni avx512,avx_vnni */avx_vnni kernel_test)
+set(sets avx512_bf16,avx512,avx_vnni)
+emulated_test(avx512 ${sets} */avx512:*Bf16*/avx512_bf16 kernel_test)
+emulated_test(avx_vnni ${sets} */avx_vnni kernel_test)
 
 # The real program, on processors that lack what it was built with.
 emulated_test(haswell avx2,portable *ProductBits*/avx2 qemu-x86_64 -cpu Haswell ${NATIVE_BUILD}/backend_test)

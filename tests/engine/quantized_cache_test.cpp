@@ -1,4 +1,5 @@
 // Quantized keys and values in every family: with windows, shared caches, images and copied pages.
+#include "backend/cpu/kernels/kernels.h"
 #include "backend/reference/reference_backend.h"
 #include "checkpoint/gguf.h"
 #include "support/tiny_models.h"
@@ -19,6 +20,8 @@ constexpr size_t kMostTokens = 80;
 EngineOptions options_for(TensorType keys, TensorType values, int threads = 1, int batch = 512) {
     EngineOptions options = test::engine_options(threads, batch, keys);
     options.kv_type.values = values;
+    // Activations that were rounded to BF16 would hide what the cache does.
+    if (cpu::available_kernels().front() == "avx512_bf16") options.instruction_set = "avx512";
     return options;
 }
 

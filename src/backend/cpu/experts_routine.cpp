@@ -6,6 +6,7 @@
 
 #include "backend/cpu/product.h"
 #include "backend/cpu/routine.h"
+#include "base/error.h"
 
 namespace quern::cpu {
 
@@ -133,6 +134,7 @@ private:
             starts[expert] = plan.visits;
             for (int token = 0; token < work.count(); ++token) {
                 if (work.inputs[1].row(token)[expert] == 0) continue;
+                QUERN_ASSERT(static_cast<size_t>(plan.visits) < most_visits_);
                 plan.tokens[plan.visits] = token;
                 plan.experts[plan.visits++] = expert;
             }

@@ -9,7 +9,7 @@ int block_length(int tokens, size_t bytes_per_token) {
     // A block should stay in L2 while the weights stream past it, yet be long enough to repay their unpacking.
     constexpr size_t kBlockBytes = size_t{256} << 10;
     constexpr int kShortestBlock = 60;
-    constexpr int kWholeTiles = 12;  // a multiple of every kernel's tile
+    constexpr int kWholeTiles = 12;  // a multiple of every tile that a long block meets
     const auto fitting = static_cast<int>(kBlockBytes / bytes_per_token);
     const int longest = std::clamp(fitting / kWholeTiles * kWholeTiles, kShortestBlock, kLongestBlock);
     return round_up(divide_up(tokens, divide_up(tokens, longest)), kWholeTiles);

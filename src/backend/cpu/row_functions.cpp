@@ -29,9 +29,10 @@ void route(op::Route op, int experts, const float* logits, float* weights) {
     };
     float total = 0;
     for (int expert = 0; expert < experts; ++expert) {
-        if (weights[expert] == 0) continue;
-        weights[expert] = weigh(logits[expert]);
-        total += weights[expert];
+        if (weights[expert] == 0 && op.among == op::Route::Among::Chosen) continue;
+        const float weight = weigh(logits[expert]);
+        total += weight;
+        if (weights[expert] != 0) weights[expert] = weight;
     }
     for (int expert = 0; expert < experts; ++expert) {
         if (weights[expert] != 0) weights[expert] /= total;

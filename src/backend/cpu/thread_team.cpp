@@ -97,6 +97,7 @@ void ThreadTeam::follow(int worker) {
 
 void ThreadTeam::work(int worker) {
     for (int turn = 0; turn < size(); ++turn) {
+        if (turn > 0 && !runs_[worker].empty()) return;  // the next loop has begun, and its own share comes first
         Run& run = runs_[(worker + turn) % size()];
         const Run::End end = turn == 0 ? Run::End::Near : Run::End::Far;
         int done = 0;

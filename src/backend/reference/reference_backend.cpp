@@ -235,12 +235,13 @@ private:
         std::vector<int> order(logits.size());
         std::iota(order.begin(), order.end(), 0);
         std::ranges::stable_sort(order, std::greater(), [&](int expert) { return logits[expert]; });
-        order.resize(op.chosen);
+        if (op.among == op::Route::Among::Chosen) order.resize(op.chosen);
         const Function gate = op.gating == op::Route::Gating::Softmax ? Function::Exp : Function::Sigmoid;
         Vector y(logits.size());
         for (const int expert : order) y[expert] = applied(gate, logits[expert], 0);
         const double total = std::accumulate(y.begin(), y.end(), 0.0);
-        for (double& weight : y) weight /= total;
+        for (size_t rank = 0; rank < order.size(); ++rank)
+            y[order[rank]] = std::cmp_less(rank, op.chosen) ? y[order[rank]] / total : 0;
         return y;
     }
 

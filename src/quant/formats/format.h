@@ -11,7 +11,6 @@
 //     header()             the `Block` of its row's header
 //     as_float(w)          a word's bits as an F32
 //     low_half(w), high_half(w)    or as two F16s
-
 //     lookup(table, w)     for each byte, the entry of a `ByteTable` at its low nibble, or 0 if its top bit is set
 //
 // and the members of `ByteOps`.

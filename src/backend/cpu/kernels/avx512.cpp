@@ -7,15 +7,19 @@
 
 namespace quern::cpu {
 
-Kernels avx512_kernels(bool has_bfloats) {
+Kernels avx512_kernels() {
     Kernels kernels = make_kernels<Avx512>("avx512", avx512_product);
     kernels.streams = 1;
-    if (has_bfloats) {
-        kernels.rounding_product = [](TensorType weights) -> ProductKernels {
-            if (weights == TensorType::BF16) return {kBfloatKernel<Avx512>, kBfloatKernel<Avx512>};
-            return avx512_product(weights);
-        };
-    }
+    return kernels;
+}
+
+Kernels avx512_bf16_kernels() {
+    Kernels kernels = avx512_kernels();
+    kernels.name = "avx512_bf16";
+    kernels.rounding_product = [](TensorType weights) -> ProductKernels {
+        if (weights == TensorType::BF16) return {kBfloatKernel<Avx512>, kBfloatKernel<Avx512>};
+        return avx512_product(weights);
+    };
     return kernels;
 }
 

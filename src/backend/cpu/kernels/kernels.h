@@ -144,7 +144,8 @@ struct Kernels {
 Kernels portable_kernels();
 Kernels avx2_kernels();
 Kernels avx_vnni_kernels();
-Kernels avx512_kernels(bool has_bfloats);
+Kernels avx512_kernels();
+Kernels avx512_bf16_kernels();
 Kernels neon_kernels();
 Kernels i8mm_kernels();
 

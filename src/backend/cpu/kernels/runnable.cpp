@@ -27,8 +27,10 @@ std::vector<Kernels> vector_kernels() {
 #if !defined(QUERN_NO_VNNI)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+        runnable.push_back(avx512_kernels());
         // BF16 products have been timed only on AMD's processors, where they have twice the rate of F32.
-        runnable.push_back(avx512_kernels(__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")));
+        if (__builtin_cpu_supports("avx512bf16"))
+            runnable.insert(__builtin_cpu_is("amd") ? runnable.begin() : runnable.end(), avx512_bf16_kernels());
     }
     if (has_avx_vnni()) runnable.push_back(avx_vnni_kernels());
 #endif

@@ -10,11 +10,13 @@
 //     low_halves(words)                 the F16 in the low half of each lane
 //     store_halves(p, floats)
 //     narrow(a, b, c, d)                the low bytes of four Ints, in order; each value fits a signed byte
-//     lookup(table, w), gather(p, w)    as in quant/formats/format.h
+//     lookup(table, w)                  as in quant/formats/format.h
+//     gather(p, w)                      the word at each lane's index
 //     hold(vector)                      pins a value in a register, and stops reordering across it
 //
 // and, treating each lane as a pair of int16,
 //
+//     Pairs                             a GCC vector of them
 //     dot_pairs(u, s)                   (u0*s0 + u1*s1, u2*s2 + u3*s3) from unsigned bytes u and signed bytes s
 //     add_pairs(a, b)                   wrapping
 //     multiply_pairs(a, b)              wrapping
