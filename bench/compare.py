@@ -1,6 +1,6 @@
 """Compares quern's speed with other engines' on the same GGUF files.
 
-    ./dev bench --models FOLDER --peer ik_llama.cpp="PATH/bin -rtr 1" --peer llama.cpp=PATH/bin
+    ./dev bench --models FOLDER --peer ik=PATH/bin --peer ik-rtr="PATH/bin -rtr 1" --peer llama.cpp=PATH/bin
 
 measures the rows of bench/plan.toml that the results lack, and writes the tables and the chart of docs/performance.md.
 Given files instead of --models, it prints a table for them and keeps nothing.
@@ -11,11 +11,13 @@ falls on all alike. Run nothing else meanwhile.
 
 import argparse
 import hashlib
+import os
 import platform
 import re
 import shlex
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,7 +27,18 @@ from pathlib import Path
 import chart
 import tables
 import tiled_file
-from engines import PEAK_BYTES, BenchError, CannotRunFile, Figures, Model, Peer, Quern, read_into_cache, run
+from engines import (
+    PEAK_BYTES,
+    BenchError,
+    CannotRunFile,
+    Figures,
+    Model,
+    Peer,
+    Quern,
+    others_cpu_seconds,
+    read_into_cache,
+    run,
+)
 from plan import DECODE, PREFILL, START, Plan, Row, Work, read_plan
 from results import OURS, Record, Results, Setup, load, save
 
@@ -79,12 +92,19 @@ class Contest:
     def peers_for(self, row: Row) -> list[Peer]:
         if START not in row.goals:
             return self.peers
-        return [variant for peer in self.peers for variant in peer.with_and_without_repacking()]
+        variants: dict[tuple[Path, tuple[str, ...]], Peer] = {}
+        for peer in self.peers:
+            for variant in peer.with_and_without_repacking():
+                variants.setdefault((variant.folder, variant.flags), variant)
+        return list(variants.values())
+
+    def binary(self) -> str:
+        return hashlib.sha256(self.quern.program.read_bytes() + os.environb.get(b"QUERN_ISA", b"")).hexdigest()[:12]
 
     def setup(self, row: Row, file: Path, is_tiled: bool = False) -> Setup:
         flags = {peer.name: shlex.join(peer.flags) for peer in self.peers_for(row)}
-        binary = hashlib.sha256(self.quern.program.read_bytes()).hexdigest()[:12]
-        return Setup(replace(row.work, **self.changes), flags, binary, *processor(), file.stat().st_size, is_tiled)
+        work = replace(row.work, **self.changes)
+        return Setup(work, flags, self.binary(), *processor(), file.stat().st_size, is_tiled)
 
     def play_round(self, row: Row, model: Model, record: Record) -> None:
         turns: list[tuple[Quern | Peer, list[str]]] = [(self.quern, list(row.goals))]
@@ -111,13 +131,19 @@ class Contest:
         read_into_cache(file)
         model = self.quern.with_prompt(file, record.setup.work.prompt) if START in row.goals else Model(file)
         while record.rounds_done(row) < self.rounds:
+            start, others = time.monotonic(), others_cpu_seconds()
             self.play_round(row, model, record)
+            seconds, others = time.monotonic() - start, others_cpu_seconds() - others
+            if others > 1 + seconds / 10:
+                note(f"{row.name}: WARNING: other work took {others:.0f} s of processor time in {seconds:.0f} s")
             after_round()
 
     def complete(self, row: Row, folder: Path, results_path: Path, redo: bool) -> None:
         """Brings one row of the results file up to the number of rounds."""
         record = None if redo else load(results_path).get(row.name)
         if record and record.rounds_done(row) >= self.rounds:
+            if record.setup.binary != self.binary():
+                note(f"{row.name}: KEPT from another build; --redo measures it afresh")
             return
         with file_for(row, folder, self.peers) as file:
             if file is None:
@@ -199,12 +225,20 @@ def main() -> None:
         compare_files(contest, options.files)
         return
     plan = read_plan(options.plan)
+    failed = []
     if options.models:
         if not peers:
             raise BenchError("there is nothing to compare with; give a --peer")
         for row in chosen_rows(plan, options.only or ["*"]):
-            contest.complete(row, options.models.absolute(), options.results, options.redo)
-    render(plan, options.results, options.page)
+            try:
+                contest.complete(row, options.models.absolute(), options.results, options.redo)
+            except BenchError as error:
+                note(str(error))
+                failed.append(row.name)
+    if options.results.exists() or not failed:
+        render(plan, options.results, options.page)
+    if failed:
+        raise BenchError(f"these rows failed, for the reasons above: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -82,6 +82,12 @@ def run(words: list[Any], awaited: str = "", given: str = "") -> Finished:
     return result
 
 
+def others_cpu_seconds() -> float:
+    """A clock that counts the processor time of every other process, and what a hypervisor takes."""
+    user, nice, system, _, _, _, _, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return (user + nice + system + stolen) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
 def read_into_cache(file: Path) -> None:
     with file.open("rb", buffering=0) as stream:
         buffer = bytearray(1 << 22)
@@ -105,10 +111,10 @@ def time_start(command: list[Any], model: Model, work: Work) -> Figures:
     return {START: result.seconds_to_awaited, PEAK_BYTES: result.peak_bytes}
 
 
-def token_flags(work: Work, phases: list[str]) -> list[Any]:
+def token_flags(work: Work, phases: list[str], runs: int = 1) -> list[Any]:
     """As `quern bench` and llama-bench both spell them."""
     prompt, generate = work.prompt * (PREFILL in phases), work.generate * (DECODE in phases)
-    return ["-t", work.threads, "-p", prompt, "-n", generate, "-r", 1, *(["-d", work.depth] if work.depth else [])]
+    return ["-t", work.threads, "-p", prompt, "-n", generate, "-r", runs, *(["-d", work.depth] if work.depth else [])]
 
 
 @dataclass(frozen=True)
@@ -205,12 +211,12 @@ class Peer:
         return time_start([*command, *quickest, "-p", model.prompt], model, work)
 
     def llama_bench(self, model: Model, work: Work, phases: list[str]) -> Figures:
-        result = run(
-            [self.folder / "llama-bench", "-m", model.file, *self.flags, *token_flags(work, phases), "-o", "json"]
-        )
+        # ik_llama.cpp warms up with one token, and the others with the whole prompt.
+        flags = token_flags(work, phases, runs=2 if PREFILL in phases and not self.is_mainline else 1)
+        result = run([self.folder / "llama-bench", "-m", model.file, *self.flags, *flags, "-o", "json"])
         # Some peers log to standard output too, before and within the JSON.
         tests = json.loads("".join(line for line in result.output.splitlines() if re.match(r'\s*[][{}"]', line)))
-        figures = {PREFILL if test["n_prompt"] > 0 else DECODE: test["avg_ts"] for test in tests}
+        figures = {PREFILL if test["n_prompt"] > 0 else DECODE: test["samples_ts"][-1] for test in tests}
         return figures | {PEAK_BYTES: result.peak_bytes}
 
     def sweep_bench(self, model: Model, work: Work) -> Figures:

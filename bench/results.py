@@ -9,8 +9,9 @@ from engines import BANDWIDTH, Figures
 from plan import DECODE, PREFILL, START, Plan, Row, Work
 
 OURS = "quern"
-# A peer sits a phase out while it is below this share of the fastest peer's speed.
+# A peer sits a phase out while its best run is below this share of the fastest peer's median.
 CONTENDING = 0.75
+CONTENDING_AFTER_ONE_RUN = 0.5  # which may have been unlucky
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Setup:
 
     work: Work
     peers: dict[str, str]  # flags, by name
-    binary: str  # a digest of quern
+    binary: str  # a digest of quern, and of QUERN_ISA
     processor: str
     has_vnni: bool
     file_bytes: int
@@ -45,8 +46,11 @@ class Record:
         return max(speeds, key=speeds.__getitem__, default=None)
 
     def is_contending(self, peer: str, phase: str) -> bool:
-        speeds = self.peer_speeds(phase)
-        return peer not in self.unable and (peer not in speeds or speeds[peer] >= CONTENDING * max(speeds.values()))
+        runs = [speed(phase, value) for value in self.values(peer, phase)]
+        if not runs:
+            return peer not in self.unable
+        share = CONTENDING if len(runs) > 1 else CONTENDING_AFTER_ONE_RUN
+        return max(runs) >= share * max(self.peer_speeds(phase).values())
 
     def ratios(self, phase: str) -> list[float]:
         """quern's speed over the faster peer's, in each round that both ran."""
@@ -72,11 +76,12 @@ class Outcome:
     lowest: float
     highest: float
     goal: float  # 0 for none
-    met_at_bandwidth: float | None  # the share, if that alone meets the goal
+    bandwidth: float  # the share of it at which quern decoded, or 0
+    is_met_by_bandwidth: bool
 
     @property
     def is_missed(self) -> bool:
-        return self.ratio < self.goal and self.met_at_bandwidth is None
+        return self.ratio < self.goal and not self.is_met_by_bandwidth
 
 
 def outcome(plan: Plan, row: Row, record: Record, phase: str) -> Outcome | None:
@@ -88,10 +93,10 @@ def outcome(plan: Plan, row: Row, record: Record, phase: str) -> Outcome | None:
         goal = plan.vnni_prefill_goal or goal
     ratios = record.ratios(phase)
     ratio = statistics.median(ratios)
-    share = statistics.median(record.values(OURS, BANDWIDTH) or [0])
-    by_bandwidth = phase == DECODE and ratio < goal and 0 < row.bandwidth_goal <= share
+    share = statistics.median(record.values(OURS, BANDWIDTH) or [0]) if phase == DECODE else 0
+    by_bandwidth = ratio < goal and 0 < row.bandwidth_goal <= share
     theirs = statistics.median(record.values(peer, phase))
-    return Outcome(peer, theirs, ratio, min(ratios), max(ratios), goal, share if by_bandwidth else None)
+    return Outcome(peer, theirs, ratio, min(ratios), max(ratios), goal, share, by_bandwidth)
 
 
 Results = dict[str, Record]  # by the row's name

@@ -26,8 +26,10 @@ def figure(phase: str, value: float) -> str:
 def verdict(result: Outcome) -> str:
     if not result.goal:
         return ""
-    if result.met_at_bandwidth:
-        return f"{result.goal}: met by reading at {result.met_at_bandwidth:.0%} of the bandwidth"
+    if result.is_met_by_bandwidth:
+        return f"{result.goal}: met by reading at {result.bandwidth:.0%} of the bandwidth"
+    if result.is_missed and result.bandwidth:
+        return f"{result.goal}: **missed**, at {result.bandwidth:.0%} of the bandwidth"
     return f"{result.goal}: {'**missed**' if result.is_missed else 'met'}"
 
 

@@ -41,11 +41,12 @@ elif program == "quern":
     print(json.dumps({"prefill_tps": prefill, "decode_tps": decode, "peak_memory_bytes": 71e6} | rates))
 elif program == "llama-bench":
     tests = [
-        {"n_prompt": value("-p"), "n_gen": 0, "avg_ts": prefill},
-        {"n_prompt": 0, "n_gen": value("-n"), "avg_ts": decode},
+        {"n_prompt": value("-p"), "n_gen": 0, "samples_ts": str([1] * (value("-r") - 1) + [prefill])},
+        {"n_prompt": 0, "n_gen": value("-n"), "samples_ts": str([1] * (value("-r") - 1) + [decode])},
     ]
     text = json.dumps([test for test in tests if test["n_prompt"] + test["n_gen"]], indent=2)
-    print(text.replace("[", "======= a log line\n[\n============ Repacked 28 tensors"))
+    text = text.replace('"[', "[").replace(']"', "]")  # a list is on one line
+    print(text.replace("[", "======= a log line\n[\n============ Repacked 28 tensors", 1))
 elif program == "llama-sweep-bench":
     print("|    PP |     TG |   N_KV |   T_PP s | S_PP t/s |   T_TG s | S_TG t/s |", file=sys.stderr)
     print("|-------|--------|--------|----------|----------|----------|----------|", file=sys.stderr)

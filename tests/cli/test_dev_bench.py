@@ -91,23 +91,35 @@ def test_each_phase_is_held_to_its_faster_peer_round_by_round(bench):
     )
     bench.measure(rounds=3, ours=ours, ik=ik, main=main)
     assert bench.cells()[:4] == ["200.0", "100.0 ik", "**2.00** (1.25 to 3.00)", "1.5: met"]
-    assert bench.cells()[4:] == ["22.0", "20.0 main", "**1.10** (1.00 to 1.20)", "1.2: **missed**"]
+    assert bench.cells()[4:] == [
+        "22.0",
+        "20.0 main",
+        "**1.10** (1.00 to 1.20)",
+        "1.2: **missed**, at 88% of the bandwidth",
+    ]
     assert bench.turns == "ours ik main ik main ours main ours ik"
     assert bench.calls[:2] == [
         "ours/quern bench m-q4_0.gguf -t 2 -p 512 -n 128 -r 1 --parallel 1 --json",
-        "ik/llama-bench -m m-q4_0.gguf -rtr 1 -t 2 -p 512 -n 128 -r 1 -o json",
+        "ik/llama-bench -m m-q4_0.gguf -rtr 1 -t 2 -p 512 -n 128 -r 2 -o json",
     ]
     assert bench.page.startswith("before\n") and bench.page.endswith("after\n") and "old" not in bench.page
     assert "ik ran with `-rtr 1`" in bench.page and "plus 71 MB for quern" in bench.page
 
 
-def test_a_far_slower_peer_sits_a_phase_out(bench):
-    bench.measure(rounds=2, ours=[[200, 30]], ik=[[100, 20]], main=[[74, 16]])
-    assert " -p 0 -n 128 " in [call for call in bench.calls if call.startswith("main")][1]
+@pytest.mark.parametrize("prefill, runs", [(49, 1), (74, 2), (76, 4)])
+def test_a_far_slower_peer_sits_a_phase_out(bench, prefill, runs):
+    bench.measure(rounds=4, ours=[[200, 30]], ik=[[100, 20]], main=[[prefill, 16]])
+    prompts = [" -p 512 " in call for call in bench.calls if call.startswith("main")]
+    assert prompts == [True] * runs + [False] * (4 - runs)
+
+
+def test_one_unlucky_run_does_not_remove_the_faster_peer(bench):
+    bench.measure(rounds=3, ours=[[240, 240]], ik=[[100, 100]], main=[[60, 60], [120, 120], [120, 120]])
+    assert bench.cells()[1] == "120.0 main"
 
 
 def test_a_peer_that_sat_out_returns_if_the_other_was_only_lucky(bench):
-    ik = [[100, 100], [20, 20], [20, 20], [20, 20]]
+    ik = [[150, 150], [2, 2], [2, 2], [2, 2]]
     bench.measure(rounds=3, ours=[[140, 140]], ik=ik, main=[[70, 70]])
     assert (bench.turns.count("main"), bench.turns.count("ours")) == (3, 4)
     assert bench.cells()[1:3] == ["70.0 main", "**2.00** (2.00 to 2.00)"]
@@ -125,14 +137,20 @@ def test_a_row_that_no_peer_can_run_has_no_ratio(bench):
     assert bench.cells() == ["200.0", "none", "", "", "30.0", "none", "", ""]
 
 
-def test_a_misused_peer_stops_the_run(bench):
+def test_a_misused_peer_fails_the_run(bench):
     result = bench.measure(ours=[[200, 30]], ik=["error: invalid parameter for argument: -rtr"], status=1)
     assert "invalid parameter" in result.stderr and bench.page == PAGE
 
 
+def test_a_failed_row_does_not_stop_the_others(bench):
+    bench.plan(BOTH, types=["Q4_0", "Q8_0"])
+    result = bench.measure(ours=["crash", [200, 30]], ik=[[100, 20]], status=1)
+    assert result.stderr.endswith(": m Q4_0\n") and bench.cells("m Q8_0")[0] == "200.0"
+
+
 def test_an_interrupted_row_resumes_and_a_finished_one_is_kept_until_redone(bench):
     bench.plan(BOTH, types=["Q4_0", "Q8_0", "Q6_K"])
-    bench.measure(rounds=2, ours=[[200, 30]], ik=[[100, 20], "crash"], status=1)
+    bench.measure("--only", "* Q4*", rounds=2, ours=[[200, 30]], ik=[[100, 20], "crash"], status=1)
     assert bench.turns == "ours ik ik"
     result = bench.measure(rounds=2, ours=[[400, 30]], ik=[[100, 20]])
     assert len(bench.calls) == 3 + 2 + 4 and "m Q6_K: SKIPPED" in result.stderr
@@ -159,7 +177,7 @@ def test_batches_time_decode_alone(bench):
     bench.plan("sequences = [2, 8]\ndepth = 8\ngenerate = 32\nphases = { decode = 2.0 }")
     bench.measure(ours=[[0, 100]], ik=[[0, 30], [0, 60]], main=[[0, 40]])
     assert bench.cells("m Q4_0, 2 sequences") == ["100.0", "40.0 main", "**2.50** (2.50 to 2.50)", "2.0: met"]
-    assert bench.cells("m Q4_0, 8 sequences")[1::2] == ["60.0 ik", "2.0: **missed**"]
+    assert bench.cells("m Q4_0, 8 sequences")[1::2] == ["60.0 ik", "2.0: **missed**, at 400% of the bandwidth"]
     assert bench.calls[3].endswith("-p 0 -n 32 -r 1 -d 8 --parallel 8 --json")
     assert bench.calls[4].endswith("-c 2048 -npp 8 -ntg 32 -npl 8")
 
@@ -179,11 +197,11 @@ def test_start_up_tries_peers_with_and_without_repacking_and_less_time_is_better
     assert bench.cells("m Q4_0, first token") == ["0.50", "0.60 main --repack 0", "**1.20** (1.20 to 1.20)", "1.0: met"]
 
 
-@pytest.mark.parametrize("decode, verdict", [(22, "met by reading at 88% of the bandwidth"), (21, "**missed**")])
+@pytest.mark.parametrize("decode, verdict", [(22, "met by reading at 88%"), (21, "**missed**, at 84%")])
 def test_bandwidth_can_meet_the_goal_for_decode(bench, decode, verdict):
     bench.plan(f"bandwidth = 0.85\n{BOTH}")
     bench.measure(ours=[[100, decode]], ik=[[100, 20]])
-    assert bench.cells()[3::4] == ["1.5: **missed**", f"1.2: {verdict}"]
+    assert bench.cells()[3::4] == ["1.5: **missed**", f"1.2: {verdict} of the bandwidth"]
 
 
 @pytest.mark.parametrize("has_vnni, verdict", [(True, "1.15: met"), (False, "1.5: **missed**")])
