@@ -40,7 +40,10 @@ TEST_P(SparseProduct, EqualsTheDenseOneForEveryTypeAndBatch) {
         const Value x = input(512, test::random_values(kTokens * 512, random));
         // From no column at all for the first tokens, to every one for the last.
         std::vector<float> gates = test::random_values(kTokens * kRows, random);
-        for (size_t i = 0; i < gates.size(); ++i) gates[i] += static_cast<float>(i / kRows) / 3 - 6;
+        for (size_t i = 0; i < gates.size(); ++i) {
+            const size_t token = i / kRows;
+            gates[i] += static_cast<float>(token) / 3 - 6;
+        }
         const Value gate = relu(input(kRows, gates));
         const op::Projection up{make_matrix(test::random_matrix(type, kRows, 512, random)),
                                 make_constant(test::random_values(kRows, random))};
