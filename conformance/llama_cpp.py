@@ -41,14 +41,27 @@ def logits(model: Path, ids: list[int], lora: Path | None = None, directions: An
     """
     require()
     request = {"path": str(model), "ids": ids, "lora": lora and str(lora), "directions": np.array(directions).tolist()}
+    return ask_child(request)
+
+
+def usual_logits(library: Path, model: Path, ids: list[int], threads: int) -> Any:
+    """The same from any recent build, with its default settings. Those allow 512 tokens, which run as one batch."""
+    return ask_child({"path": str(model), "ids": ids, "other_library": str(library), "threads": threads})
+
+
+def ask_child(request: dict[str, Any]) -> Any:
     child = subprocess.run([sys.executable, __file__], input=json.dumps(request).encode(), capture_output=True)
     if child.returncode != 0:
-        raise RuntimeError(f"llama.cpp failed on {model}:\n{child.stderr.decode(errors='replace')[-2000:]}")
-    return np.frombuffer(child.stdout, np.float32).reshape(len(ids), -1)
+        raise RuntimeError(f"llama.cpp failed on {request['path']}:\n{child.stderr.decode(errors='replace')[-2000:]}")
+    return np.frombuffer(child.stdout, np.float32).reshape(len(request["ids"]), -1)
+
+
+# Ends each structure of settings, so that it can carry the defaults of a build that has more of them.
+REST = ("rest", c_void_p * 64)
 
 
 class ModelParams(Structure):
-    _fields_ = [("devices", POINTER(c_void_p)), ("rest", c_void_p * 8)]
+    _fields_ = [("devices", POINTER(c_void_p)), REST]
 
 
 class ContextParams(Structure):
@@ -57,15 +70,14 @@ class ContextParams(Structure):
         ("n_batch", c_int32),
         ("n_ubatch", c_int32),
         ("sequences", c_int32 * 2),
-        ("n_threads", c_int32),
-        ("n_threads_batch", c_int32),
+        ("threads", c_int32 * 2),
         ("kinds", c_int32 * 4),
         ("flash_attn_type", c_int32),
         ("rope_and_defragmentation", c_int32 * 8),
         ("evaluation_callback", c_void_p * 2),
         ("type_k", c_int32),
         ("type_v", c_int32),
-        ("rest", c_void_p * 5),
+        REST,
     ]
 
 
@@ -78,8 +90,15 @@ class Batch(Structure):
     ]
 
 
-def evaluate(path: str, ids: list[int], lora: str | None, directions: list[list[float]]) -> bytes:
-    library = ctypes.CDLL(str(LIBRARY))
+def evaluate(
+    path: str,
+    ids: list[int],
+    lora: str | None = None,
+    directions: list[list[float]] | None = None,
+    other_library: str | None = None,
+    threads: int = 1,
+) -> bytes:
+    library = ctypes.CDLL(other_library or str(LIBRARY))
 
     def call(name: str, result: Any, *arguments: Any) -> Any:
         function = library[f"llama_{name}"]
@@ -94,23 +113,26 @@ def evaluate(path: str, ids: list[int], lora: str | None, directions: list[list[
         sys.exit("cannot load the model")
 
     running = call("context_default_params", ContextParams)
-    running.n_ctx = running.n_batch = len(ids) + ROWS_A_STEP
-    running.n_ubatch = ROWS_A_STEP
-    running.n_threads = running.n_threads_batch = 1
-    running.flash_attn_type = 0  # off
-    running.type_k = running.type_v = 0  # F32
+    if not other_library:
+        running.n_ctx = running.n_batch = len(ids) + ROWS_A_STEP
+        running.n_ubatch = ROWS_A_STEP
+        running.flash_attn_type = 0  # off
+        running.type_k = running.type_v = 0  # F32
     context = c_void_p(call("init_from_model", c_void_p, model, running))
-    if context and lora:
+    if not context:
+        sys.exit("cannot make a context")
+    call("set_n_threads", None, context, threads, threads)
+    if lora:
         adapter = call("adapter_lora_init", c_void_p, model, os.fsencode(lora))
         if not adapter:
             sys.exit("cannot load the adapter")
         call("set_adapters_lora", c_int32, context, (c_void_p * 1)(adapter), c_size_t(1), (c_float * 1)(1))
-    if context and directions:
+    if directions:
         flat = [value for row in directions for value in row]
         values = (c_float * len(flat))(*flat)
         call("set_adapter_cvec", c_int32, context, values, c_size_t(len(flat)), len(directions[0]), 1, len(directions))
     batch = Batch(len(ids), (c_int32 * len(ids))(*ids), logits=(c_int8 * len(ids))(*[1] * len(ids)))
-    if not context or call("decode", c_int32, context, batch) != 0:
+    if call("decode", c_int32, context, batch) != 0:
         sys.exit("cannot run the model")
 
     vocabulary = call("vocab_n_tokens", c_int32, c_void_p(call("model_get_vocab", c_void_p, model)))

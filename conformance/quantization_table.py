@@ -35,6 +35,7 @@ class Comparison:
     folder: Path
     chunks: int
     threads: int
+    programs: Path = PROGRAMS
 
     def kept(self, name: str) -> Path:
         return self.folder / f"{self.model.stem}-{name}"
@@ -43,7 +44,7 @@ class Comparison:
         path, part = self.kept("imatrix.gguf"), self.kept("imatrix-part.gguf")
         if not path.exists():
             text = ["-f", texts.CALIBRATE.path(), "-c", 512, "-b", 512, "--chunks", CALIBRATION_CHUNKS]
-            run(PROGRAMS / "llama-imatrix", "-m", self.model, *text, "--no-ppl", "-t", self.threads, "-o", part)
+            run(self.programs / "llama-imatrix", "-m", self.model, *text, "--no-ppl", "-t", self.threads, "-o", part)
             part.rename(path)
         return path
 
@@ -53,7 +54,7 @@ class Comparison:
     def theirs(self, kind: str, guided: bool) -> Path:
         path, part = self.kept(f"{kind}{'-i' * guided}.gguf"), self.kept("part.gguf")
         if not path.exists():
-            run(PROGRAMS / "llama-quantize", *self.flags(guided), self.model, part, kind, self.threads)
+            run(self.programs / "llama-quantize", *self.flags(guided), self.model, part, kind, self.threads)
             part.rename(path)
         return path
 
