@@ -3,6 +3,10 @@
 
 namespace quern::cpu {
 
-std::vector<Kernels> runnable_kernels() { return {avx512_bf16_kernels(), avx512_kernels(), avx_vnni_kernels()}; }
+std::vector<Kernels> runnable_kernels() {
+    Kernels as_on_zen = avx512_kernels();
+    as_on_zen.streams = 1;  // so that this layout is tested on every processor
+    return {avx512_bf16_kernels(), as_on_zen, avx_vnni_kernels()};
+}
 
 }  // namespace quern::cpu

@@ -7,11 +7,7 @@
 
 namespace quern::cpu {
 
-Kernels avx512_kernels() {
-    Kernels kernels = make_kernels<Avx512>("avx512", avx512_product);
-    kernels.streams = 1;
-    return kernels;
-}
+Kernels avx512_kernels() { return make_kernels<Avx512>("avx512", avx512_product); }
 
 Kernels avx512_bf16_kernels() {
     Kernels kernels = avx512_kernels();

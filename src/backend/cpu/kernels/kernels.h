@@ -135,7 +135,7 @@ struct Kernels {
     uint16_t (*encode_block)(int bits, const float* x, uint8_t* codes);
     PeakLoops peak;
     /// The places in memory that a band's strips are read from at once: 1, 2 or 4. Zen 3 reads a third faster from
-    /// four than from one, and Zen 4 up to a fifth slower.
+    /// four than from one, Ice Lake a seventh faster, and Zen 4 up to a fifth slower.
     int streams = kBandStrips;
     /// If set, a faster `product` that rounds the activations of BF16 weights to BF16.
     ProductKernels (*rounding_product)(TensorType weights) = nullptr;

@@ -27,10 +27,14 @@ std::vector<Kernels> vector_kernels() {
 #if !defined(QUERN_NO_VNNI)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+        const bool is_zen = __builtin_cpu_is("amd");  // Zen 4 or later
         runnable.push_back(avx512_kernels());
-        // BF16 products have been timed only on AMD's processors, where they have twice the rate of F32.
+        // BF16 products have been timed only on Zen, where they have twice the rate of F32.
         if (__builtin_cpu_supports("avx512bf16"))
-            runnable.insert(__builtin_cpu_is("amd") ? runnable.begin() : runnable.end(), avx512_bf16_kernels());
+            runnable.insert(is_zen ? runnable.begin() : runnable.end(), avx512_bf16_kernels());
+        if (is_zen) {
+            for (Kernels& kernels : runnable) kernels.streams = 1;
+        }
     }
     if (has_avx_vnni()) runnable.push_back(avx_vnni_kernels());
 #endif
