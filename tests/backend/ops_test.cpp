@@ -100,7 +100,7 @@ TEST_P(Ops, LinearForEveryTypeAndShape) {
         const int block = block_size(type)->weights;
         // Rows around a strip and a task; columns around a panel; tokens around every tile and a block.
         for (const auto [rows, blocks, count] :
-             {std::array{3, 1, 2}, {16, 3, 3}, {17, 9, 16}, {70, 2, 7}, {5, 1, 137}}) {
+             {std::array{3, 1, 2}, {16, 3, 3}, {17, 9, 16}, {70, 2, 7}, {70, 5, 38}, {5, 1, 137}}) {
             const int columns = block == 1 ? 61 * blocks : block * blocks;
             SCOPED_TRACE(testing::Message()
                          << type_name(type) << ' ' << rows << 'x' << columns << ", " << count << " tokens");

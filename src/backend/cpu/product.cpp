@@ -71,7 +71,8 @@ void multiply_all_rows(const PackedMatrix& matrix, Range rows, const Activations
                        View result) {
     // A long block takes long enough over each strip for memory to keep up, and the sums of several would crowd L1.
     constexpr int kLongBlock = 32;
-    const int together = block.count < kLongBlock ? matrix.streams * kStripRows : kStripRows;
+    const int for_long_block = x.kernel.pairs_strips ? kBandRows : kStripRows;
+    const int together = block.count < kLongBlock ? matrix.streams * kStripRows : for_long_block;
     for (int done = 0; done < rows.count; done += together) {
         const int count = std::min(together, rows.count - done);
         multiply_strips(

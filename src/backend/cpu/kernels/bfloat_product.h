@@ -57,12 +57,13 @@ template <class V>
     static_assert(kStripVectors<V> == 1);
     constexpr size_t kPanelBytes = sizeof(uint32_t) * kPanelPairs * kStripRows;
     ReadAhead ahead(product.strips, 0, kPanelBytes, count_tiles<kFloatTile<V>>(product.tokens));
-    for_each_float_panel<kPanelBytes>(product, [&](const std::byte* panel, int columns, const void* x, float* sums) {
-        for_each_tile<kFloatTile<V>>(product.tokens, [&](int token, auto tile) {
-            bfloat_tile<V, tile>(panel, columns, static_cast<const uint32_t*>(x) + token * kPanelPairs,
-                                 sums + token * kStripRows, ahead);
+    for_each_float_panel<kPanelBytes>(
+        product, [&](const std::byte* const* strip, size_t offset, int columns, const void* x, float* sums) {
+            for_each_tile<kFloatTile<V>>(product.tokens, [&](int token, auto tile) {
+                bfloat_tile<V, tile>(*strip + offset, columns, static_cast<const uint32_t*>(x) + token * kPanelPairs,
+                                     sums + token * kStripRows, ahead);
+            });
         });
-    });
 }
 
 template <class V>

@@ -11,19 +11,29 @@ constexpr int kFloatTile = 12 / kStripVectors<V>;
 
 enum class Into { Store, Add };
 
-/// Sums strip[row][c] * x[token][c] over `columns` in order from zero, then puts that in sums[token][row].
-template <class V, class Format, int kTokens, Into kInto>
-void float_tile(const std::byte* strip, int columns, const float* x, size_t x_stride, View sums, auto& ahead) {
+/// Where a strip is one vector, a tile loads an input for each FMA, and Intel's cores cannot keep that up. There many
+/// tokens take two strips at once.
+template <class V>
+constexpr int kTwinStrips = kStripVectors<V> == 1 ? 2 : 1;
+
+/// Sums strip[row][c] * x[token][c] over `columns` in order from zero, then puts that in sums[token][row]. Several
+/// strips are interleaved column by column, and their sums are `strip_sums` floats apart.
+template <class V, class Format, int kTokens, Into kInto, int kStrips = 1>
+void float_tile(const std::byte* strip, int columns, const float* x, size_t x_stride, View sums, auto& ahead,
+                size_t strip_sums = 0) {
     using Floats = typename V::Floats;
     using Column = StripBlock<V, Format::kLayout>;
-    constexpr int kVectors = kStripVectors<V>;
+    constexpr int kInStrip = kStripVectors<V>;
+    constexpr int kVectors = kStrips * kInStrip;
     constexpr int kStepColumns = 8;
 
     Floats totals[kTokens][kVectors] = {};
     const auto add_column = [&](int column) {
         Floats weights[kVectors];
         QUERN_UNROLL
-        for (int v = 0; v < kVectors; ++v) weights[v] = Format::value(Column{strip + column * Column::kBytes, v});
+        for (int v = 0; v < kVectors; ++v)
+            weights[v] =
+                Format::value(Column{strip + (column * kStrips + v / kInStrip) * Column::kBytes, v % kInStrip});
         QUERN_UNROLL
         for (int token = 0; token < kTokens; ++token) {
             const auto input = splat<Floats>(x[token * x_stride + column]);
@@ -33,7 +43,7 @@ void float_tile(const std::byte* strip, int columns, const float* x, size_t x_st
     };
     int column = 0;
     for (; column + kStepColumns <= columns; column += kStepColumns) {
-        ahead.template step<kStepColumns * Column::kBytes>();
+        ahead.template step<kStepColumns * kStrips * Column::kBytes>();
         constexpr int kUnrolled = kTokens > 2 ? 2 : 8;
         repeat<false, kStepColumns / kUnrolled>(
             [&](int run) { repeat<true, kUnrolled>([&](int i) { add_column(column + run * kUnrolled + i); }); });
@@ -44,7 +54,7 @@ void float_tile(const std::byte* strip, int columns, const float* x, size_t x_st
     for (int token = 0; token < kTokens; ++token) {
         QUERN_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-            float* sum = sums.row(token) + v * V::kLanes;
+            float* sum = sums.row(token) + v / kInStrip * strip_sums + v % kInStrip * V::kLanes;
             store(sum, kInto == Into::Add ? load<Floats>(sum) + totals[token][v] : totals[token][v]);
         }
     }
@@ -58,28 +68,29 @@ template <class V>
     }
 }
 
-template <class V, class Format, class Ahead>
+template <class V, class Format, int kStrips = 1, class Ahead>
 [[gnu::flatten, gnu::noinline]] void multiply_float_panel(const std::byte* panel, int columns, const float* x,
                                                           int tokens, float* sums, Ahead& caller) {
     Ahead ahead = caller;  // a copy can stay in registers
     for_each_tile<kFloatTile<V>>(tokens, [&](int token, auto tile) {
-        float_tile<V, Format, tile, Into::Add>(panel, columns, x + token * kPanelColumns, kPanelColumns,
-                                               {sums + token * kStripRows, kStripRows}, ahead);
+        float_tile<V, Format, tile, Into::Add, kStrips>(panel, columns, x + token * kPanelColumns, kPanelColumns,
+                                                        {sums + token * kStripRows, kStripRows}, ahead,
+                                                        size_t{kStripRows} * tokens);
     });
     caller = ahead;
 }
 
-/// Converts a panel's columns to a strip of F32.
-template <class V, class Format>
-void widen_panel(const std::byte* panel, int columns, typename V::Floats (*widened)[kStripVectors<V>],
-                 ReadAhead& ahead) {
+/// Converts a panel's columns to F32, as one of `kStrips` interleaved strips.
+template <class V, class Format, int kStrips>
+void widen_panel(const std::byte* panel, int columns, typename V::Floats* widened, ReadAhead& ahead) {
     using Block = StripBlock<V, Format::kLayout>;
     constexpr int kWeights = Format::kLayout.weights;
+    constexpr size_t kStride = size_t{kStrips} * kStripVectors<V>;
     for (int column = 0; column < columns; column += kWeights, panel += Block::kBytes) {
         if constexpr (kWeights == 1) {
             if (column % 8 == 0) ahead.step<8 * Block::kBytes>();
             QUERN_UNROLL
-            for (int v = 0; v < kStripVectors<V>; ++v) widened[column][v] = Format::value(Block{panel, v});
+            for (int v = 0; v < kStripVectors<V>; ++v) widened[column * kStride + v] = Format::value(Block{panel, v});
         } else {
 #pragma GCC unroll 1
             for (int word = 0; word < kWeights / 4; ++word) {
@@ -88,45 +99,63 @@ void widen_panel(const std::byte* panel, int columns, typename V::Floats (*widen
                 for (int v = 0; v < kStripVectors<V>; ++v) {
                     QUERN_UNROLL
                     for (int i = 0; i < 4; ++i)
-                        widened[column + 4 * word + i][v] = Format::value(Block{panel, v}, 4 * word + i);
+                        widened[(column + 4 * word + i) * kStride + v] = Format::value(Block{panel, v}, 4 * word + i);
                 }
             }
         }
     }
 }
 
-/// Zeroes the sums, then calls `multiply(panel, columns, x, sums)` for a panel of each strip in turn.
-template <size_t kPanelBytes, class Multiply>
+/// Zeroes the sums, then calls `multiply(strips, offset, columns, x, sums)` for a panel of each `kStrips` strips in
+/// turn. The panel is `offset` bytes into each.
+template <size_t kPanelBytes, int kStrips = 1, class Multiply>
 void for_each_float_panel(const StripProduct& product, Multiply multiply) {
     const size_t strip_sums = static_cast<size_t>(product.tokens) * kStripRows;
     std::memset(product.sums, 0, sizeof(float) * strip_sums * product.strips.size());
     for (int panel = 0, left = product.columns; left > 0; ++panel, left -= kPanelColumns) {
-        for (size_t strip = 0; strip < product.strips.size(); ++strip) {
-            multiply(product.strips[strip] + panel * kPanelBytes, left < kPanelColumns ? left : kPanelColumns,
+        for (size_t strip = 0; strip < product.strips.size(); strip += kStrips) {
+            multiply(&product.strips[strip], panel * kPanelBytes, left < kPanelColumns ? left : kPanelColumns,
                      product.activations + panel * product.panel_stride, product.sums + strip * strip_sums);
         }
     }
 }
 
 template <class V, class Format>
+constexpr size_t kFloatPanelBytes = kPanelColumns / Format::kLayout.weights* StripBlock<V, Format::kLayout>::kBytes;
+
+template <class V, class Format, int kStrips>
+void multiply_widened(const StripProduct& product) {
+    constexpr size_t kPanelBytes = kFloatPanelBytes<V, Format>;
+    ReadAhead ahead(product.strips, 0, kPanelBytes);
+    for_each_float_panel<kPanelBytes, kStrips>(product, [&](const std::byte* const* strips, size_t offset, int columns,
+                                                            const void* x, float* sums) {
+        alignas(64) typename V::Floats widened[kPanelColumns * kStrips * kStripVectors<V>];
+        NoReadAhead none;
+        for (int strip = 0; strip < kStrips; ++strip)
+            widen_panel<V, Format, kStrips>(strips[strip] + offset, columns, &widened[strip * kStripVectors<V>], ahead);
+        multiply_float_panel<V, format::F32, kStrips>(reinterpret_cast<const std::byte*>(widened), columns,
+                                                      static_cast<const float*>(x), product.tokens, sums, none);
+    });
+}
+
+template <class V, class Format>
 [[gnu::flatten]] void multiply_floats(const StripProduct& product) {
-    constexpr int kWeights = Format::kLayout.weights;
-    constexpr size_t kPanelBytes = kPanelColumns / kWeights * StripBlock<V, Format::kLayout>::kBytes;
     // Converting in each tile lets memory be read all the while. With many tiles, converting once is quicker.
     const int tiles = count_tiles<kFloatTile<V>>(product.tokens);
-    const bool is_direct = kWeights == 1 && (tiles <= 3 || Format::kType == TensorType::F32);
-    ReadAhead ahead(product.strips, 0, kPanelBytes, is_direct ? tiles : 1);
-    for_each_float_panel<kPanelBytes>(product, [&](const std::byte* panel, int columns, const void* in, float* sums) {
-        const auto* x = static_cast<const float*>(in);
-        if constexpr (kWeights == 1) {
-            if (is_direct) return multiply_float_panel<V, Format>(panel, columns, x, product.tokens, sums, ahead);
+    if constexpr (kTwinStrips < V >> 1) {
+        if (tiles > 3 && product.strips.size() % 2 == 0) return multiply_widened<V, Format, kTwinStrips<V>>(product);
+    }
+    if constexpr (Format::kLayout.weights == 1) {
+        if (tiles <= 3 || Format::kType == TensorType::F32) {
+            ReadAhead ahead(product.strips, 0, kFloatPanelBytes<V, Format>, tiles);
+            return for_each_float_panel<kFloatPanelBytes<V, Format>>(
+                product, [&](const std::byte* const* strip, size_t offset, int columns, const void* x, float* sums) {
+                    multiply_float_panel<V, Format>(*strip + offset, columns, static_cast<const float*>(x),
+                                                    product.tokens, sums, ahead);
+                });
         }
-        alignas(64) typename V::Floats widened[kPanelColumns][kStripVectors<V>];
-        widen_panel<V, Format>(panel, columns, widened, ahead);
-        NoReadAhead none;
-        multiply_float_panel<V, format::F32>(reinterpret_cast<const std::byte*>(widened), columns, x, product.tokens,
-                                             sums, none);
-    });
+    }
+    multiply_widened<V, Format, 1>(product);
 }
 
 }  // namespace quern::cpu

@@ -40,6 +40,7 @@ struct ProductKernel {
     void (*prepare)(const float* x, int columns, std::byte* activations, size_t panel_stride) = nullptr;
     size_t panel_bytes = 0;
     void (*multiply)(const StripProduct& product) = nullptr;
+    bool pairs_strips = false;  ///< It is quicker on many tokens if it is given an even number of strips.
 };
 
 /// The two kernels for a type of weights. They may be the same, and always give the same bits.

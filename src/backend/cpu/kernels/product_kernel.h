@@ -28,7 +28,8 @@ ProductKernels kernels_for() {
             return {kInPairs, kInPairs};
         }
     } else {
-        const ProductKernel kernel{copy_activations<V>, sizeof(float) * kPanelColumns, multiply_floats<V, Format>};
+        const ProductKernel kernel{copy_activations<V>, sizeof(float) * kPanelColumns, multiply_floats<V, Format>,
+                                   kTwinStrips<V> == 2};
         return {kernel, kernel};
     }
 }
