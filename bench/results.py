@@ -10,7 +10,7 @@ from plan import DECODE, PREFILL, START, Plan, Row, Work
 
 OURS = "quern"
 # A peer sits a phase out while its best run is below this share of the fastest peer's median.
-CONTENDING = 0.75
+CONTENDING = 0.9
 CONTENDING_AFTER_ONE_RUN = 0.5  # which may have been unlucky
 
 

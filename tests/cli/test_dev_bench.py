@@ -106,9 +106,9 @@ def test_each_phase_is_held_to_its_faster_peer_round_by_round(bench):
     assert "ik ran with `-rtr 1`" in bench.page and "plus 71 MB for quern" in bench.page
 
 
-@pytest.mark.parametrize("prefill, runs", [(49, 1), (74, 2), (76, 4)])
+@pytest.mark.parametrize("prefill, runs", [(49, 1), (89, 2), (91, 4)])
 def test_a_far_slower_peer_sits_a_phase_out(bench, prefill, runs):
-    bench.measure(rounds=4, ours=[[200, 30]], ik=[[100, 20]], main=[[prefill, 16]])
+    bench.measure(rounds=4, ours=[[200, 30]], ik=[[100, 20]], main=[[prefill, 19]])
     prompts = [" -p 512 " in call for call in bench.calls if call.startswith("main")]
     assert prompts == [True] * runs + [False] * (4 - runs)
 
