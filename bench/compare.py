@@ -50,10 +50,13 @@ def note(text: str) -> None:
 
 
 def processor() -> tuple[str, bool]:
-    """Its name, and whether it has VNNI."""
+    """Its name, and whether it has VNNI. A hypervisor may give several generations one name, so the numbers follow."""
     info = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"^model name\s*: (.*)", info, re.MULTILINE)
-    return name[1] if name else platform.machine(), bool(re.search(r"\bavx(512)?_vnni\b", info))
+    facts = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", info, re.MULTILINE))
+    name = facts.get("model name", platform.machine())
+    if "cpu family" in facts and "model" in facts:
+        name += f" (family {facts['cpu family']}, model {facts['model']})"
+    return name, bool(re.search(r"\bavx(512)?_vnni\b", info))
 
 
 def ggml_library(peers: list[Peer], type_name: str) -> Path | None:

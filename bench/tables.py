@@ -52,7 +52,8 @@ def caption(rows: list[Row], phases: list[str], results: Results) -> str:
     if not records:
         return ""
     works = [record.setup.work for record in records]
-    facts = [f"Rounds: {either(sorted(results[row.name].rounds_done(row) for row in measured))}."]
+    facts = [f"Processor: {either(record.setup.processor for record in records)}."]
+    facts.append(f"Rounds: {either(sorted(results[row.name].rounds_done(row) for row in measured))}.")
     facts.append(f"Threads: {either(work.threads for work in works)}.")
     if phases != [DECODE]:
         facts.append(f"Prompt tokens: {either(work.prompt for work in works)}.")
@@ -81,7 +82,7 @@ def table(plan: Plan, rows: list[Row], results: Results) -> str:
 
 
 def summary(plan: Plan, results: Results) -> str:
-    """The processor, the peers' flags, and the first row's memory."""
+    """The peers' flags, and the first row's memory."""
     measured = [row for row in plan.rows if row.name in results]
     if not measured:
         return ""
@@ -90,12 +91,10 @@ def summary(plan: Plan, results: Results) -> str:
     extras = [f"{(max(runs) - first.setup.file_bytes) / 1e6:.0f} MB for {name}" for name, runs in peaks.items() if runs]
     setups = [results[row.name].setup for row in measured if START not in row.goals]
     flags = dict.fromkeys(
-        f" {name} ran with `{text}`." for setup in setups for name, text in setup.peers.items() if text
+        f"{name} ran with `{text}`." for setup in setups for name, text in setup.peers.items() if text
     )
-    return (
-        f"Processor: {either(results[row.name].setup.processor for row in measured)}.{''.join(flags)} "
-        f"On {measured[0].name}, peak resident memory was the file's size plus {', '.join(extras)}."
-    )
+    memory = f"On {measured[0].name}, peak resident memory was the file's size plus {', '.join(extras)}."
+    return " ".join([*flags, memory])
 
 
 def markdown(plan: Plan, results: Results) -> str:

@@ -106,6 +106,12 @@ def test_each_phase_is_held_to_its_faster_peer_round_by_round(bench):
     assert "ik ran with `-rtr 1`" in bench.page and "plus 71 MB for quern" in bench.page
 
 
+def test_a_table_names_the_processor_that_measured_it(bench):
+    bench.measure(ours=[[200, 30]], ik=[[100, 20]])
+    bench.edit_results(lambda record: record["setup"].update(processor="Mill 9"))
+    assert "Processor: Mill 9. Rounds: 1." in bench.page.partition("### All")[2]
+
+
 @pytest.mark.parametrize("prefill, runs", [(49, 1), (89, 2), (91, 4)])
 def test_a_far_slower_peer_sits_a_phase_out(bench, prefill, runs):
     bench.measure(rounds=4, ours=[[200, 30]], ik=[[100, 20]], main=[[prefill, 19]])
