@@ -4,13 +4,20 @@
 
 namespace quern::cli {
 
+/// A shell starts a script's background jobs that way, so that Ctrl-C leaves them running.
+inline bool is_interrupt_ignored() {
+    struct sigaction action {};
+    sigaction(SIGINT, nullptr, &action);
+    return action.sa_handler == SIG_IGN;
+}
+
 /// While one exists, Ctrl-C waits to be asked about instead of ending the process. Threads started meanwhile inherit
 /// that, so start the engine's under one, or they would take the signal.
 class DeferredInterrupt {
 public:
     DeferredInterrupt() {
         sigemptyset(&interrupt_);
-        sigaddset(&interrupt_, SIGINT);
+        if (!is_interrupt_ignored()) sigaddset(&interrupt_, SIGINT);  // blocked, even an ignored signal would be kept
         pthread_sigmask(SIG_BLOCK, &interrupt_, &previous_);
     }
     DeferredInterrupt(const DeferredInterrupt&) = delete;

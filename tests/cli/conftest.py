@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import struct
 import subprocess
 from pathlib import Path
@@ -43,6 +44,12 @@ class Quern:
         [line] = result.stderr.decode().splitlines()
         assert line.startswith("quern: ") and "; " in line
         return line
+
+
+@pytest.fixture(autouse=True, scope="session")
+def heed_ctrl_c():
+    """In a script's background job it starts out ignored, which the programs under test would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -94,6 +94,18 @@ def test_ctrl_c_ends_a_single_reply(quern, chat_model, only):
     assert process.returncode == -signal.SIGINT
 
 
+def test_a_background_job_goes_on_after_ctrl_c(quern, chat_model, only):
+    def ignore_ctrl_c():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "preexec_fn": ignore_ctrl_c}
+    with quern.start("run", chat_model, "hi", "-n", 4000, *only("x"), **options) as process:
+        assert process.stdout.read(1) == b"x"
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read() == b"x" * 3999 + b"\n"
+    assert process.returncode == 0
+
+
 def test_a_published_model_answers_as_transformers_does(quern, tiny, tmp_path):
     """Downloads 270 MB into the user's own hub cache, once."""
     expected = json.loads((tiny.parent / "numeric" / "greedy_chat.json").read_text())
