@@ -119,6 +119,7 @@ TEST_P(Ops, Bf16WeightsMayRoundTheirActivationsUnlessTheCacheIsF32) {
             values.back() = 1 + 0x3p-8F;
             std::vector<float> used = values;
             for (float& value : used) {
+                if (value == 0) continue;  // which has no exponent
                 const float unit = std::ldexp(1.0F, std::ilogb(value) - 7);
                 if (may_round && cache != TensorType::F32) value = std::nearbyint(value / unit) * unit;
             }
