@@ -12,6 +12,7 @@ namespace {
 struct Avx2 {
     static constexpr int kLanes = 8;
     static constexpr bool kUnrollsFormats = true;
+    static constexpr bool kFetchesThroughL2 = false;  // Zen 3 decodes about 5% faster without
     using Floats = float __attribute__((vector_size(32)));
     using Ints = int32_t __attribute__((vector_size(32)));
     using Words = uint32_t __attribute__((vector_size(32)));

@@ -20,6 +20,7 @@ namespace {
 struct Avx512 {
     static constexpr int kLanes = 16;
     static constexpr bool kUnrollsFormats = true;
+    static constexpr bool kFetchesThroughL2 = true;
     static constexpr bool kSignedCodes = false;
     using Floats = float __attribute__((vector_size(64)));
     using Ints = int32_t __attribute__((vector_size(64)));

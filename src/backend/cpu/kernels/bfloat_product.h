@@ -29,10 +29,10 @@ template <class V>
 /// Sums a panel's columns in order from zero, then adds that to sums[token][row].
 template <class V, int kTokens>
 [[gnu::flatten, gnu::noinline]] void bfloat_tile(const std::byte* panel, int columns, const uint32_t* x, float* sums,
-                                                 ReadAhead& caller) {
+                                                 ReadAhead<V>& caller) {
     constexpr size_t kPairBytes = sizeof(uint32_t) * kStripRows;
     constexpr int kStepPairs = 4;
-    ReadAhead ahead = caller;  // a copy can stay in registers
+    ReadAhead<V> ahead = caller;  // a copy can stay in registers
     typename V::Floats totals[kTokens] = {};
     const auto add = [&](typename V::Words weights, const uint32_t* inputs) {
         repeat<true, kTokens>([&](int token) {
@@ -40,7 +40,7 @@ template <class V, int kTokens>
         });
     };
     for (; columns >= 2 * kStepPairs; columns -= 2 * kStepPairs, panel += kStepPairs * kPairBytes, x += kStepPairs) {
-        ahead.step<kStepPairs * kPairBytes>();
+        ahead.template step<kStepPairs * kPairBytes>();
         repeat<true, kStepPairs>([&](int i) { add(V::zip_halves(panel + i * kPairBytes), x + i); });
     }
 #pragma GCC unroll 1
@@ -56,7 +56,7 @@ template <class V>
 [[gnu::flatten]] void multiply_bfloats(const StripProduct& product) {
     static_assert(kStripVectors<V> == 1);
     constexpr size_t kPanelBytes = sizeof(uint32_t) * kPanelPairs * kStripRows;
-    ReadAhead ahead(product.strips, 0, kPanelBytes, count_tiles<kFloatTile<V>>(product.tokens));
+    ReadAhead<V> ahead(product.strips, 0, kPanelBytes, count_tiles<kFloatTile<V>>(product.tokens));
     for_each_float_panel<kPanelBytes>(
         product, [&](const std::byte* const* strip, size_t offset, int columns, const void* x, float* sums) {
             for_each_tile<kFloatTile<V>>(product.tokens, [&](int token, auto tile) {

@@ -82,19 +82,19 @@ template <class V, class Format, int kStrips = 1, class Ahead>
 
 /// Converts a panel's columns to F32, as one of `kStrips` interleaved strips.
 template <class V, class Format, int kStrips>
-void widen_panel(const std::byte* panel, int columns, typename V::Floats* widened, ReadAhead& ahead) {
+void widen_panel(const std::byte* panel, int columns, typename V::Floats* widened, ReadAhead<V>& ahead) {
     using Block = StripBlock<V, Format::kLayout>;
     constexpr int kWeights = Format::kLayout.weights;
     constexpr size_t kStride = size_t{kStrips} * kStripVectors<V>;
     for (int column = 0; column < columns; column += kWeights, panel += Block::kBytes) {
         if constexpr (kWeights == 1) {
-            if (column % 8 == 0) ahead.step<8 * Block::kBytes>();
+            if (column % 8 == 0) ahead.template step<8 * Block::kBytes>();
             QUERN_UNROLL
             for (int v = 0; v < kStripVectors<V>; ++v) widened[column * kStride + v] = Format::value(Block{panel, v});
         } else {
 #pragma GCC unroll 1
             for (int word = 0; word < kWeights / 4; ++word) {
-                ahead.step<Block::kBytes / (kWeights / 4)>();
+                ahead.template step<Block::kBytes / (kWeights / 4)>();
                 QUERN_UNROLL
                 for (int v = 0; v < kStripVectors<V>; ++v) {
                     QUERN_UNROLL
@@ -126,7 +126,7 @@ constexpr size_t kFloatPanelBytes = kPanelColumns / Format::kLayout.weights* Str
 template <class V, class Format, int kStrips>
 void multiply_widened(const StripProduct& product) {
     constexpr size_t kPanelBytes = kFloatPanelBytes<V, Format>;
-    ReadAhead ahead(product.strips, 0, kPanelBytes);
+    ReadAhead<V> ahead(product.strips, 0, kPanelBytes);
     for_each_float_panel<kPanelBytes, kStrips>(product, [&](const std::byte* const* strips, size_t offset, int columns,
                                                             const void* x, float* sums) {
         alignas(64) typename V::Floats widened[kPanelColumns * kStrips * kStripVectors<V>];
@@ -147,7 +147,7 @@ template <class V, class Format>
     }
     if constexpr (Format::kLayout.weights == 1) {
         if (tiles <= 3 || Format::kType == TensorType::F32) {
-            ReadAhead ahead(product.strips, 0, kFloatPanelBytes<V, Format>, tiles);
+            ReadAhead<V> ahead(product.strips, 0, kFloatPanelBytes<V, Format>, tiles);
             return for_each_float_panel<kFloatPanelBytes<V, Format>>(
                 product, [&](const std::byte* const* strip, size_t offset, int columns, const void* x, float* sums) {
                     multiply_float_panel<V, Format>(*strip + offset, columns, static_cast<const float*>(x),

@@ -11,6 +11,7 @@ namespace {
 struct Portable {
     static constexpr int kLanes = 4;
     static constexpr bool kUnrollsFormats = false;
+    static constexpr bool kFetchesThroughL2 = true;
     using Floats = float __attribute__((vector_size(16)));
     using Ints = int32_t __attribute__((vector_size(16)));
     using Words = uint32_t __attribute__((vector_size(16)));

@@ -72,7 +72,7 @@ void for_each_panel(const StripProduct& product, int passes, Multiply multiply) 
     std::memset(product.sums, 0, sizeof(float) * strip_sums * product.strips.size());
 
     size_t offset = kStripRows * Format::kLayout.header_bytes;
-    PackedBlock<V, Format> packed{nullptr, nullptr, ReadAhead(product.strips, offset, kPanelBytes, passes)};
+    PackedBlock<V, Format> packed{nullptr, nullptr, ReadAhead<V>(product.strips, offset, kPanelBytes, passes)};
     const std::byte* activations = product.activations;
     for (int left = product.columns / Format::kCoding.weights; left > 0; left -= kPanelBlocks) {
         float* sums = product.sums;

@@ -7,6 +7,7 @@ namespace quern::cpu {
 
 /// Fetches up to four streams of memory at once, a line or two of each at a step. A kernel steps it at the pace at
 /// which it reads, and may itself read the streams in far longer turns.
+template <class V>
 class ReadAhead {
 public:
     /// For a kernel that reads `turn_bytes` of each stream in turn, from `first` on, and goes over each turn's bytes
@@ -28,8 +29,8 @@ public:
         }
     }
 
-    /// Every line is asked for, since one that is left out costs a whole trip to memory. It comes first to L2, which
-    /// can wait for many more at once than L1 can.
+    /// Every line is asked for, since one that is left out costs a whole trip to memory. It may come first to L2,
+    /// which can wait for many more at once than L1 can.
     template <size_t kBytes>
     [[gnu::always_inline]] void step() {
         constexpr int kIntoL2 = 2;
@@ -38,7 +39,8 @@ public:
             const size_t offset = progress_ / kUnit + line * line_stride_;
             QUERN_UNROLL
             for (const std::byte* slot : slots_) {
-                __builtin_prefetch(slot + offset + kLinesToL2 * line_stride_, 0, kIntoL2);
+                if constexpr (V::kFetchesThroughL2)
+                    __builtin_prefetch(slot + offset + kLinesToL2 * line_stride_, 0, kIntoL2);
                 __builtin_prefetch(slot + offset);
             }
         }

@@ -78,7 +78,8 @@ void score_keys(TensorType type, const SpanAttention& span, SpanAttention::Visib
     };
     with_cache_type(type, on_floats, [&](auto bits) {
         const int first = seen.begin / kPagePositions;
-        if (std::is_same_v<Ahead, ReadAhead>) prefetch_lines(span.keys[first], CodedPage{span.head_size, bits}.bytes());
+        if (std::is_same_v<Ahead, ReadAhead<V>>)
+            prefetch_lines(span.keys[first], CodedPage{span.head_size, bits}.bytes());
         for_each_page(strips, [&](int page, int begin, int end) {
             const std::byte* next = (page + 1) * kPagePositions < seen.end ? span.keys[page + 1] : span.values[first];
             score_coded_keys<V, bits, kQueries>(span.head_size, {span.keys[page], next}, begin, end, queries,
@@ -147,7 +148,7 @@ template <class V>
     // A lone tile, as in decoding, finds the span in memory. The next tiles find it in the cache.
     if (span.count <= kFloatTile<V>) {
         for_each_tile<kFloatTile<V>>(
-            span.count, [&](int query, auto tile) { attend_tile<V, tile, ReadAhead>(cache, span, query); });
+            span.count, [&](int query, auto tile) { attend_tile<V, tile, ReadAhead<V>>(cache, span, query); });
     } else {
         for_each_tile<kFloatTile<V>>(
             span.count, [&](int query, auto tile) { attend_tile<V, tile, NoReadAhead>(cache, span, query); });

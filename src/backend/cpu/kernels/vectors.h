@@ -2,6 +2,7 @@
 //
 //     kLanes, Floats, Ints, Words       GCC vectors of float, int32_t and uint32_t, with the usual operators
 //     kUnrollsFormats                   whether to compile the faster, and much longer, form of each format's kernel
+//     kFetchesThroughL2                 whether to ask for each line twice: far ahead for L2, and then for L1
 //     fma(a, b, c)                      a * b + c
 //     max(a, b)                         b where either is NaN
 //     sqrt(a)

@@ -33,7 +33,7 @@ struct PackedBlock {
 
     const std::byte* bytes;
     const std::byte* strip;
-    ReadAhead ahead;
+    ReadAhead<V> ahead;
 
     Rows rows(int v) const { return {bytes, v, strip}; }
     auto step(int part, int v) const {
@@ -65,7 +65,7 @@ struct PackedBlock {
     /// Spreads the block's prefetches over its groups: a burst of them would stall.
     void begin_group() {
         forget(bytes);
-        ahead.step<Rows::kBytes / Groups<Format::kCoding>::kCount>();
+        ahead.template step<Rows::kBytes / Groups<Format::kCoding>::kCount>();
     }
 };
 
