@@ -12,7 +12,6 @@ namespace {
 
 struct Neon : Portable {
     static constexpr bool kUnrollsFormats = true;
-    static constexpr bool kFetchesThroughL2 = true;
     static constexpr bool kSignedCodes = true;
 
     static Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
