@@ -73,7 +73,8 @@ Part read_part(StoredBlock<Format::kLayout> block, int first, int count) {
 class ProductBits : public testing::TestWithParam<std::string> {
 protected:
     static constexpr int kTokens = 35;
-    static constexpr int kRows = 17;
+    /// So that a task may have two strips, or a lone and short one.
+    static constexpr int kRows = cpu::kBandRows + 1;
 
     /// The portable kernels round twice.
     static float fma(float a, float b, float c) { return GetParam() == "portable" ? a * b + c : std::fma(a, b, c); }

@@ -6,7 +6,7 @@ namespace quern::cpu {
 std::vector<Kernels> runnable_kernels() {
     Kernels as_on_zen = avx512_kernels();
     as_on_zen.streams = 1;  // so that this layout is tested on every processor
-    return {avx512_bf16_kernels(), as_on_zen, avx_vnni_kernels()};
+    return {avx512_bf16_kernels(), as_on_zen, avx_vnni_kernels(), avx512f_kernels()};
 }
 
 }  // namespace quern::cpu

@@ -15,8 +15,8 @@ list(TRANSFORM libraries REPLACE "(.+)" "${NATIVE_BUILD}/libquern_\\1.a")
 add_executable(kernel_test runnable.cpp ${wide_sources} ${tests})
 target_link_libraries(kernel_test ${libraries} fmt::fmt GTest::gmock GTest::gtest_main)
 
-set(sets avx512_bf16,avx512,avx_vnni)
-emulated_test(avx512 ${sets} */avx512:*Bf16*/avx512_bf16 kernel_test)
+set(sets avx512_bf16,avx512,avx_vnni,avx512f)
+emulated_test(avx512 ${sets} */avx512:*Bf16*/avx512_bf16:*ProductBits*/avx512f kernel_test)
 emulated_test(avx_vnni ${sets} */avx_vnni kernel_test)
 
 # The real program, on processors that lack what it was built with.

@@ -3,11 +3,17 @@
 #include "backend/cpu/kernels/avx512.h"
 
 #include "backend/cpu/kernels/bfloat_product.h"
-#include "backend/cpu/kernels/table.h"
+#include "backend/cpu/kernels/peak_loops.h"
 
 namespace quern::cpu {
 
-Kernels avx512_kernels() { return make_kernels<Avx512>("avx512", avx512_product); }
+Kernels avx512_kernels() {
+    Kernels kernels = avx512f_kernels();
+    kernels.name = "avx512";
+    kernels.product = avx512_product;
+    kernels.peak.multiply = multiply_bytes<Avx512>;
+    return kernels;
+}
 
 Kernels avx512_bf16_kernels() {
     Kernels kernels = avx512_kernels();

@@ -1,49 +1,15 @@
-// The vector layer for AVX-512 with BW, DQ, VL and VNNI. vectors.h, dot_sums.h and bfloat_product.h say what each
-// member does. Only `add_bfloat_products` needs more.
+// The vector layer for AVX-512 with VNNI. vectors.h, dot_sums.h and bfloat_product.h say what each member does. Only
+// `add_bfloat_products` needs more.
 #pragma once
 
-// GCC 12 warns of the vectors that its own intrinsics leave undefined.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#if !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-#include <immintrin.h>
-#pragma GCC diagnostic pop
-
-#include "backend/cpu/kernels/vectors.h"
+#include "backend/cpu/kernels/avx512f.h"
 
 namespace quern::cpu {
 
 namespace {
 
-struct Avx512 {
-    static constexpr int kLanes = 16;
-    static constexpr bool kUnrollsFormats = true;
-    static constexpr bool kFetchesThroughL2 = true;
+struct Avx512 : Avx512F {
     static constexpr bool kSignedCodes = false;
-    using Floats = float __attribute__((vector_size(64)));
-    using Ints = int32_t __attribute__((vector_size(64)));
-    using Words = uint32_t __attribute__((vector_size(64)));
-
-    static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-    static Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
-    static Floats sqrt(Floats a) { return _mm512_sqrt_ps(a); }
-
-    static Floats load_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
-    static Floats load_bfloats(const void* from) { return bits_as<Floats>(widen_halves(from) << 16); }
-    static Words widen_halves(const void* from) { return words(_mm512_cvtepu16_epi32(load<__m256i>(from))); }
-    static Words widen_bytes(const void* from) { return words(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
-    static __m256i narrow_halves(Words lanes) { return _mm512_cvtepi32_epi16(raw(lanes)); }
-    static Floats low_halves(Words lanes) { return _mm512_cvtph_ps(narrow_halves(lanes)); }
-    static void store_halves(void* to, Floats x) { store(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
-
-    static Words narrow(Ints a, Ints b, Ints c, Ints d) {
-        // The packs work within each 128-bit quarter, which leaves the words transposed.
-        const __m512i bytes =
-            _mm512_packs_epi16(_mm512_packs_epi32(raw(a), raw(b)), _mm512_packs_epi32(raw(c), raw(d)));
-        return words(_mm512_permutexvar_epi32(raw(Words{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}), bytes));
-    }
 
     static Words copy_byte(Words lanes, int n) { return shuffle_bytes(lanes, lane_starts() + format::each_byte(n)); }
     static Words byte_sums(Words a, Words b, Words c, Words d) {
@@ -92,11 +58,13 @@ struct Avx512 {
     }
 
 #if defined(__AVX512VNNI__)
-    static void hold(auto& value) { asm volatile("" : "+v"(value)); }
-
     // From the intrinsics, GCC 12 makes the broadcast an instruction of its own, and copies the sums about.
     static Ints dot(Ints sums, Words codes, const uint32_t* inputs, int i) {
         asm volatile("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(codes), "m"(inputs[i]));
+        return sums;
+    }
+    static Ints dot_vectors(Ints sums, Words codes, Words inputs) {
+        asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
         return sums;
     }
     static Ints add_pair_products(Ints sums, Words a, Words b) {
@@ -108,10 +76,11 @@ struct Avx512 {
         return sums;
     }
 #else  // The tests emulate intrinsics, but cannot emulate assembly.
-    static void hold(auto& /*value*/) {}
-
     static Ints dot(Ints sums, Words codes, const uint32_t* inputs, int i) {
-        return bits_as<Ints>(_mm512_dpbusd_epi32(raw(sums), raw(codes), raw(splat<Words>(inputs[i]))));
+        return dot_vectors(sums, codes, splat<Words>(inputs[i]));
+    }
+    static Ints dot_vectors(Ints sums, Words codes, Words inputs) {
+        return bits_as<Ints>(_mm512_dpbusd_epi32(raw(sums), raw(codes), raw(inputs)));
     }
     static Ints add_pair_products(Ints sums, Words a, Words b) {
         return bits_as<Ints>(_mm512_dpwssd_epi32(raw(sums), raw(a), raw(b)));
@@ -139,9 +108,6 @@ private:
                                            select<kSize / 2>(table + kSize / 2, indices));
         }
     }
-
-    static __m512i raw(auto vector) { return bits_as<__m512i>(vector); }
-    static Words words(__m512i vector) { return bits_as<Words>(vector); }
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 namespace quern::cpu {
 
-ProductKernels avx512_product(TensorType weights) { return product_kernel<Avx512>(weights); }
+ProductKernels avx512_product(TensorType weights) { return quantized_kernel<Avx512>(weights, avx512f_product); }
 
 }  // namespace quern::cpu
 

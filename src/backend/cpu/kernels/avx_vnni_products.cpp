@@ -25,13 +25,7 @@ struct AvxVnni : Avx2 {
     }
 };
 
-[[gnu::flatten]] ProductKernels avx_vnni_product(TensorType weights) {
-    ProductKernels kernels = avx2_product(weights);
-    format::with(weights, [&]<class Format>(Format) {
-        if constexpr (format::Quantized<Format>) kernels = kernels_for<AvxVnni, Format>();
-    });
-    return kernels;
-}
+ProductKernels avx_vnni_product(TensorType weights) { return quantized_kernel<AvxVnni>(weights, avx2_product); }
 
 }  // namespace
 

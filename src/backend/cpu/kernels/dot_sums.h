@@ -2,6 +2,7 @@
 //
 //     kSignedCodes                      whether `dot` reads codes as signed bytes; activations are always signed
 //     dot(sums, codes, words, i)        sums + the four products of each lane with words[i]
+//     dot_vectors(sums, codes, inputs)  the same with each lane's own inputs, only where there are twin strips
 //     add_pair_products(sums, a, b)     sums + reduce_pairs(a, b), only where that is cheaper than multiplying int32
 //
 // `dot` may read all of the four words, counted from `words`, that word i is among. Products add up over a group,
@@ -90,8 +91,8 @@ public:
     using Panel = DotPanelFor<V, kCoding, 4 * kGroupWords, kCoding.zero>;
     using Unpacked = UnpackedBlock<V, kCoding>;
 
-    template <int kTokens, class Block>
-    static void sum_part(Block& weights, const Panel* x, int block, int part, Totals<V, kTokens>& totals) {
+    template <int kTokens, int kVectors, class Block>
+    static void sum_part(Block& weights, const Panel* x, int block, int part, Totals<V, kTokens, kVectors>& totals) {
         constexpr int kGroups = Groups<kCoding>::kInPart;
         repeat<Block::kUnroll, kGroups>([&](int i) {
             weights.begin_group();
@@ -100,16 +101,18 @@ public:
     }
 
 private:
-    template <int kTokens, class Block>
-    static void add_group(Block& weights, const Panel* x, int block, int group, Totals<V, kTokens>& totals) {
+    template <int kTokens, int kVectors, class Block>
+    static void add_group(Block& weights, const Panel* x, int block, int group, Totals<V, kTokens, kVectors>& totals) {
         // Groups overlap, but not enough to hide the latency of a lone chain of eight.
-        constexpr int kChains = kTokens * kStripVectors<V> <= 2 && kGroupWords > 4 ? 2 : 1;
+        constexpr int kChains = kTokens * kVectors <= 2 && kGroupWords > 4 ? 2 : 1;
+        constexpr bool kSharesInputs = kVectors > kStripVectors<V>;
         const int first_word = group * kGroupWords;
         const int x_word = block * kCoding.weights / 4 + first_word;
-        Totals<V, kTokens> chains[kChains] = {};
+        Totals<V, kTokens, kVectors> chains[kChains] = {};
         if constexpr (kCoding.zero > 0) {
-            for_each_accumulator<V, kTokens>([&](int token, int v) {
-                auto seed = bits_as<Words>(splat<Ints>(x[token].sums[x_word / kGroupWords]));
+            Words seed{};
+            for_each_accumulator<V, kTokens, kVectors>([&](int token, int v) {
+                if (v == 0 || !kSharesInputs) seed = bits_as<Words>(splat<Ints>(x[token].sums[x_word / kGroupWords]));
                 V::hold(seed);
                 chains[0][token][v] = bits_as<Ints>(seed);
             });
@@ -119,15 +122,20 @@ private:
         forget(inputs);
         QUERN_UNROLL
         for (int i = 0; i < kGroupWords; ++i) {
-            Words codes[kStripVectors<V>];
+            Words codes[kVectors];
             QUERN_UNROLL
-            for (int v = 0; v < kStripVectors<V>; ++v) codes[v] = weights.codes(first_word + i, v);
-            for_each_accumulator<V, kTokens>([&](int token, int v) {
+            for (int v = 0; v < kVectors; ++v) codes[v] = weights.codes(first_word + i, v);
+            for_each_accumulator<V, kTokens, kVectors>([&](int token, int v) {
+                const auto* words = reinterpret_cast<const uint32_t*>(inputs + token * sizeof(Panel));
                 Ints& sum = chains[i % kChains][token][v];
-                sum = V::dot(sum, codes[v], reinterpret_cast<const uint32_t*>(inputs + token * sizeof(Panel)), i);
+                if constexpr (kSharesInputs) {
+                    sum = V::dot_vectors(sum, codes[v], splat<Words>(words[i]));
+                } else {
+                    sum = V::dot(sum, codes[v], words, i);
+                }
             });
         }
-        for_each_accumulator<V, kTokens>([&](int token, int v) {
+        for_each_accumulator<V, kTokens, kVectors>([&](int token, int v) {
             const Ints sum = chains[0][token][v] + (kChains > 1 ? chains[kChains - 1][token][v] : Ints{});
             Ints& total = totals[token][v];
             if constexpr (kScalesInt16) {

@@ -11,11 +11,6 @@ constexpr int kFloatTile = 12 / kStripVectors<V>;
 
 enum class Into { Store, Add };
 
-/// Where a strip is one vector, a tile loads an input for each FMA, and Intel's cores cannot keep that up. There many
-/// tokens take two strips at once.
-template <class V>
-constexpr int kTwinStrips = kStripVectors<V> == 1 ? 2 : 1;
-
 /// Sums strip[row][c] * x[token][c] over `columns` in order from zero, then puts that in sums[token][row]. Several
 /// strips are interleaved column by column, and their sums are `strip_sums` floats apart.
 template <class V, class Format, int kTokens, Into kInto, int kStrips = 1>

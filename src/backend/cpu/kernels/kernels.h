@@ -145,6 +145,7 @@ struct Kernels {
 Kernels portable_kernels();
 Kernels avx2_kernels();
 Kernels avx_vnni_kernels();
+Kernels avx512f_kernels();
 Kernels avx512_kernels();
 Kernels avx512_bf16_kernels();
 Kernels neon_kernels();

@@ -34,6 +34,19 @@ typename V::Ints sum_mins(const auto& weights, const auto& x, int block, int v) 
     return total;
 }
 
+/// What a part's integer total comes to, in units of the activations' step.
+template <class V, format::Coding kCoding>
+typename V::Floats part_product(const auto& weights, const auto& x, int block, int part, int v,
+                                typename V::Ints total) {
+    using Floats = typename V::Floats;
+    const Floats product = __builtin_convertvector(total, Floats) * weights.step(part, v);
+    if constexpr (kCoding.has_mins) {
+        const auto mins = sum_mins<V, kCoding>(weights, x, block, v);
+        return V::fma(__builtin_convertvector(mins, Floats), weights.min_step(v), product);
+    }
+    return product;
+}
+
 /// Adds a block's products to sums[token][row].
 template <class V, format::Coding kCoding, class Sums, int kTokens, class Block>
 void multiply_block(Block& weights, const typename Sums::Panel* x, int block, float* sums) {
@@ -43,11 +56,7 @@ void multiply_block(Block& weights, const typename Sums::Panel* x, int block, fl
         Totals<V, kTokens> totals = {};
         Sums::template sum_part<kTokens>(weights, x, block, part, totals);
         for_each_accumulator<V, kTokens>([&](int token, int v) {
-            Floats product = __builtin_convertvector(totals[token][v], Floats) * weights.step(part, v);
-            if constexpr (kCoding.has_mins) {
-                const auto mins = sum_mins<V, kCoding>(weights, x[token], block, v);
-                product = V::fma(__builtin_convertvector(mins, Floats), weights.min_step(v), product);
-            }
+            const Floats product = part_product<V, kCoding>(weights, x[token], block, part, v, totals[token][v]);
             float* sum = sums + token * kStripRows + v * V::kLanes;
             store(sum, V::fma(product, splat<Floats>(x[token].steps[block]), load<Floats>(sum)));
         });

@@ -25,8 +25,9 @@ std::vector<Kernels> vector_kernels() {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {};
     std::vector<Kernels> runnable;
 #if !defined(QUERN_NO_VNNI)
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+    const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (has_avx512 && __builtin_cpu_supports("avx512vnni")) {
         const bool is_zen = __builtin_cpu_is("amd");  // Zen 4 or later
         runnable.push_back(avx512_kernels());
         // BF16 products have been timed only on Zen, where they have twice the rate of F32.
@@ -37,6 +38,7 @@ std::vector<Kernels> vector_kernels() {
         }
     }
     if (has_avx_vnni()) runnable.push_back(avx_vnni_kernels());
+    if (has_avx512) runnable.push_back(avx512f_kernels());
 #endif
     runnable.push_back(avx2_kernels());
     return runnable;

@@ -13,7 +13,8 @@
 namespace quern::cpu {
 
 template <class V>
-Kernels make_kernels(const char* name, ProductKernels (*product)(TensorType weights)) {
+Kernels make_kernels(const char* name, ProductKernels (*product)(TensorType weights),
+                     int64_t (*peak_multiply)(int rounds) = multiply_bytes<V>) {
     return {.name = name,
             .product = product,
             .attend = attend_span<V>,
@@ -26,7 +27,7 @@ Kernels make_kernels(const char* name, ProductKernels (*product)(TensorType weig
             .to_halves = row_to_halves<V>,
             .hadamard = hadamard<V>,
             .encode_block = encode_block<V>,
-            .peak = {read_streams<V>, multiply_bytes<V>}};
+            .peak = {read_streams<V>, peak_multiply}};
 }
 
 }  // namespace quern::cpu

@@ -51,6 +51,11 @@ concept HasDot = requires {
 template <class V>
 constexpr int kStripVectors = kStripRows / V::kLanes;
 
+/// Where a strip is one vector, a tile loads an input for each multiplication, and Intel's cores cannot keep that up.
+/// There many tokens take two strips at once.
+template <class V>
+constexpr int kTwinStrips = kStripVectors<V> == 1 ? 2 : 1;
+
 /// With a `count`, reads only that many lanes and zeroes the rest.
 template <class Vector>
 Vector load(const void* from, int count = sizeof(Vector) / 4) {
@@ -150,17 +155,17 @@ void repeat(Visit visit) {
     }
 }
 
-/// The accumulators of a tile: a strip's rows for each of some tokens.
-template <class V, int kTokens>
-using Totals = typename V::Ints[kTokens][kStripVectors<V>];
+/// The accumulators of a tile: vectors of rows, usually a strip's, for each of some tokens.
+template <class V, int kTokens, int kVectors = kStripVectors<V>>
+using Totals = typename V::Ints[kTokens][kVectors];
 
 /// Calls `visit(token, v)` for each.
-template <class V, int kTokens, class Visit>
+template <class V, int kTokens, int kVectors = kStripVectors<V>, class Visit>
 void for_each_accumulator(Visit visit) {
     QUERN_UNROLL
     for (int token = 0; token < kTokens; ++token) {
         QUERN_UNROLL
-        for (int v = 0; v < kStripVectors<V>; ++v) visit(token, v);
+        for (int v = 0; v < kVectors; ++v) visit(token, v);
     }
 }
 
