@@ -46,13 +46,28 @@ def phase_cells(plan: Plan, row: Row, record: Record | None, phase: str) -> list
     return [ours, f"{figure(phase, result.theirs)} {result.peer}", ratio, verdict(result)]
 
 
+def listed(names: list[str]) -> str:
+    """Rows' names, with the first one's model named only once."""
+    model = names[0].split()[0]
+    return "; ".join([names[0], *(name.removeprefix(f"{model} ") for name in names[1:])])
+
+
+def processors(measured: list[Row], results: Results) -> list[str]:
+    """Names the one that measured most rows, then each other one with its rows."""
+    names: dict[str, list[str]] = {}
+    for row in measured:
+        names.setdefault(results[row.name].setup.processor, []).append(row.name)
+    usual, *others = sorted(names, key=lambda processor: -len(names[processor]))
+    return [f"Processor: {usual}.", *(f"{other} measured {listed(names[other])}." for other in others)]
+
+
 def caption(rows: list[Row], phases: list[str], results: Results) -> str:
     measured = [row for row in rows if row.name in results]
     records = [results[row.name] for row in measured]
     if not records:
         return ""
     works = [record.setup.work for record in records]
-    facts = [f"Processor: {either(record.setup.processor for record in records)}."]
+    facts = processors(measured, results)
     facts.append(f"Rounds: {either(sorted(results[row.name].rounds_done(row) for row in measured))}.")
     facts.append(f"Threads: {either(work.threads for work in works)}.")
     if phases != [DECODE]:
@@ -63,8 +78,7 @@ def caption(rows: list[Row], phases: list[str], results: Results) -> str:
         facts.append("† marks a [tiled file](#repeating-it).")
     for peer in dict.fromkeys(peer for record in records for peer in record.unable):
         names = [row.name for row in measured if peer in results[row.name].unable]
-        shortened = [names[0], *(name.removeprefix(f"{names[0].split()[0]} ") for name in names[1:])]
-        facts.append(f"{peer} is left out where it cannot run the file: {'; '.join(shortened)}.")
+        facts.append(f"{peer} is left out where it cannot run the file: {listed(names)}.")
     return " ".join(facts)
 
 

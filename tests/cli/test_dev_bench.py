@@ -112,6 +112,18 @@ def test_a_table_names_the_processor_that_measured_it(bench):
     assert "Processor: Mill 9. Rounds: 1." in bench.page.partition("### All")[2]
 
 
+def test_rows_from_another_processor_are_named(bench):
+    def spread(*records):
+        for record, processor in zip(records, ["Mill 7", "Mill 9", "Mill 9"], strict=True):
+            record["setup"]["processor"] = processor
+
+    (bench.folder / "m-q6_k.gguf").touch()
+    bench.plan(BOTH, ["Q4_0", "Q8_0", "Q6_K"])
+    bench.measure(ours=[[200, 30]], ik=[[100, 20]])
+    bench.edit_results(spread)
+    assert "Processor: Mill 9. Mill 7 measured m Q4_0. Rounds: 1." in bench.page
+
+
 @pytest.mark.parametrize("prefill, runs", [(49, 1), (89, 2), (91, 4)])
 def test_a_far_slower_peer_sits_a_phase_out(bench, prefill, runs):
     bench.measure(rounds=4, ours=[[200, 30]], ik=[[100, 20]], main=[[prefill, 19]])
