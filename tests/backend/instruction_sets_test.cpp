@@ -122,7 +122,7 @@ protected:
         std::vector<Token> tokens(kTokens);
         std::iota(tokens.begin(), tokens.end(), 0);
         // With what each leaves over, these reach every size of tile in every kernel.
-        for (const size_t chunk : {4, 7, 11, 13, 18, 23, kTokens}) {
+        for (const size_t chunk : {4, 7, 11, 13, 18, 23, kTokens - 1, kTokens}) {
             EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, chunk), expected))
                 << type_name(matrix->type) << ", " << chunk << " tokens at a time";
         }
@@ -139,6 +139,27 @@ TEST_P(ProductBits, FollowOneFormula) {
             check(matrix, x, by_the_formula<Format>(*matrix, x, columns));
         }
     });
+}
+
+TEST_P(ProductBits, OfFloatsAreSummedPanelByPanel) {
+    constexpr int kManyRows = 4 * cpu::kBandRows + 1;  // enough for tasks of whole bands
+    constexpr int kColumns = cpu::kPanelColumns + 11;
+    std::minstd_rand random;
+    const std::vector<float> weights = test::random_values(kManyRows * kColumns, random);
+    const std::vector<float> x = test::random_values(kTokens * kColumns, random);
+    const auto panel = [&](int token, int row, int first, int end) {
+        float sum = 0;
+        for (int c = first; c < end; ++c) sum = fma(weights[row * kColumns + c], x[token * kColumns + c], sum);
+        return sum;
+    };
+    test::Table sums(kTokens, std::vector<float>(kManyRows));
+    for (int token = 0; token < kTokens; ++token) {
+        for (int row = 0; row < kManyRows; ++row) {
+            sums[token][row] =
+                panel(token, row, 0, cpu::kPanelColumns) + panel(token, row, cpu::kPanelColumns, kColumns);
+        }
+    }
+    check(make_matrix(Tensor::of_floats({kManyRows, kColumns}, weights)), x, sums);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, ProductBits, testing::ValuesIn(cpu::available_kernels()),

@@ -35,7 +35,7 @@ inline constexpr std::array<int8_t, 16> kIq3SSizes{1, 3, 5, 7, 9, 11, 13, 15, -1
 /// signs are byte `n` of a word. The nibbles' other bits are noise.
 auto spread_signs(const auto& block, auto signs, int n) {
     // Each nibble keeps one bit of a copy of the byte, and a sum carries that up to its top.
-    return (block.copy_byte(signs, n) & 0x88442211U) + 0x00446677U;
+    return (block.pick_bytes(signs, each_byte(n)) & 0x88442211U) + 0x00446677U;
 }
 
 /// Word i of a run, as sizes under signs, from an entry for 8 weights. The run's signs are a byte for each 8.

@@ -123,8 +123,15 @@ Word spread_fields(Word word, int from, int width) {
 
 /// What some processors do in far fewer instructions than these take.
 struct ByteOps {
-    /// Byte n of a word, in each of its bytes.
-    static auto copy_byte(auto word, int n) { return bits(word, 8 * n, 8) * each_byte(1); }
+    /// Each byte of `order`, replaced with that one of the word's bytes.
+    static auto pick_bytes(auto word, uint32_t order) {
+        const auto copies = [&](uint32_t n) {
+            uint32_t places = 0;
+            for (int to = 0; to < 32; to += 8) places |= (bits(order, to, 8) == n ? 1U : 0U) << to;
+            return bits(word, static_cast<int>(8 * n), 8) * places;
+        };
+        return copies(0) | copies(1) | copies(2) | copies(3);
+    }
 
     /// The sum of each word's bytes, which are below 64, in a byte of its own.
     static auto byte_sums(auto a, auto b, auto c, auto d) {

@@ -28,18 +28,21 @@ inline constexpr std::array<int8_t, 32> kIq2KlSeconds{-23, 13, -63, -10, 13,  47
                                                       -63, 1,  13,  47,  -23, -10, 1,   13,  28,  -40, -23,
                                                       -10, 1,  13,  -63, -23, 1,   28,  47,  -23, 13};
 
+/// `amount` in each byte if `flag` is 1, and nothing if it is 0.
+auto lift(const auto& block, auto flag, uint32_t amount) { return block.pick_bytes(flag * amount, 0); }
+
 /// The codes of each width, from their indices and the group's flag.
 auto iq2_codes(const auto& block, auto indices, auto flag) {
-    return level_codes<kIq2Levels, 32>(block, indices) + (-flag & each_byte(5));
+    return level_codes<kIq2Levels, 32>(block, indices) + lift(block, flag, 5);
 }
 auto iq3_codes(const auto& block, auto indices, auto flag) {
-    return level_codes<kIq3Levels, 64>(block, indices) + (-flag & each_byte(4));
+    return level_codes<kIq3Levels, 64>(block, indices) + lift(block, flag, 4);
 }
 auto iq4_codes(const auto& block, auto indices, auto flag) {
-    return level_codes<kIq4Levels, 128>(block, indices) + (-flag & each_byte(4));
+    return level_codes<kIq4Levels, 128>(block, indices) + lift(block, flag, 4);
 }
 auto iq5_codes(const auto& block, auto indices, auto flag) {
-    return level_codes<kIq5Levels, 128>(block, indices) + (-flag & each_byte(2));
+    return level_codes<kIq5Levels, 128>(block, indices) + lift(block, flag, 2);
 }
 
 /// A K block starts with the step and the flags.
@@ -101,7 +104,7 @@ struct IQ6_K : FlaggedBlock {
     static auto scales(const auto& block, int i) { return block.word(i); }
     static auto indices(const auto& block, int i) { return nibbles(block, 4, 8, i) | bit_pairs(block, 36, 8, i, 4); }
     static auto codes(const auto& block, int i) {
-        return level_codes<kIq6Levels, 128>(block, indices(block, i)) + (-flag(block, i) & each_byte(1));
+        return level_codes<kIq6Levels, 128>(block, indices(block, i)) + lift(block, flag(block, i), 1);
     }
     /// The cubic that the levels were rounded from.
     static float decoded(const auto& block, int i, float /*level*/) {
@@ -153,7 +156,6 @@ struct IQ5_KS : RowFloat {
     static constexpr TensorType kType = TensorType::IQ5_KS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 0, .words = 42, .tail_halves = 0, .header_bytes = 4};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
-    static constexpr bool kCostly = true;
     static auto scale(const auto& block, int g) { return IQ4_KS::scale(block, g); }
     static auto codes(const auto& block, int i) {
         const auto indices = nibbles(block, 2, 8, i) | single_bits(block, 34, i, 4);

@@ -57,17 +57,21 @@ struct IQ1_BN : RowHalf {
     static auto codes(const auto& block, int i) {
         const int run = i / 4;
         const int first = i % 4 * 4;
-        const auto source = [&](int n) {
-            const int byte = 3 * run + n / 5;
-            return n == 15 ? block.byte(0) << 24 : block.copy_byte(block.word(byte / 4), byte % 4);
-        };
+        const int first_word = (3 * run + first / 5) / 4;
         uint32_t powers = 0;
-        uint32_t from_first = 0;  // the digits that share a byte with the first; the others share one with the last
+        uint32_t order = 0;
+        uint32_t elsewhere = 0;  // the digits that are not in the first's word
         for (int n = first; n < first + 4; ++n) {
+            const int byte = 3 * run + n / 5;
             powers |= kPowersOf3[4 - (n == 15 ? run : n % 5)] << (n % 4 * 8);
-            if (n / 5 == first / 5) from_first |= 0xFFU << (n % 4 * 8);
+            order |= static_cast<uint32_t>(byte % 4) << (n % 4 * 8);
+            if (n == 15 || byte / 4 != first_word) elsewhere |= 0xFFU << (n % 4 * 8);
         }
-        return block.ternary_digits((source(first) & from_first) | (source(first + 3) & ~from_first), powers);
+        const auto bytes = block.pick_bytes(block.word(first_word), order);
+        if (elsewhere == 0) return block.ternary_digits(bytes, powers);
+        const auto others =
+            first == 12 ? block.byte(0) << 24 : block.pick_bytes(block.word(first_word + 1), order) & elsewhere;
+        return block.ternary_digits((bytes & ~elsewhere) | others, powers);
     }
 };
 

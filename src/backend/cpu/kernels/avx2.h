@@ -41,9 +41,9 @@ struct Avx2 {
         return words(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
     }
 
-    static Words copy_byte(Words lanes, int n) {
-        return words(
-            _mm256_shuffle_epi8(raw(lanes), raw((Words{0, 4, 8, 12, 0, 4, 8, 12} + n) * format::each_byte(1))));
+    static Words pick_bytes(Words lanes, uint32_t order) {
+        const Words lane_starts = Words{0, 4, 8, 12, 0, 4, 8, 12} * format::each_byte(1);
+        return words(_mm256_shuffle_epi8(raw(lanes), raw(lane_starts + order)));
     }
     static Words byte_sums(Words a, Words b, Words c, Words d) {
         const auto pair_sums = [](__m256i first, __m256i second) {
@@ -84,9 +84,7 @@ struct Avx2 {
     static Ints reduce_pairs(Words a, Words b) { return bits_as<Ints>(_mm256_madd_epi16(raw(a), raw(b))); }
     static Words pair_of_bytes(Words lanes, int i, int j) {
         // Move each byte to the top of its int16, and shift it back down with its sign.
-        const Words lane_starts = Words{0, 4, 8, 12, 0, 4, 8, 12} * format::each_byte(1);
-        const Words order = lane_starts + static_cast<uint32_t>(i << 8 | j << 24);
-        return words(_mm256_srai_epi16(_mm256_shuffle_epi8(raw(lanes), raw(order)), 8));
+        return words(_mm256_srai_epi16(raw(pick_bytes(lanes, i << 8 | j << 24)), 8));
     }
 
 private:

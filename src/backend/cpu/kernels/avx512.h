@@ -11,7 +11,7 @@ namespace {
 struct Avx512 : Avx512F {
     static constexpr bool kSignedCodes = false;
 
-    static Words copy_byte(Words lanes, int n) { return shuffle_bytes(lanes, lane_starts() + format::each_byte(n)); }
+    static Words pick_bytes(Words lanes, uint32_t order) { return shuffle_bytes(lanes, lane_starts() + order); }
     static Words byte_sums(Words a, Words b, Words c, Words d) {
         static constexpr uint32_t kOnes = format::each_byte(1);
         Ints sums = dot(Ints{}, d, &kOnes, 0);

@@ -11,10 +11,13 @@ constexpr int kFloatTile = 12 / kStripVectors<V>;
 
 enum class Into { Store, Add };
 
-/// Sums strip[row][c] * x[token][c] over `columns` in order from zero, then puts that in sums[token][row]. Several
-/// strips are interleaved column by column, and their sums are `strip_sums` floats apart.
+template <int kStrips>
+using Strips = std::array<const std::byte*, kStrips>;
+
+/// Sums strip[row][c] * x[token][c] over `columns` in order from zero, then puts that in sums[token][row]. The sums of
+/// several strips are `strip_sums` floats apart.
 template <class V, class Format, int kTokens, Into kInto, int kStrips = 1>
-void float_tile(const std::byte* strip, int columns, const float* x, size_t x_stride, View sums, auto& ahead,
+void float_tile(Strips<kStrips> strips, int columns, const float* x, size_t x_stride, View sums, auto& ahead,
                 size_t strip_sums = 0) {
     using Floats = typename V::Floats;
     using Column = StripBlock<V, Format::kLayout>;
@@ -27,8 +30,7 @@ void float_tile(const std::byte* strip, int columns, const float* x, size_t x_st
         Floats weights[kVectors];
         QUERN_UNROLL
         for (int v = 0; v < kVectors; ++v)
-            weights[v] =
-                Format::value(Column{strip + (column * kStrips + v / kInStrip) * Column::kBytes, v % kInStrip});
+            weights[v] = Format::value(Column{strips[v / kInStrip] + column * Column::kBytes, v % kInStrip});
         QUERN_UNROLL
         for (int token = 0; token < kTokens; ++token) {
             const auto input = splat<Floats>(x[token * x_stride + column]);
@@ -39,7 +41,7 @@ void float_tile(const std::byte* strip, int columns, const float* x, size_t x_st
     int column = 0;
     for (; column + kStepColumns <= columns; column += kStepColumns) {
         ahead.template step<kStepColumns * kStrips * Column::kBytes>();
-        constexpr int kUnrolled = kTokens > 2 ? 2 : 8;
+        constexpr int kUnrolled = kTokens * kStrips > 2 ? 2 : 8;
         repeat<false, kStepColumns / kUnrolled>(
             [&](int run) { repeat<true, kUnrolled>([&](int i) { add_column(column + run * kUnrolled + i); }); });
     }
@@ -64,7 +66,7 @@ template <class V>
 }
 
 template <class V, class Format, int kStrips = 1, class Ahead>
-[[gnu::flatten, gnu::noinline]] void multiply_float_panel(const std::byte* panel, int columns, const float* x,
+[[gnu::flatten, gnu::noinline]] void multiply_float_panel(Strips<kStrips> panel, int columns, const float* x,
                                                           int tokens, float* sums, Ahead& caller) {
     Ahead ahead = caller;  // a copy can stay in registers
     for_each_tile<kFloatTile<V>>(tokens, [&](int token, auto tile) {
@@ -75,12 +77,12 @@ template <class V, class Format, int kStrips = 1, class Ahead>
     caller = ahead;
 }
 
-/// Converts a panel's columns to F32, as one of `kStrips` interleaved strips.
-template <class V, class Format, int kStrips>
+/// Converts a panel's columns to F32.
+template <class V, class Format>
 void widen_panel(const std::byte* panel, int columns, typename V::Floats* widened, ReadAhead<V>& ahead) {
     using Block = StripBlock<V, Format::kLayout>;
     constexpr int kWeights = Format::kLayout.weights;
-    constexpr size_t kStride = size_t{kStrips} * kStripVectors<V>;
+    constexpr size_t kStride = kStripVectors<V>;
     for (int column = 0; column < columns; column += kWeights, panel += Block::kBytes) {
         if constexpr (kWeights == 1) {
             if (column % 8 == 0) ahead.template step<8 * Block::kBytes>();
@@ -122,30 +124,47 @@ template <class V, class Format, int kStrips>
 void multiply_widened(const StripProduct& product) {
     constexpr size_t kPanelBytes = kFloatPanelBytes<V, Format>;
     ReadAhead<V> ahead(product.strips, 0, kPanelBytes);
-    for_each_float_panel<kPanelBytes, kStrips>(product, [&](const std::byte* const* strips, size_t offset, int columns,
-                                                            const void* x, float* sums) {
-        alignas(64) typename V::Floats widened[kPanelColumns * kStrips * kStripVectors<V>];
-        NoReadAhead none;
-        for (int strip = 0; strip < kStrips; ++strip)
-            widen_panel<V, Format, kStrips>(strips[strip] + offset, columns, &widened[strip * kStripVectors<V>], ahead);
-        multiply_float_panel<V, format::F32, kStrips>(reinterpret_cast<const std::byte*>(widened), columns,
-                                                      static_cast<const float*>(x), product.tokens, sums, none);
-    });
+    for_each_float_panel<kPanelBytes, kStrips>(
+        product, [&](const std::byte* const* strips, size_t offset, int columns, const void* x, float* sums) {
+            alignas(64) typename V::Floats widened[kStrips][kPanelColumns * kStripVectors<V>];
+            Strips<kStrips> panel;
+            NoReadAhead none;
+            for (int strip = 0; strip < kStrips; ++strip) {
+                widen_panel<V, Format>(strips[strip] + offset, columns, widened[strip], ahead);
+                panel[strip] = reinterpret_cast<const std::byte*>(widened[strip]);
+            }
+            multiply_float_panel<V, format::F32, kStrips>(panel, columns, static_cast<const float*>(x), product.tokens,
+                                                          sums, none);
+        });
+}
+
+/// A band's panels would not fit L1 together, so a lone token reads its strips side by side instead of in turns.
+template <class V, class Format>
+void multiply_band(const StripProduct& product) {
+    ReadAhead<V> ahead(product.strips, 0, 0);
+    for_each_float_panel<kFloatPanelBytes<V, Format>, kBandStrips>(
+        product, [&](const std::byte* const* strips, size_t offset, int columns, const void* x, float* sums) {
+            Strips<kBandStrips> panel;
+            repeat<true, kBandStrips>([&](int strip) { panel[strip] = strips[strip] + offset; });
+            float_tile<V, Format, 1, Into::Add, kBandStrips>(panel, columns, static_cast<const float*>(x), 0,
+                                                             {sums, kStripRows}, ahead, kStripRows);
+        });
 }
 
 template <class V, class Format>
 [[gnu::flatten]] void multiply_floats(const StripProduct& product) {
     // Converting in each tile lets memory be read all the while. With many tiles, converting once is quicker.
     const int tiles = count_tiles<kFloatTile<V>>(product.tokens);
-    if constexpr (kTwinStrips < V >> 1) {
+    if constexpr (kTwinStrips<V> == 2) {
         if (tiles > 3 && product.strips.size() % 2 == 0) return multiply_widened<V, Format, kTwinStrips<V>>(product);
     }
     if constexpr (Format::kLayout.weights == 1) {
+        if (product.tokens == 1 && product.strips.size() == kBandStrips) return multiply_band<V, Format>(product);
         if (tiles <= 3 || Format::kType == TensorType::F32) {
             ReadAhead<V> ahead(product.strips, 0, kFloatPanelBytes<V, Format>, tiles);
             return for_each_float_panel<kFloatPanelBytes<V, Format>>(
                 product, [&](const std::byte* const* strip, size_t offset, int columns, const void* x, float* sums) {
-                    multiply_float_panel<V, Format>(*strip + offset, columns, static_cast<const float*>(x),
+                    multiply_float_panel<V, Format>({*strip + offset}, columns, static_cast<const float*>(x),
                                                     product.tokens, sums, ahead);
                 });
         }

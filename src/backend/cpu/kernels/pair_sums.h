@@ -131,6 +131,8 @@ private:
                     scale = is_high ? V::multiply_pairs(own, scale) : own;
                 }
                 totals[token][v] += V::reduce_pairs(bits_as<Words>(pairs[plane][token][v]), scale);
+                // Or GCC puts these additions off to the end of an unrolled block, and spills every term.
+                if constexpr (Block::kUnroll) V::hold(totals[token][v]);
             });
         }
     }

@@ -71,7 +71,7 @@ void score_keys(TensorType type, const SpanAttention& span, SpanAttention::Visib
             for_each_page(strips, [&](int page, int begin, int end) {
                 if (row < begin || row >= end) return;
                 float_tile<V, Format, kQueries, Into::Store>(
-                    span.keys[page] + row / kStripRows * kColumnBytes * span.head_size, span.head_size, queries.data,
+                    {span.keys[page] + row / kStripRows * kColumnBytes * span.head_size}, span.head_size, queries.data,
                     queries.stride, scores.from(0, page * kPagePositions + row), ahead);
             });
         }
@@ -98,7 +98,7 @@ void add_values(TensorType type, const SpanAttention& span, SpanAttention::Visib
         for (int strip = 0; strip * kStripRows < span.head_size; ++strip) {
             for_each_page(seen, [&](int page, int begin, int end) {
                 float_tile<V, Format, kQueries, Into::Add>(
-                    span.values[page] + (strip * kPagePositions + begin) * kColumnBytes, end - begin,
+                    {span.values[page] + (strip * kPagePositions + begin) * kColumnBytes}, end - begin,
                     weights.data + page * kPagePositions + begin, weights.stride, results.from(0, strip * kStripRows),
                     ahead);
             });

@@ -194,7 +194,7 @@ struct StripBlock {
     static auto as_float(typename V::Words words) { return bits_as<typename V::Floats>(words); }
     static auto low_half(typename V::Words words) { return V::low_halves(words); }
     static auto high_half(typename V::Words words) { return V::low_halves(words >> 16); }
-    static auto copy_byte(typename V::Words words, int n) { return ByteOpsOf<V>::copy_byte(words, n); }
+    static auto pick_bytes(typename V::Words words, uint32_t order) { return ByteOpsOf<V>::pick_bytes(words, order); }
     static auto byte_sums(auto... words) { return ByteOpsOf<V>::byte_sums(words...); }
     static auto ternary_digits(typename V::Words bytes, uint32_t powers) {
         return ByteOpsOf<V>::ternary_digits(bytes, powers);
