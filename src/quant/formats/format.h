@@ -194,6 +194,14 @@ constexpr ByteTable codes_of(const std::array<int8_t, kCount>& levels, int zero,
     return codes;
 }
 
+/// The bits in which those codes differ from the next 16.
+template <const auto& kLevels, int kZero, size_t kFirst>
+inline constexpr ByteTable kCodeChanges = [] {
+    ByteTable changes = codes_of(kLevels, kZero, kFirst);
+    for (size_t i = 0; i < changes.size(); ++i) changes[i] ^= codes_of(kLevels, kZero, kFirst + 16)[i];
+    return changes;
+}();
+
 /// Each byte of `indices`, replaced with the code of that one of up to 64 levels.
 template <const auto& kLevels, int kZero, size_t kFirst = 0, class Word>
 Word level_codes(const auto& block, Word indices) {
@@ -202,14 +210,16 @@ Word level_codes(const auto& block, Word indices) {
         return block.lookup(kCodes, indices);
     } else {
         // Every index is taken to be among the next 16, and those that are lower are then put right.
-        static constexpr ByteTable kChanges = [] {
-            ByteTable changes = codes_of(kLevels, kZero, kFirst);
-            for (size_t i = 0; i < changes.size(); ++i) changes[i] ^= codes_of(kLevels, kZero, kFirst + 16)[i];
-            return changes;
-        }();
         return level_codes<kLevels, kZero, kFirst + 16>(block, indices) ^
-               block.lookup(kChanges, indices + each_byte(128 - 16 - kFirst));
+               block.lookup(kCodeChanges<kLevels, kZero, kFirst>, indices + each_byte(128 - 16 - kFirst));
     }
+}
+
+/// The same for 32 levels, in one operation less, from the indices' low nibbles and their fifth bits at bit 7.
+template <const auto& kLevels, int kZero, class Word>
+Word level_codes(const auto& block, Word low, Word fifths) {
+    static_assert(kLevels.size() == 32);
+    return level_codes<kLevels, kZero, 16>(block, low) ^ block.lookup(kCodeChanges<kLevels, kZero, 0>, low | fifths);
 }
 
 }  // namespace quern::format

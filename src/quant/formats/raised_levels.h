@@ -41,8 +41,8 @@ auto iq3_codes(const auto& block, auto indices, auto flag) {
 auto iq4_codes(const auto& block, auto indices, auto flag) {
     return level_codes<kIq4Levels, 128>(block, indices) + lift(block, flag, 4);
 }
-auto iq5_codes(const auto& block, auto indices, auto flag) {
-    return level_codes<kIq5Levels, 128>(block, indices) + lift(block, flag, 2);
+auto iq5_codes(const auto& block, auto low, auto fifths, auto flag) {
+    return level_codes<kIq5Levels, 128>(block, low, fifths) + lift(block, flag, 2);
 }
 
 /// A K block starts with the step and the flags.
@@ -91,7 +91,7 @@ struct IQ5_K : FlaggedBlock {
     static constexpr bool kCostly = true;
     static auto scale(const auto& block, int g) { return IQ4_K::scale(block, g); }
     static auto codes(const auto& block, int i) {
-        return iq5_codes(block, nibbles(block, 3, 8, i) | single_bits(block, 35, i, 4), flag(block, i));
+        return iq5_codes(block, nibbles(block, 3, 8, i), single_bits(block, 35, i, 7), flag(block, i));
     }
 };
 
@@ -158,8 +158,7 @@ struct IQ5_KS : RowFloat {
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
     static auto scale(const auto& block, int g) { return IQ4_KS::scale(block, g); }
     static auto codes(const auto& block, int i) {
-        const auto indices = nibbles(block, 2, 8, i) | single_bits(block, 34, i, 4);
-        return iq5_codes(block, indices, field(block, 0, 1, i / 8 * 8));
+        return iq5_codes(block, nibbles(block, 2, 8, i), single_bits(block, 34, i, 7), field(block, 0, 1, i / 8 * 8));
     }
 };
 
@@ -191,9 +190,10 @@ struct IQ2_KL : RowHalf {
         return (split_nibble(block, 0, 4, g) | bits(block.half_bits(0), 2 * g, 2, 4)) - 32;
     }
     static auto codes(const auto& block, int i) {
-        const auto indices = nibbles(block, 1, 4, i / 2) | byte_bits(block.word(17 + i / 2 % 4), i / 8, 1, 4);
-        const auto firsts = level_codes<kIq2KlFirsts, 64>(block, indices);
-        const auto seconds = level_codes<kIq2KlSeconds, 64>(block, indices);
+        const auto low = nibbles(block, 1, 4, i / 2);
+        const auto fifths = byte_bits(block.word(17 + i / 2 % 4), i / 8, 1, 7);
+        const auto firsts = level_codes<kIq2KlFirsts, 64>(block, low, fifths);
+        const auto seconds = level_codes<kIq2KlSeconds, 64>(block, low, fifths);
         // These have the pairs of indices 0 and 2, and of indices 1 and 3.
         const auto even = (firsts & 0x00FF00FFU) | (seconds & 0x00FF00FFU) << 8;
         const auto odd = (firsts & 0xFF00FF00U) >> 8 | (seconds & 0xFF00FF00U);
