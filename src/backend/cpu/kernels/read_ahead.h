@@ -5,7 +5,7 @@
 
 namespace quern::cpu {
 
-/// Fetches up to four streams of memory at once, a line or two of each at a step. A kernel steps it at the pace at
+/// Fetches up to four streams of memory at once, a few lines of each at a step. A kernel steps it at the pace at
 /// which it reads, and may itself read the streams in far longer turns.
 template <class V>
 class ReadAhead {
