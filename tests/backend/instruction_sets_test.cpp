@@ -73,8 +73,9 @@ Part read_part(StoredBlock<Format::kLayout> block, int first, int count) {
 class ProductBits : public testing::TestWithParam<std::string> {
 protected:
     static constexpr int kTokens = 35;
-    /// So that a task may have two strips, or a lone and short one.
-    static constexpr int kRows = cpu::kBandRows + 1;
+    /// The first gives tasks of two strips, and the second of whole bands. Each leaves a lone and short strip.
+    static constexpr int kFewRows = cpu::kBandRows + 1;
+    static constexpr int kManyRows = 4 * cpu::kBandRows + 1;
 
     /// The portable kernels round twice.
     static float fma(float a, float b, float c) { return GetParam() == "portable" ? a * b + c : std::fma(a, b, c); }
@@ -90,15 +91,15 @@ protected:
     }
 
     template <class Format>
-    static test::Table by_the_formula(const Tensor& matrix, std::span<const float> x, int columns) {
+    static test::Table by_the_formula(const Tensor& matrix, std::span<const float> x, int rows, int columns) {
         constexpr int kBlock = Format::kCoding.weights;
         constexpr int kPart = Format::kCoding.group_steps ? Format::kCoding.group : kBlock;
-        test::Table sums(kTokens, std::vector<float>(kRows));
+        test::Table sums(kTokens, std::vector<float>(rows));
         for (int block = 0; block < columns / kBlock; ++block) {
             std::vector<RoundedBlock> rounded;
             for (int token = 0; token < kTokens; ++token)
                 rounded.push_back(round_to_int8(x.subspan(token * columns + block * kBlock, kBlock)));
-            for (int row = 0; row < kRows; ++row) {
+            for (int row = 0; row < rows; ++row) {
                 const std::byte* start = &matrix.bytes[row * row_bytes(Format::kType, columns)];
                 const std::byte* bytes = start + Format::kLayout.header_bytes + block * Format::kLayout.bytes();
                 for (int first = 0; first < kBlock; first += kPart) {
@@ -134,32 +135,36 @@ TEST_P(ProductBits, FollowOneFormula) {
     format::for_each([&]<class Format>(Format) {
         if constexpr (format::Quantized<Format>) {
             const int columns = cpu::kPanelColumns + Format::kCoding.weights;
-            const Matrix matrix = make_matrix(test::random_matrix(Format::kType, kRows, columns, random));
+            // Emulation is too slow for many rows of every type.
+            const int rows =
+                Format::kType == TensorType::Q4_0 || Format::kType == TensorType::Q4_K ? kManyRows : kFewRows;
+            const Matrix matrix = make_matrix(test::random_matrix(Format::kType, rows, columns, random));
             const std::vector<float> x = test::random_values(kTokens * columns, random);
-            check(matrix, x, by_the_formula<Format>(*matrix, x, columns));
+            check(matrix, x, by_the_formula<Format>(*matrix, x, rows, columns));
         }
     });
 }
 
 TEST_P(ProductBits, OfFloatsAreSummedPanelByPanel) {
-    constexpr int kManyRows = 4 * cpu::kBandRows + 1;  // enough for tasks of whole bands
     constexpr int kColumns = cpu::kPanelColumns + 11;
     std::minstd_rand random;
-    const std::vector<float> weights = test::random_values(kManyRows * kColumns, random);
     const std::vector<float> x = test::random_values(kTokens * kColumns, random);
-    const auto panel = [&](int token, int row, int first, int end) {
+    std::vector<float> weights(kColumns);
+    const auto panel = [&](int token, int first, int end) {
         float sum = 0;
-        for (int c = first; c < end; ++c) sum = fma(weights[row * kColumns + c], x[token * kColumns + c], sum);
+        for (int column = first; column < end; ++column) sum = fma(weights[column], x[token * kColumns + column], sum);
         return sum;
     };
-    test::Table sums(kTokens, std::vector<float>(kManyRows));
-    for (int token = 0; token < kTokens; ++token) {
+    for (const TensorType type : {TensorType::F32, TensorType::F16, TensorType::BF16}) {
+        const Matrix matrix = make_matrix(test::random_matrix(type, kManyRows, kColumns, random));
+        test::Table sums(kTokens, std::vector<float>(kManyRows));
         for (int row = 0; row < kManyRows; ++row) {
-            sums[token][row] =
-                panel(token, row, 0, cpu::kPanelColumns) + panel(token, row, cpu::kPanelColumns, kColumns);
+            matrix->decode_row(row, weights);
+            for (int token = 0; token < kTokens; ++token)
+                sums[token][row] = panel(token, 0, cpu::kPanelColumns) + panel(token, cpu::kPanelColumns, kColumns);
         }
+        check(matrix, x, sums);
     }
-    check(make_matrix(Tensor::of_floats({kManyRows, kColumns}, weights)), x, sums);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, ProductBits, testing::ValuesIn(cpu::available_kernels()),
