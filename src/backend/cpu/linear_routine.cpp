@@ -36,7 +36,7 @@ public:
                       [&](const Work& mine, int index) { show_inputs(mine, watchers_[index]); });
         work.for_each(tokens, [&](const Work& mine, int token) { prepare(mine, token); });
 
-        const int length = block_length(tokens, activations(work, forms_.front()).token_bytes());
+        const int length = block_length(tokens, activations(work, forms_.front()).near_bytes());
         const ProductTasks tasks(divide_up(tokens, length), static_cast<int>(bands_.size()), work.team.size());
         work.for_each(tasks.count(), [&](const Work& mine, int index) {
             const ProductTask task = tasks.at(index);

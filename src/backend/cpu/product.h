@@ -28,7 +28,8 @@ struct Activations {
     int tokens = 0;
     std::byte* data = nullptr;
 
-    size_t token_bytes() const { return cpu::token_bytes(kernel, columns); }
+    /// Those of a token's bytes that should stay in L2.
+    size_t near_bytes() const { return kernel.is_slow ? kernel.panel_bytes : token_bytes(kernel, columns); }
     void prepare(int token, const float* x) const {
         kernel.prepare(x, columns, data + token * kernel.panel_bytes, tokens * kernel.panel_bytes);
     }
@@ -40,7 +41,7 @@ struct Range {
     int count = 0;
 };
 
-/// The length of the blocks to cut some tokens into.
+/// The length of the blocks to cut some tokens into, when each has so many bytes that should stay in L2.
 int block_length(int tokens, size_t bytes_per_token);
 
 struct ProductTask {

@@ -41,6 +41,7 @@ struct ProductKernel {
     size_t panel_bytes = 0;
     void (*multiply)(const StripProduct& product) = nullptr;
     bool pairs_strips = false;  ///< It is quicker on many tokens if it is given an even number of strips.
+    bool is_slow = false;       ///< It spends so long on a panel of activations that the next may come from beyond L2.
 };
 
 /// The two kernels for a type of weights. They may be the same, and always give the same bits.

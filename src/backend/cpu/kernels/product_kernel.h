@@ -29,7 +29,9 @@ ProductKernels kernels_for() {
     } else if constexpr (format::Quantized<Format>) {
         constexpr ProductKernel kInPairs = kQuantizedKernel<V, Format, PairSums<V, Format::kCoding>>;
         if constexpr (V::kUnrollsFormats && Format::kCoding.bits == 8) {
-            return {kInPairs, kQuantizedKernel<V, Format, WinogradSums<V, Format::kCoding>>};
+            ProductKernels kernels{kInPairs, kQuantizedKernel<V, Format, WinogradSums<V, Format::kCoding>>};
+            kernels.many.is_slow = true;
+            return kernels;
         } else {
             return {kInPairs, kInPairs};
         }
