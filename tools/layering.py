@@ -8,7 +8,7 @@ from pathlib import Path
 LAYERS = [
     {"cli"},
     {"server", "capi"},
-    {"convert", "measure"},
+    {"convert", "measure", "scheduler"},
     {"engine"},
     {"adapters", "chat", "grammar", "hub", "quantize"},
     {"models"},

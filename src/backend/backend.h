@@ -22,6 +22,17 @@ using InputWatcher = std::function<void(std::span<const float> row)>;
 /// Asked at load for each multiplied matrix. It may return no watcher.
 using WatchInputs = std::function<InputWatcher(const Tensor& matrix)>;
 
+/// The bytes of a back end's pages and slots, in its own layout, and of the sizes in its StateLayout.
+class PageStorage {
+public:
+    virtual ~PageStorage() = default;
+
+    virtual void read(PageRef page, std::span<std::byte> bytes) const = 0;
+    virtual void write(PageRef page, std::span<const std::byte> bytes) = 0;
+    /// Gives a free page's memory back to the system.
+    virtual void discard(PageRef page) = 0;
+};
+
 /// Runs one graph. It owns its copy of the weights, the activations and the bytes of every page and slot.
 class Backend {
 public:
@@ -29,6 +40,8 @@ public:
 
     /// Stores the batch's state, and returns the output's wanted rows. They last until the next call.
     virtual ConstView run(const Batch& batch) = 0;
+    /// Null if its state has no form in bytes.
+    virtual PageStorage* storage() { return nullptr; }
 };
 
 }  // namespace quern

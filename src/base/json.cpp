@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include <nlohmann/json.hpp>
+#include <vector>
 
 #include "base/byte_order_mark.h"
 #include "base/error.h"
@@ -11,8 +12,9 @@ namespace quern {
 namespace {
 
 // Copying, comparing and printing a value all recurse, so depth is bounded before a value exists.
-void check_depth(std::string_view text, std::string_view name) {
-    int depth = 0;
+void check_shape(std::string_view text, std::string_view name, JsonLimits limits) {
+    std::vector<size_t> keys{0};  // of each list or object that is open
+    size_t values = 1;
     bool in_string = false;
     for (size_t i = 0; i < text.size(); ++i) {
         const char c = text[i];
@@ -22,18 +24,23 @@ void check_depth(std::string_view text, std::string_view name) {
         } else if (c == '"') {
             in_string = true;
         } else if (c == ']' || c == '}') {
-            --depth;
-        } else if ((c == '[' || c == '{') && ++depth > kMaxJsonDepth) {
-            fail("{} nests deeper than {} levels; flatten it", name, kMaxJsonDepth);
+            if (keys.size() > 1) keys.pop_back();
+        } else if (c == ':' && ++keys.back() > limits.keys) {
+            fail("{} has an object of more than {} keys; use fewer", name, limits.keys);
+        } else if (c == '[' || c == '{' || c == ',') {
+            if (c != ',') keys.push_back(0);
+            if (keys.size() > 1 + kMaxJsonDepth)
+                fail("{} nests deeper than {} levels; flatten it", name, kMaxJsonDepth);
+            if (++values > limits.values) fail("{} has more than {} values; use fewer", name, limits.values);
         }
     }
 }
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view name) {
+Json parse_json(std::string_view text, std::string_view name, JsonLimits limits) {
     text = without_byte_order_mark(text, name);
-    check_depth(text, name);
+    check_shape(text, name, limits);
     try {
         return Json::parse(text);
     } catch (const Json::exception& error) {

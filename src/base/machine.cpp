@@ -54,6 +54,16 @@ std::optional<double> tightest_limit(const fs::path& root, std::optional<double>
     return tightest;
 }
 
+/// In one of the kernel's tables of sizes. 0 if it is not there.
+size_t bytes_after(std::string_view label, const fs::path& table) {
+    std::ifstream words(table);
+    size_t kibibytes = 0;
+    for (std::string word; words >> word;) {
+        if (word == label && words >> kibibytes) break;
+    }
+    return kibibytes * 1024;
+}
+
 /// Sibling hyperthreads share one core's vector units, and count once.
 int allowed_cores() {
     cpu_set_t allowed;
@@ -83,15 +93,14 @@ double memory_limit() {
            static_cast<double>(machine.totalswap) * machine.mem_unit;
 }
 
-size_t peak_resident_bytes() {
-    // getrusage would count what the parent held before it ran this program.
-    std::ifstream status("/proc/self/status");
-    size_t kibibytes = 0;
-    for (std::string word; status >> word;) {
-        if (word == "VmHWM:" && status >> kibibytes) break;
-    }
-    return kibibytes * 1024;
+double available_memory(const fs::path& root) {
+    const size_t reported = bytes_after("MemAvailable:", root / "proc/meminfo");
+    const double available = reported > 0 ? static_cast<double>(reported) : memory_limit();
+    return std::min(available, cgroup_memory_limit(root).value_or(available));
 }
+
+// getrusage would count what the parent held before it ran this program.
+size_t peak_resident_bytes() { return bytes_after("VmHWM:", "/proc/self/status"); }
 
 int default_thread_count() {
     // Rounding a quota down keeps the team from being throttled in the middle of a step.

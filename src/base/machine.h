@@ -14,6 +14,9 @@ std::optional<double> cgroup_memory_limit(const std::filesystem::path& root = "/
 /// The most bytes that this process could ever hold, swap included.
 double memory_limit();
 
+/// The bytes that this process could take now without making others swap.
+double available_memory(const std::filesystem::path& root = "/");
+
 /// The most bytes that this process has had resident so far, mapped files included. 0 if the system does not say.
 size_t peak_resident_bytes();
 

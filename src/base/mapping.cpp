@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -73,6 +74,14 @@ void Mapping::evict(std::span<const std::byte> part) const {
     const size_t begin = offset / kHugePage * kHugePage;
     const size_t end = std::min(round_up(offset + part.size(), kHugePage), whole_.size());
     ::madvise(whole_.data() + begin, end - begin, MADV_DONTNEED);
+}
+
+void Mapping::discard(std::span<const std::byte> part) const {
+    const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+    const auto offset = static_cast<size_t>(part.data() - whole_.data());
+    const size_t begin = round_up(offset, page);
+    const size_t end = (offset + part.size()) / page * page;
+    if (begin < end) ::madvise(whole_.data() + begin, end - begin, MADV_DONTNEED);
 }
 
 }  // namespace quern

@@ -33,6 +33,8 @@ public:
     /// Takes a part, and up to a huge page on either side, out of resident memory. A file stays readable, and memory
     /// goes back to zeros.
     void evict(std::span<const std::byte> part) const;
+    /// The same for only the system's pages that lie wholly within the part.
+    void discard(std::span<const std::byte> part) const;
 
 private:
     std::span<std::byte> whole_;  // as mapped

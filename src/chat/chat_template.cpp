@@ -21,7 +21,10 @@ constexpr std::string_view kOrdinaryRoles[] = {"system", "developer", "user",   
 /// A template that names itself, and a remedy, in its errors.
 class NamedTemplate {
 public:
-    explicit NamedTemplate(const TemplateSource& source) : origin_(source.origin), template_(parse(source)) {}
+    explicit NamedTemplate(const TemplateSource& source)
+        : origin_(source.origin), text_(source.text), template_(parse(source)) {}
+
+    const std::string& text() const { return text_; }
 
     MarkedText render(const Json& variables, const jinja::Trust& trust) const {
         try {
@@ -45,6 +48,7 @@ private:
     }
 
     std::string origin_;
+    std::string text_;
     jinja::Template template_;
 };
 
@@ -138,6 +142,8 @@ MarkedText ChatTemplate::render(const Json& variables) const {
     if (for_tools && !all["tools"].is_null()) return NamedTemplate(*for_tools).render(all, trust);
     return parts_->usual.render(all, trust);
 }
+
+const std::string& ChatTemplate::source() const { return parts_->usual.text(); }
 
 MarkedText ChatTemplate::render_prompt(std::span<const Message> messages) const {
     Json variables = {{"messages", Json::array()}, {"add_generation_prompt", true}};

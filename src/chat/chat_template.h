@@ -40,6 +40,9 @@ public:
     /// the conversation, the error is a `jinja::Refusal`.
     MarkedText render(const Json& variables) const;
 
+    /// The Jinja text.
+    const std::string& source() const;
+
     /// The prompt for the assistant's next turn.
     MarkedText render_prompt(std::span<const Message> messages) const;
 

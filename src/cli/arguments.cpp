@@ -79,31 +79,6 @@ void add_media_flags(Flags& flags, Arguments& arguments) {
     flags.add("--audio", "FILE", "", [&](const std::string&) { arguments.has_audio = true; }).hidden();
 }
 
-void add_template_flag(Flags& flags, Arguments& arguments) {
-    flags.text("--chat-template,--chat-template-file", "T", arguments.chat_template, "A template's name, file or text");
-}
-
-void add_sampling_flags(Flags& flags, SamplingFlags& sampling) {
-    flags.number("--temp,--temperature", sampling.temperature, 0.0F, 1000.0F, "Temperature; 0 is greedy");
-    flags.add("-s,--seed", "N", "Seed (default, or -1: random)", [&](const std::string& text) {
-        sampling.seed = parse_number<uint64_t>(text);
-        if (!sampling.seed && text != "-1")
-            throw WrongUsage(fmt::format("--seed takes a whole number, not '{}'", text));
-    });
-    // The footer of `run` lists these in less room.
-    flags.number("--top-k", sampling.top_k, 0, kMostTokens, "").hidden();
-    flags.number("--top-p", sampling.top_p, 0.0F, 1.0F, "").hidden();
-    flags.number("--min-p", sampling.min_p, 0.0F, 1.0F, "").hidden();
-    flags.number("--repeat-penalty", sampling.repeat_penalty, 0.001F, 1000.0F, "").hidden();
-    flags.number("--frequency-penalty", sampling.frequency_penalty, -1000.0F, 1000.0F, "").hidden();
-    flags.number("--presence-penalty", sampling.presence_penalty, -1000.0F, 1000.0F, "").hidden();
-    flags.number("--repeat-last-n", sampling.penalty_window, -1, kMostTokens, "").hidden();
-    flags
-        .add("-l,--logit-bias", "", "",
-             [&](const std::string& text) { sampling.logit_bias.push_back(parse_logit_bias(text)); })
-        .hidden();
-}
-
 void add_run_flags(Flags flags, Arguments& arguments) {
     Arguments::Run& run = arguments.run;
     flags.positional("PROMPT", [&](const std::string& text) { run.prompt = text; });
@@ -176,6 +151,8 @@ void add_commands(Parser& parser, Arguments& arguments) {
         runs(flags, declare(flags, arguments));
     };
     add_run_flags(on_model(command("run", run_command, "Chat, or answer PROMPT and piped input")), arguments);
+    Flags serve = parser.add_command("serve", "Answer OpenAI, Anthropic, Ollama and llama.cpp clients");
+    runs(serve, declare_serve(serve, arguments));
     on_model(command("pull", pull_command, "Download or update a model"));
     command("list", list_command, "List the models on this machine");
     on_model(command("show", show_command, "Describe a model"));
@@ -218,6 +195,44 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
 }
 
 }  // namespace
+
+SamplingOptions SamplingFlags::applied_to(SamplingOptions options) const {
+    options.temperature = temperature.value_or(options.temperature);
+    options.top_k = top_k.value_or(options.top_k);
+    options.top_p = top_p.value_or(options.top_p);
+    options.min_p = min_p.value_or(options.min_p);
+    options.repeat_penalty = repeat_penalty.value_or(options.repeat_penalty);
+    options.frequency_penalty = frequency_penalty.value_or(options.frequency_penalty);
+    options.presence_penalty = presence_penalty.value_or(options.presence_penalty);
+    options.penalty_window = penalty_window.value_or(options.penalty_window);
+    options.logit_bias = logit_bias;
+    return options;
+}
+
+void add_template_flag(Flags& flags, Arguments& arguments) {
+    flags.text("--chat-template,--chat-template-file", "T", arguments.chat_template, "A template's name, file or text");
+}
+
+void add_sampling_flags(Flags& flags, SamplingFlags& sampling) {
+    flags.number("--temp,--temperature", sampling.temperature, 0.0F, 1000.0F, "Temperature; 0 is greedy");
+    flags.add("-s,--seed", "N", "Seed (default, or -1: random)", [&](const std::string& text) {
+        sampling.seed = parse_number<uint64_t>(text);
+        if (!sampling.seed && text != "-1")
+            throw WrongUsage(fmt::format("--seed takes a whole number, not '{}'", text));
+    });
+    // The commands' footers list these in less room.
+    flags.number("--top-k", sampling.top_k, 0, kMostTokens, "").hidden();
+    flags.number("--top-p", sampling.top_p, 0.0F, 1.0F, "").hidden();
+    flags.number("--min-p", sampling.min_p, 0.0F, 1.0F, "").hidden();
+    flags.number("--repeat-penalty", sampling.repeat_penalty, 0.001F, 1000.0F, "").hidden();
+    flags.number("--frequency-penalty", sampling.frequency_penalty, -1000.0F, 1000.0F, "").hidden();
+    flags.number("--presence-penalty", sampling.presence_penalty, -1000.0F, 1000.0F, "").hidden();
+    flags.number("--repeat-last-n", sampling.penalty_window, -1, kMostTokens, "").hidden();
+    flags
+        .add("-l,--logit-bias", "", "",
+             [&](const std::string& text) { sampling.logit_bias.push_back(parse_logit_bias(text)); })
+        .hidden();
+}
 
 void add_threads_flag(Flags& flags, Arguments& arguments) {
     flags.number("-t,--threads", arguments.engine.threads, -1, kMostThreads, "Threads (default: one per core)");

@@ -22,6 +22,9 @@ using Command = std::function<void(const Arguments&)>;
 
 /// Sampling flags. Those not given leave the model's own settings in force.
 struct SamplingFlags {
+    /// Leaves out the seed.
+    SamplingOptions applied_to(SamplingOptions options) const;
+
     std::optional<float> temperature;
     std::optional<int> top_k;
     std::optional<float> top_p;
@@ -76,6 +79,8 @@ struct Arguments {
     bool add_bos = false;
 };
 
+void add_template_flag(Flags& flags, Arguments& arguments);
+void add_sampling_flags(Flags& flags, SamplingFlags& sampling);
 void add_threads_flag(Flags& flags, Arguments& arguments);
 /// --quant, and the flags that go with it.
 void add_quant_flags(Flags& flags, Arguments& arguments);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/byte_size.h"
 #include "base/json.h"
 #include "cli/terminal.h"
 

@@ -22,5 +22,7 @@ using DeclareTool = Command (*)(Flags& flags, Arguments& arguments);
 Command declare_imatrix(Flags& flags, Arguments& arguments);
 Command declare_perplexity(Flags& flags, Arguments& arguments);
 Command declare_quantize(Flags& flags, Arguments& arguments);
+/// Declares its own MODELs.
+Command declare_serve(Flags& flags, Arguments& arguments);
 
 }  // namespace quern::cli

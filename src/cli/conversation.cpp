@@ -6,25 +6,13 @@
 
 #include "cli/interrupt.h"
 #include "cli/media.h"
+#include "cli/open_model.h"
 #include "cli/terminal.h"
 #include "engine/reply_reader.h"
 
 namespace quern::cli {
 
 namespace {
-
-SamplingOptions with_flags(SamplingOptions options, const SamplingFlags& flags) {
-    options.temperature = flags.temperature.value_or(options.temperature);
-    options.top_k = flags.top_k.value_or(options.top_k);
-    options.top_p = flags.top_p.value_or(options.top_p);
-    options.min_p = flags.min_p.value_or(options.min_p);
-    options.repeat_penalty = flags.repeat_penalty.value_or(options.repeat_penalty);
-    options.frequency_penalty = flags.frequency_penalty.value_or(options.frequency_penalty);
-    options.presence_penalty = flags.presence_penalty.value_or(options.presence_penalty);
-    options.penalty_window = flags.penalty_window.value_or(options.penalty_window);
-    options.logit_bias = flags.logit_bias;
-    return options;
-}
 
 std::unique_ptr<Engine> start_engine(const Model& model, const EngineOptions& options) {
     const DeferredInterrupt for_its_threads;
@@ -40,18 +28,12 @@ Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpo
       tokenizer_(load_tokenizer(checkpoint)),
       template_(options_.raw ? std::nullopt
                              : std::optional(load_chat_template(checkpoint, tokenizer_, arguments.chat_template))),
-      sampling_(with_flags(default_sampling(checkpoint), options_.sampling)),
-      end_tokens_(end_tokens(checkpoint, tokenizer_)),
+      sampling_(options_.sampling.applied_to(default_sampling(checkpoint))),
+      ends_(ReplyEnds::of(checkpoint, tokenizer_)),
       engine_(start_engine(model, arguments.engine)),
       sequence_(engine_->new_sequence()) {
-    if (const auto names = unapplied_generation_settings(checkpoint); !names.empty()) {
-        note(fmt::format("quern: this model's generation settings {} are not applied", fmt::join(names, ", ")));
-    }
-    if (const std::optional<Token> separator = tokenizer_.turn_separator()) {
-        // Other tokens can spell the same text, so a turn ends on that. Raw text does not end on it at all.
-        std::erase(end_tokens_, *separator);
-        if (!options_.raw) options_.stops.push_back(tokenizer_.bytes_of(*separator));
-    }
+    note_unapplied_settings(checkpoint);
+    if (ends_.turn_separator && !options_.raw) options_.stops.push_back(*ends_.turn_separator);
     if (options_.system) messages_.push_back({"system", *options_.system});
 }
 
@@ -97,7 +79,7 @@ Conversation::Outcome Conversation::answer(const std::string& message) {
     messages.push_back({"user", message, attached_images()});
     sampling_.seed = options_.sampling.seed ? *options_.sampling.seed : std::random_device()();
     Generation generation(*engine_, sequence_,
-                          {prompt_for(messages), options_.max_tokens, sampling_, end_tokens_, images_});
+                          {prompt_for(messages), options_.max_tokens, sampling_, ends_.tokens, images_});
     ReplyReader reader(TextStream(tokenizer_, template_ ? TextStream::Start::Text : TextStream::Start::Continuation),
                        options_.stops);
 

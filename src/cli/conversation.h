@@ -45,7 +45,7 @@ private:
     Tokenizer tokenizer_;
     std::optional<ChatTemplate> template_;  // empty with --raw
     SamplingOptions sampling_;
-    std::vector<Token> end_tokens_;
+    ReplyEnds ends_;
     std::unique_ptr<Engine> engine_;
     Sequence sequence_;
     std::vector<Message> messages_;

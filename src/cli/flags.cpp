@@ -61,6 +61,10 @@ Flag Flags::positional(const std::string& name, const Take& take) {
     return Flag(command_->add_option(name, for_each_use(take), ""));
 }
 
+Flag Flags::positionals(const std::string& name, const Take& take) {
+    return Flag(command_->add_option(name, for_each_use(take), "")->expected(1, -1)->allow_extra_args());
+}
+
 Flag Flags::choice(const std::string& names, const std::vector<std::string>& choices, const std::string& help,
                    const Take& take) {
     const std::string listed = CLI::detail::join(choices, "|");
@@ -74,6 +78,8 @@ Flag Flags::choice(const std::string& names, const std::vector<std::string>& cho
 Flag Flags::toggle(const std::string& names, bool& target, const std::string& help) {
     return Flag(command_->add_flag(names, target, help));
 }
+
+void Flags::ignore(const std::string& names) { command_->add_flag(names)->group(""); }
 
 Flag Flags::find(const std::string& name) { return Flag(command_->get_option(name)); }
 

@@ -60,10 +60,15 @@ public:
     Flag add(const std::string& names, const std::string& value_name, const std::string& help, const Take& take);
     /// The next word that is not a flag.
     Flag positional(const std::string& name, const Take& take);
+    /// All such words.
+    Flag positionals(const std::string& name, const Take& take);
     /// A flag that has a fixed set of values.
     Flag choice(const std::string& names, const std::vector<std::string>& choices, const std::string& help,
                 const Take& take);
     Flag toggle(const std::string& names, bool& target, const std::string& help);
+
+    /// Accepts switches that change nothing, and leaves them out of help.
+    void ignore(const std::string& names);
 
     template <class Target>
     Flag text(const std::string& names, const std::string& value_name, Target& target, const std::string& help) {

@@ -9,7 +9,7 @@
 
 namespace quern::cli {
 
-Checkpoint open_with_projector(const Arguments& arguments) {
+Checkpoint open_as_stored(const Arguments& arguments) {
     Checkpoint checkpoint = open_model(arguments.model);
     for (const std::string& output : {arguments.logits.output_path, arguments.stats_path})
         require_not_an_input(output, arguments, checkpoint.path);
@@ -20,8 +20,10 @@ Checkpoint open_with_projector(const Arguments& arguments) {
         // Other projectors, such as LLaVA's, come with a text model that runs without them.
         checkpoint.add_projector(*stored);
     }
-    return arguments.quant.apply(std::move(checkpoint));
+    return checkpoint;
 }
+
+Checkpoint open_with_projector(const Arguments& arguments) { return arguments.quant.apply(open_as_stored(arguments)); }
 
 SharedPatches read_patches(const std::string& image_file, const Senses& senses) {
     const Vision& vision = senses.require_vision();

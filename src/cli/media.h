@@ -8,8 +8,9 @@
 
 namespace quern::cli {
 
-/// Opens MODEL, with the vision tower that --mmproj names or that the Ollama store keeps beside it, and
-/// quantized if --quant says so.
+/// Opens MODEL, with the vision tower that --mmproj names or that the Ollama store keeps beside it.
+Checkpoint open_as_stored(const Arguments& arguments);
+/// The same, quantized if --quant says so.
 Checkpoint open_with_projector(const Arguments& arguments);
 
 SharedPatches read_patches(const std::string& image_file, const Senses& senses);

@@ -1,7 +1,11 @@
 #include "cli/open_model.h"
 
+#include <fmt/format.h>
+
+#include "base/byte_size.h"
 #include "checkpoint/random_weights.h"
 #include "cli/terminal.h"
+#include "engine/model_defaults.h"
 #include "hub/hub.h"
 #include "models/model.h"
 
@@ -41,6 +45,11 @@ Checkpoint open_random_model(const std::string& model, TensorType type) {
 
 std::filesystem::path update_model(const std::string& model) {
     return with_progress(model, [&](const hub::Options& options) { return hub::pull(model, options); });
+}
+
+void note_unapplied_settings(const Checkpoint& checkpoint) {
+    if (const auto names = unapplied_generation_settings(checkpoint); !names.empty())
+        note(fmt::format("quern: this model's generation settings {} are not applied", fmt::join(names, ", ")));
 }
 
 }  // namespace quern::cli

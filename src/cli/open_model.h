@@ -15,4 +15,7 @@ Checkpoint open_random_model(const std::string& model, TensorType type);
 /// Fetches the newest revision, and returns where it is.
 std::filesystem::path update_model(const std::string& model);
 
+/// Names any of the model's own generation settings that quern has no stage for.
+void note_unapplied_settings(const Checkpoint& checkpoint);
+
 }  // namespace quern::cli

@@ -14,7 +14,8 @@ namespace fs = std::filesystem;
 
 bool matches(const char* pattern, const fs::path& file) { return ::fnmatch(pattern, file.filename().c_str(), 0) == 0; }
 
-/// The file itself, every part of a split one, or what is read of a folder.
+}  // namespace
+
 std::vector<fs::path> files_of(const fs::path& input) {
     constexpr const char* kInFolders[] = {"*.safetensors*", "*config.json", "*token*.json", "*template*", "*vocab*"};
     constexpr const char* kPart = R"(*-?????-of-?????.gguf)";
@@ -33,10 +34,9 @@ std::vector<fs::path> files_of(const fs::path& input) {
                             file.filename().string().starts_with(name.substr(0, name.size() - kPartSuffix + 1));
         if (is_read) files.push_back(file);
     }
+    std::ranges::sort(files);
     return files;
 }
-
-}  // namespace
 
 void require_not_an_input(const std::string& output, const Arguments& arguments, const fs::path& model,
                           std::vector<fs::path> others) {

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "base/byte_size.h"
 #include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"

@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "base/byte_order_mark.h"
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/media.h"

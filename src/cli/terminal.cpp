@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/byte_size.h"
 #include "base/files.h"
 
 namespace quern::cli {
@@ -22,12 +23,6 @@ bool input_is_terminal() { return ::isatty(STDIN_FILENO) != 0; }
 bool notes_go_to_terminal() { return ::isatty(STDERR_FILENO) != 0; }
 
 std::string read_input() { return read_all(STDIN_FILENO, "the input"); }
-
-std::string format_bytes(uint64_t bytes) {
-    const auto size = static_cast<double>(bytes);
-    if (size >= 1e9) return fmt::format("{:.1f} GB", size / 1e9);
-    return size >= 1e6 ? fmt::format("{:.0f} MB", size / 1e6) : fmt::format("{:.0f} kB", size / 1e3);
-}
 
 ProgressBar::~ProgressBar() {
     if (drawn_) std::fputs(kEraseLine.data(), stderr);

@@ -17,9 +17,6 @@ bool input_is_terminal();
 bool notes_go_to_terminal();
 std::string read_input();
 
-/// Such as "1.7 GB", in powers of 1000.
-std::string format_bytes(uint64_t bytes);
-
 /// A moving bar on one line of standard error, if that is a terminal.
 class ProgressBar {
 public:

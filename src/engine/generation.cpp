@@ -4,82 +4,110 @@
 #include <exception>
 
 #include "base/error.h"
+#include "base/rounding.h"
 
 namespace quern {
 
-namespace {
-
-/// How far the sequence holds the same tokens and images.
-int shared_length(const Sequence& sequence, std::span<const Token> tokens, std::span<const SharedPatches> images) {
-    const auto length = static_cast<int>(std::ranges::mismatch(tokens, sequence.tokens()).in1 - tokens.begin());
-    for (size_t i = 0; const auto& [position, state] : sequence.images()) {
-        if (position >= length) break;
-        if (!same_content(images[i++], state->key.patches)) return position;
-    }
-    return length;
-}
-
-}  // namespace
-
-Generation::Generation(const Engine& engine, Sequence& sequence, Request request)
-    : sequence_(&sequence),
+Generation::Generation(const EnginePlan& plan, Request request)
+    : plan_(&plan),
       tokens_(std::move(request.prompt)),
       images_(std::move(request.images)),
+      strengths_(request.strengths.value_or(plan.usual_strengths())),
       prompt_tokens_(static_cast<int>(tokens_.size())),
+      stops_(request.boundaries.begin(), request.boundaries.end()),
       max_tokens_(request.max_tokens),
       end_tokens_(std::move(request.end_tokens)),
-      sampler_(std::move(request.sampling), engine.vocabulary()),
-      status_(max_tokens_ == 0 ? Status::ReachedLimit : Status::Running) {
+      sampler_(std::move(request.sampling), plan.vocabulary()),
+      rivals_(request.rivals),
+      scores_prompt_(request.scores_prompt && rivals_),
+      reuses_state_(request.reuses_state) {
     if (tokens_.empty()) fail("the prompt is empty; give it some text");
-    engine.check(0, tokens_, images_.size());
-    const std::vector<float>& strengths = request.strengths ? *request.strengths : engine.usual_strengths();
-    engine.check_strengths(strengths);
-    sequence.set_strengths(strengths);
-    // The last token is computed again even if the sequence holds it, because its logits are needed.
-    shared_tokens_ = shared_length(sequence, std::span(tokens_).first(tokens_.size() - 1), images_);
-    cached_tokens_ = sequence.truncate(shared_tokens_);
+    plan.check(0, tokens_, images_.size());
+    plan.check_strengths(strengths_);
+    stop_at(prompt_tokens_ - 1);
 }
 
-Engine::Input Generation::next_input(const Engine& engine) {
+Generation::Generation(const EnginePlan& plan, Sequence& sequence, Request request)
+    : Generation(plan, std::move(request)) {
+    resume(sequence);
+}
+
+Prefix Generation::reusable_prefix() const {
+    const bool starts_afresh = is_scoring_prompt() || (!reuses_state_ && output().empty());
+    return {tokens().first(starts_afresh ? scored_ : tokens_.size() - 1), images_, strengths_};
+}
+
+void Generation::resume(Sequence& sequence) {
+    sequence_ = &sequence;
+    sequence.set_strengths(strengths_);
+    const int shared = sequence.shared_length(reusable_prefix());
+    stop_at(shared);
+    cached_tokens_ = sequence.truncate(shared);
+}
+
+int Generation::pass_stop() {
     const int done = sequence_->length();
+    if (stops_.contains(done)) sequence_->snapshot();
+    stops_.erase(stops_.begin(), stops_.upper_bound(done));
+    stop_at(round_up(done + 1, kSnapshotInterval));
+    return *stops_.begin();
+}
+
+Engine::Input Generation::next_input(int most) {
     if (status_ != Status::Running) return {sequence_, {}};
-    const auto images = std::span(images_).subspan(sequence_->images().size());
-    if (engine.needs_snapshots()) {
-        for (const int stop : {shared_tokens_, prompt_tokens_ - 1}) {
-            if (done == stop) sequence_->snapshot();
-            if (done >= stop) continue;
-            const auto part = std::span(tokens_).first(stop).subspan(done);
-            return {sequence_, part, Engine::Logits::None, images.first(engine.count_images(part))};
+    const int done = sequence_->length();
+    int count = std::min(most, unread_tokens());
+    if (plan_->needs_snapshots()) count = std::min(count, pass_stop() - done);
+
+    Engine::Logits wanted = count == unread_tokens() ? Engine::Logits::Last : Engine::Logits::None;
+    if (is_scoring_prompt()) wanted = Engine::Logits::All;
+    const std::span<const Token> part = tokens().subspan(done, count);
+    return {sequence_, part, wanted, std::span(images_).subspan(sequence_->images().size(), plan_->count_images(part))};
+}
+
+void Generation::accept(int position, std::span<const float> logits) {
+    try {
+        if (position + 1 == std::ssize(tokens_)) {
+            add_token(logits);
+        } else if (is_scoring_prompt() && position == scored_) {
+            scores_.push_back(Score::of(tokens_[++scored_], logits, *rivals_));
         }
+    } catch (const Error&) {
+        status_ = Status::Failed;
+        throw;
     }
-    return {sequence_, std::span(tokens_).subspan(done), Engine::Logits::Last, images};
+}
+
+void Generation::add_token(std::span<const float> logits) {
+    if (max_tokens_ == 0) {
+        status_ = Status::ReachedLimit;
+        return;
+    }
+    const Token token = sampler_.sample(logits, tokens_);
+    if (rivals_) scores_.push_back(Score::of(token, logits, *rivals_));
+    tokens_.push_back(token);
+    if (std::ranges::count(end_tokens_, token) > 0) {
+        status_ = Status::Ended;
+    } else if (max_tokens_ == std::ssize(output())) {
+        status_ = Status::ReachedLimit;
+    } else if (std::ssize(tokens_) > plan_->context()) {
+        status_ = Status::ContextFull;
+    }
 }
 
 void Generation::step(Engine& engine, std::span<Generation> generations) {
     std::vector<Engine::Input> inputs;
     inputs.reserve(generations.size());
-    for (Generation& generation : generations) inputs.push_back(generation.next_input(engine));
+    for (Generation& generation : generations) inputs.push_back(generation.next_input());
     std::exception_ptr failure;
-    engine.step(inputs, [&](size_t input, int /*position*/, std::span<const float> logits) {
+    engine.step(inputs, [&](size_t input, int position, std::span<const float> logits) {
         try {
-            generations[input].accept(logits, engine.context());
+            generations[input].accept(position, logits);
         } catch (const Error&) {
-            generations[input].status_ = Status::Failed;
             failure = std::current_exception();
         }
     });
     if (failure) std::rethrow_exception(failure);
-}
-
-void Generation::accept(std::span<const float> logits, int context) {
-    tokens_.push_back(sampler_.sample(logits, tokens_));
-    if (std::ranges::count(end_tokens_, tokens_.back()) > 0) {
-        status_ = Status::Ended;
-    } else if (max_tokens_ == std::ssize(output())) {
-        status_ = Status::ReachedLimit;
-    } else if (std::ssize(tokens_) > context) {
-        status_ = Status::ContextFull;
-    }
 }
 
 }  // namespace quern

@@ -1,57 +1,98 @@
 #pragma once
 
+#include <limits>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
 #include "engine/engine.h"
 #include "engine/sampler.h"
+#include "engine/score.h"
 
 namespace quern {
 
 struct Request {
     std::vector<Token> prompt;
-    std::optional<int> max_tokens;  ///< Empty for as many as fit.
+    std::optional<int> max_tokens;  ///< Empty for as many as fit. With 0, the prompt is still read.
     SamplingOptions sampling;
     std::vector<Token> end_tokens;
     std::vector<SharedPatches> images{};            ///< One for each image token of the prompt.
     std::optional<std::vector<float>> strengths{};  ///< Of each adapter. Empty for the usual ones.
+    /// Lengths of the prompt at which later prompts may part from it, such as the ends of messages.
+    std::vector<int> boundaries{};
+    std::optional<int> rivals{};  ///< If set, each output token gets a Score with this many.
+    bool scores_prompt = false;   ///< So does each token of the prompt but the first, which rules out reusing state.
+    bool reuses_state = true;     ///< The result is the same either way.
 };
 
-/// A request in progress. Of the prompt, it computes only what its sequence does not already hold.
+/// A request in progress. Of its tokens, it computes only what its sequence does not already hold.
 ///
-/// Some state can go back only to a snapshot, so it takes them where a next request is likely to branch off: before the
-/// prompt's last token, and where this prompt parted from the sequence's past.
+/// Some state can go back only to a snapshot, so it takes them where a next request is likely to branch off: at the
+/// boundaries, before the prompt's last token, where this prompt parted from the sequence's past, and at intervals.
 class Generation {
 public:
     enum class Status { Running, Ended, ReachedLimit, ContextFull, Failed };
 
-    Generation(const Engine& engine, Sequence& sequence, Request request);
+    static constexpr int kSnapshotInterval = 1024;
+
+    /// Refuses a request that the engine could not run. It needs `resume` before its first step.
+    Generation(const EnginePlan& plan, Request request);
+    /// Both at once.
+    Generation(const EnginePlan& plan, Sequence& sequence, Request request);
 
     Status status() const { return status_; }
     int prompt_tokens() const { return prompt_tokens_; }
+    /// What the last `resume` found in its sequence.
     int cached_tokens() const { return cached_tokens_; }
+    /// The prompt, then the output.
+    std::span<const Token> tokens() const { return tokens_; }
     /// The tokens sampled so far. If the status is Ended, the last is the end token.
     std::span<const Token> output() const { return std::span(tokens_).subspan(prompt_tokens_); }
+    /// The scores since the last call, in the order of their tokens.
+    std::vector<Score> take_scores() { return std::exchange(scores_, {}); }
 
-    /// Runs one batch for those that are Running. Each gains a token, unless it is still reading its prompt. One that
-    /// cannot be sampled has Failed, and its error is thrown once the others have their tokens.
+    /// As many of the tokens as need not be computed for the sake of its logits.
+    Prefix reusable_prefix() const;
+    /// Carries on in this sequence, which is cut back to what can be reused and must last for the following steps.
+    void resume(Sequence& sequence);
+    /// Makes sure that the sequence can later be cut back to this length, unless it is already past it.
+    void stop_at(int length) { stops_.insert(length); }
+
+    /// How many tokens must be computed before the next is sampled.
+    int unread_tokens() const { return static_cast<int>(tokens_.size()) - sequence_->length(); }
+    /// Up to `most` of those, and none unless it is Running.
+    Engine::Input next_input(int most = std::numeric_limits<int>::max());
+    /// Takes the logits that the input asked for. If they cannot be sampled, it has Failed, and throws.
+    void accept(int position, std::span<const float> logits);
+
+    /// Runs one batch for those that are Running. Each gains a token, unless it is still reading its prompt. The error
+    /// of one that fails is thrown once the others have their tokens.
     static void step(Engine& engine, std::span<Generation> generations);
 
 private:
-    Engine::Input next_input(const Engine& engine);
-    void accept(std::span<const float> logits, int context);
+    bool is_scoring_prompt() const { return scores_prompt_ && scored_ + 1 < prompt_tokens_; }
+    /// Takes a snapshot if one is due, and returns where the next is.
+    int pass_stop();
+    void add_token(std::span<const float> logits);
 
-    Sequence* sequence_;
-    std::vector<Token> tokens_;  // the prompt, then the output; the sequence holds a prefix
+    const EnginePlan* plan_;
+    Sequence* sequence_ = nullptr;
+    std::vector<Token> tokens_;  // the sequence holds a prefix
     std::vector<SharedPatches> images_;
+    std::vector<float> strengths_;
     int prompt_tokens_;
-    int shared_tokens_ = 0;  // with what the sequence held
     int cached_tokens_ = 0;
+    std::set<int> stops_;  // for snapshots that are yet to be taken
     std::optional<int> max_tokens_;
     std::vector<Token> end_tokens_;
     Sampler sampler_;
-    Status status_;
+    std::optional<int> rivals_;
+    bool scores_prompt_;
+    bool reuses_state_;
+    int scored_ = 0;  // of the prompt's tokens
+    std::vector<Score> scores_;
+    Status status_ = Status::Running;
 };
 
 }  // namespace quern

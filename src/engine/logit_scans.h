@@ -2,8 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <span>
+#include <vector>
 
+#include "base/error.h"
 #include "base/token.h"
 
 namespace quern {
@@ -25,6 +28,30 @@ void for_each_above(std::span<const float> logits, const float& cut, auto visit)
             if (!(logits[token] <= cut)) visit(static_cast<Token>(token), logits[token]);
         }
     }
+}
+
+/// Of the logits above `cut`, leaves the largest `count` in `kept`, in that order. Ties go to the lower id.
+///
+/// It is one pass that nearly always only compares: a token is noted if it beats the worst one known to make the cut.
+template <class Item>
+void keep_largest(std::span<const float> logits, size_t count, float cut, std::vector<Item>& kept, float Item::*value) {
+    const auto larger = [value](const Item& a, const Item& b) {
+        return a.*value != b.*value ? a.*value > b.*value : a.token < b.token;
+    };
+    kept.clear();
+    for_each_above(logits, cut, [&](Token token, float logit) {
+        if (!std::isfinite(logit))
+            fail("the logit of token {} is {}; the weights may be corrupt, so fetch the model again", token, logit);
+        kept.push_back({token, logit});
+        if (kept.size() == 2 * count) {
+            std::ranges::nth_element(kept, kept.begin() + (count - 1), larger);
+            kept.resize(count);
+            cut = kept.back().*value;
+        }
+    });
+    if (kept.empty()) fail("every token is banned; remove a logit bias");
+    std::ranges::sort(kept, larger);
+    kept.resize(std::min(count, kept.size()));
 }
 
 /// Turns logits into weights, which are in proportion to probabilities. The best logit weighs 1.

@@ -92,4 +92,13 @@ std::vector<Token> end_tokens(const Checkpoint& checkpoint, const Tokenizer& tok
     return tokens;
 }
 
+ReplyEnds ReplyEnds::of(const Checkpoint& checkpoint, const Tokenizer& tokenizer) {
+    ReplyEnds ends{end_tokens(checkpoint, tokenizer), {}};
+    if (const std::optional<Token> separator = tokenizer.turn_separator()) {
+        std::erase(ends.tokens, *separator);
+        ends.turn_separator = tokenizer.bytes_of(*separator);
+    }
+    return ends;
+}
+
 }  // namespace quern

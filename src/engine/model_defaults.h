@@ -24,4 +24,13 @@ std::vector<std::string> unapplied_generation_settings(const Checkpoint& checkpo
 /// The tokens that end a reply: the tokenizer's, and those of the generation and model settings.
 std::vector<Token> end_tokens(const Checkpoint& checkpoint, const Tokenizer& tokenizer);
 
+/// The same, less a turn separator. Other tokens can spell that text, so a chat's turn ends on it as a stop string, and
+/// raw text does not end on it at all.
+struct ReplyEnds {
+    static ReplyEnds of(const Checkpoint& checkpoint, const Tokenizer& tokenizer);
+
+    std::vector<Token> tokens;
+    std::optional<std::string> turn_separator;
+};
+
 }  // namespace quern

@@ -30,6 +30,7 @@ public:
     }
 
     bool stopped() const { return stops_.stopped(); }
+    const std::string& stop_found() const { return stops_.found(); }
 
 private:
     TextStream text_;

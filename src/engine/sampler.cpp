@@ -15,11 +15,6 @@ using Candidate = Sampler::Candidate;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-/// Ties go to the lower id.
-constexpr auto kLikelier = [](const Candidate& a, const Candidate& b) {
-    return a.weight != b.weight ? a.weight > b.weight : a.token < b.token;
-};
-
 /// SplitMix64's output function.
 uint64_t mix(uint64_t x) {
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL;
@@ -94,22 +89,8 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, std::span<
     return adjusted_;
 }
 
-/// One pass that nearly always only compares: a token is noted if it beats the worst one known to make the cut.
 void Sampler::keep_likeliest(std::span<const float> logits, size_t count, float cut) {
-    candidates_.clear();
-    for_each_above(logits, cut, [&](Token token, float logit) {
-        if (!std::isfinite(logit))
-            fail("the logit of token {} is {}; the weights may be corrupt, so fetch the model again", token, logit);
-        candidates_.push_back({token, logit});
-        if (candidates_.size() == 2 * count) {
-            std::ranges::nth_element(candidates_, candidates_.begin() + (count - 1), kLikelier);
-            candidates_.resize(count);
-            cut = candidates_.back().weight;
-        }
-    });
-    if (candidates_.empty()) fail("every token is banned; remove a logit bias");
-    std::ranges::sort(candidates_, kLikelier);
-    candidates_.resize(std::min(count, candidates_.size()));
+    keep_largest(logits, count, cut, candidates_, &Candidate::weight);
 }
 
 void Sampler::weigh_likeliest(std::span<const float> logits, size_t count, float cut) {

@@ -15,12 +15,16 @@ StopStrings::StopStrings(std::vector<std::string> stops) : stops_(std::move(stop
 }
 
 std::string StopStrings::push(std::string_view text) {
-    if (stopped_) return {};
+    if (stopped()) return {};
     held_ += text;
     size_t match = std::string::npos;
-    for (const std::string& stop : stops_) match = std::min(match, held_.find(stop));
-    if (match != std::string::npos) {
-        stopped_ = true;
+    for (const std::string& stop : stops_) {
+        if (const size_t at = held_.find(stop); at < match) {
+            match = at;
+            found_ = stop;
+        }
+    }
+    if (stopped()) {
         held_.resize(match);
         return finish();
     }

@@ -16,12 +16,14 @@ public:
     /// What was held back, at the end of the stream.
     std::string finish();
 
-    bool stopped() const { return stopped_; }
+    bool stopped() const { return !found_.empty(); }
+    /// The one that the text was cut at.
+    const std::string& found() const { return found_; }
 
 private:
     std::vector<std::string> stops_;
     std::string held_;
-    bool stopped_ = false;
+    std::string found_;
 };
 
 }  // namespace quern

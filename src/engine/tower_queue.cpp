@@ -15,6 +15,17 @@ void TowerQueue::ask_for(const ImageKey& image) {
     if (!asked_ || is_under_way(image)) asked_ = image;
 }
 
+size_t TowerQueue::bytes_needed(const StateManager& state) const {
+    if (!asked_) return 0;
+    return is_under_way(*asked_) ? asked_->patches->bytes() : state.image_bytes(*asked_->patches);
+}
+
+bool TowerQueue::drop_unasked() {
+    if (!under_way_ || (asked_ && is_under_way(*asked_))) return false;
+    under_way_ = nullptr;
+    return true;
+}
+
 void TowerQueue::advance(StateManager& state, Batch& batch, Backend& backend) {
     if (!asked_) return;
     if (!is_under_way(*asked_)) {
@@ -26,6 +37,7 @@ void TowerQueue::advance(StateManager& state, Batch& batch, Backend& backend) {
     batch.set_image(*under_way_, next_part_);
     backend.run(batch);
     if (++next_part_ < Batch::kImageParts) return;
+    kept_.push_back(under_way_);
     state.commit_image(std::exchange(under_way_, nullptr));
     ++images_computed_;
 }

@@ -13,6 +13,7 @@ namespace quern {
 class TowerQueue {
 public:
     int images_computed() const { return images_computed_; }
+    const ImageState* under_way() const { return under_way_.get(); }
 
     /// Begins a step.
     void forget_requests();
@@ -20,6 +21,10 @@ public:
     void keep(const StateManager& state, const ImageKey& image) { kept_.push_back(state.find_image(image)); }
     /// Of a step's requests, the image that is under way goes first, and otherwise the first one.
     void ask_for(const ImageKey& image);
+    /// The state that `advance` would add.
+    size_t bytes_needed(const StateManager& state) const;
+    /// Gives up the image that is under way, unless it was asked for. False if that frees nothing.
+    bool drop_unasked();
     /// Computes the next part of the image that was asked for, if any was.
     void advance(StateManager& state, Batch& batch, Backend& backend);
 

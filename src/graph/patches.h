@@ -12,6 +12,7 @@ struct Patches {
     std::vector<float> values;             ///< [rows, width], for op::Supplied.
     std::vector<std::vector<int>> labels;  ///< [label, rows], for op::Lookup.
 
+    size_t bytes() const { return sizeof(float) * values.size() + sizeof(int) * labels.size() * rows; }
     bool operator==(const Patches&) const = default;
 };
 

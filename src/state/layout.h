@@ -6,31 +6,48 @@
 
 namespace quern {
 
-/// How many earlier lengths a sequence can keep as places to go back to.
-constexpr int kMostSnapshots = 4;
+/// How many earlier lengths a lone conversation keeps as places to go back to.
+constexpr int kUsualSnapshots = 4;
 
 /// The most that the state must ever hold.
 struct StateLimits {
     BatchLimits batch;
     int context = 0;
     int sequences = 1;
-    int images = 0;  ///< For each sequence.
+    int images = 0;                   ///< For each sequence.
+    int snapshots = kUsualSnapshots;  ///< Likewise.
 };
 
 /// A graph's state as counts of pages, on which the manager and the back end agree.
 struct StateLayout {
+    /// Leaves the sizes in bytes to the back end.
     static StateLayout of(const Graph& graph, const StateLimits& limits);
+
+    /// Whether some of the state can go back only to a snapshot.
+    bool needs_snapshots() const;
+    /// The index of the group that holds images, which must exist.
+    int image_group() const;
+
+    /// Lets each kind of state fill this many bytes, however many sequences that takes.
+    void size_for(size_t bytes);
+    /// The most that a sequence with no snapshots or images holds on its way to `length`, in steps of up to `batch`.
+    size_t bytes_for(int length, int batch) const;
+    /// What a sequence saves by sharing this many tokens with another.
+    size_t shared_bytes(int length) const;
 
     /// Caches whose rows come and go together. One page holds its positions for all of them.
     struct Group {
         CacheSpec::Of of = CacheSpec::Of::Sequence;
         int window = 0;
         int pages = 0;
+        size_t page_bytes = 0;
     };
     std::vector<Group> groups;
     std::vector<int> group_of_cache;
     /// A slot holds all the recurrent state of one sequence at one length. 0 for a graph that has none.
     int slots = 0;
+    size_t slot_bytes = 0;
+    int snapshots = kUsualSnapshots;  ///< The most that a sequence keeps.
 };
 
 }  // namespace quern

@@ -17,6 +17,7 @@ PageId PagePool::take() {
     std::ranges::pop_heap(returned_, std::greater<>());
     const PageId page = returned_.back();
     returned_.pop_back();
+    newly_free_.erase(page);
     holders_[page] = 1;
     return page;
 }
@@ -31,6 +32,12 @@ void PagePool::give_back(PageId page) {
     if (--holders_[page] > 0) return;
     returned_.push_back(page);
     std::ranges::push_heap(returned_, std::greater<>());
+    newly_free_.insert(page);
+}
+
+std::vector<PageId> PagePool::take_newly_free() {
+    const std::set<PageId> pages = std::exchange(newly_free_, {});
+    return {pages.begin(), pages.end()};
 }
 
 PageTable::PageTable(const PageTable& other) : pool_(other.pool_), pages_(other.pages_) {

@@ -12,19 +12,13 @@ namespace quern {
 
 namespace {
 
-struct PageRange {
-    int begin;
-    int end;
-};
-
-/// The pages that a sequence of this length needs in order to go on.
-PageRange pages_in_window(int window, int length) {
-    return {first_visible(window, length) / kPagePositions, divide_up(length, kPagePositions)};
-}
-
 PageId only_page(const PageTable& table) { return table.size() > 0 ? table.pages()[0] : kNoPage; }
 
 }  // namespace
+
+PageRange PageRange::in_window(int window, int length) {
+    return {first_visible(window, length) / kPagePositions, divide_up(length, kPagePositions)};
+}
 
 Sequence::Sequence(StateManager& manager)
     : layout_(&manager.layout_), slot_(manager.slots_), next_slot_(manager.slots_) {
@@ -37,17 +31,69 @@ void Sequence::set_strengths(std::span<const float> strengths) {
     strengths_.assign(strengths.begin(), strengths.end());
 }
 
+std::vector<SharedPatches> Sequence::patches() const {
+    std::vector<SharedPatches> patches;
+    patches.reserve(images_.size());
+    for (const Image& image : images_) patches.push_back(image.state->key.patches);
+    return patches;
+}
+
+int Sequence::shared_length(const Prefix& prefix) const {
+    if (!std::ranges::equal(prefix.strengths, strengths_)) return 0;
+    const auto length = static_cast<int>(std::ranges::mismatch(tokens_, prefix.tokens).in1 - tokens_.begin());
+    for (size_t i = 0; i < images_.size() && images_[i].position < length; ++i) {
+        if (!same_content(prefix.images[i], images_[i].state->key.patches)) return images_[i].position;
+    }
+    return length;
+}
+
+int Sequence::resumable_length(int length) const {
+    return can_resume_at(length) ? length : last_snapshot_before(length + 1);
+}
+
+bool Sequence::covers(const Sequence& other) const {
+    if (other.length() > length()) return false;
+    const std::vector<SharedPatches> images = other.patches();
+    return resumable_length(shared_length({other.tokens_, images, other.strengths_})) == other.length();
+}
+
 void Sequence::snapshot() {
     if (length() == 0 || (!snapshots_.empty() && snapshots_.back().length == length())) return;
-    if (snapshots_.size() == kMostSnapshots) snapshots_.erase(snapshots_.begin());
+    if (snapshot_count() == layout_->snapshots) drop_snapshot();
     snapshots_.push_back({length(), slot_});
+}
+
+int Sequence::last_snapshot_before(int length) const {
+    const auto later = std::ranges::lower_bound(snapshots_, length, {}, &Snapshot::length);
+    return later == snapshots_.begin() ? 0 : std::prev(later)->length;
+}
+
+void Sequence::drop_snapshot() {
+    // The gap that dropping one would leave, as a share of all that follows the gap's start.
+    const auto loss = [&](int i) {
+        const int start = snapshots_[i - 1].length;
+        const int end = i + 1 < snapshot_count() ? snapshots_[i + 1].length : length();
+        return static_cast<double>(end - start) / (length() - start);
+    };
+    int least = std::min(1, snapshot_count() - 1);
+    for (int i = 2; i < snapshot_count(); ++i) least = loss(i) < loss(least) ? i : least;
+    snapshots_.erase(snapshots_.begin() + least);
+    release_pages_behind_windows();
+}
+
+std::vector<Sequence::SlotAt> Sequence::slots() const {
+    std::vector<SlotAt> slots;
+    if (slot_.size() == 0) return slots;
+    for (const Snapshot& snapshot : snapshots_) slots.push_back({snapshot.length, only_page(snapshot.slot)});
+    slots.push_back({length(), only_page(slot_)});
+    return slots;
 }
 
 bool Sequence::can_resume_at(int length) const {
     if (layout_->slots > 0) return length == this->length();
     for (size_t group = 0; group < tables_.size(); ++group) {
         if (layout_->groups[group].window == 0) continue;
-        const auto [begin, end] = pages_in_window(layout_->groups[group].window, length);
+        const auto [begin, end] = PageRange::in_window(layout_->groups[group].window, length);
         if (std::ranges::count(tables_[group].pages().subspan(begin, end - begin), kNoPage) > 0) return false;
     }
     return true;
@@ -67,17 +113,34 @@ int Sequence::truncate(int length) {
     return length;
 }
 
+void Sequence::leap(std::span<const Token> tokens) {
+    const int whole_pages = length() / kPagePositions;
+    snapshots_.clear();
+    tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+    for (size_t group = 0; group < tables_.size(); ++group) {
+        if (layout_->groups[group].of != CacheSpec::Of::Sequence) continue;
+        const auto [begin, end] = PageRange::in_window(layout_->groups[group].window, length());
+        tables_[group].resize(whole_pages);
+        tables_[group].skip_to(begin);
+        tables_[group].resize(end);
+    }
+    release_pages_behind_windows();
+    slot_.resize(0);
+    if (layout_->slots > 0) slot_.resize(1);
+}
+
 /// This is done before a step rather than after it, so that the last step can always be undone.
 void Sequence::release_pages_behind_windows() {
     for (size_t group = 0; group < tables_.size(); ++group) {
         const int window = layout_->groups[group].window;
+        if (window == 0) continue;
         int page = 0;
         const auto release_up_to = [&](PageRange kept) {
             for (; page < kept.begin; ++page) tables_[group].release(page);
             page = std::max(page, kept.end);
         };
-        for (const Snapshot& snapshot : snapshots_) release_up_to(pages_in_window(window, snapshot.length));
-        release_up_to(pages_in_window(window, length()));
+        for (const Snapshot& snapshot : snapshots_) release_up_to(PageRange::in_window(window, snapshot.length));
+        release_up_to(PageRange::in_window(window, length()));
     }
 }
 

@@ -29,6 +29,21 @@ struct ImageState {
     PageTable pages;
 };
 
+/// The start of a sequence, as all that its state depends on.
+struct Prefix {
+    std::span<const Token> tokens;
+    std::span<const SharedPatches> images{};  ///< One for each image token. Any more are ignored.
+    std::span<const float> strengths{};
+};
+
+/// The indices of the pages that a sequence of some length needs in order to go on.
+struct PageRange {
+    static PageRange in_window(int window, int length);
+
+    int begin;
+    int end;
+};
+
 /// A back end makes this copy before it computes a step.
 struct PageCopy {
     int group = 0;
@@ -47,6 +62,11 @@ public:
         std::shared_ptr<const ImageState> state;
     };
 
+    struct SlotAt {
+        int length;
+        PageId slot;
+    };
+
     explicit Sequence(StateManager& manager);
     Sequence(Sequence&&) noexcept = default;
     Sequence& operator=(Sequence&&) = default;
@@ -54,19 +74,40 @@ public:
     int length() const { return static_cast<int>(tokens_.size()); }
     std::span<const Token> tokens() const { return tokens_; }
     std::span<const Image> images() const { return images_; }
+    /// What each of those was computed from.
+    std::vector<SharedPatches> patches() const;
 
     /// Of each of the model's adapters.
     std::span<const float> strengths() const { return strengths_; }
     /// The state depends on them, so a change empties the sequence.
     void set_strengths(std::span<const float> strengths);
 
+    /// How far this holds the same tokens and images, under the same adapters.
+    int shared_length(const Prefix& prefix) const;
+    /// What `truncate` would return.
+    int resumable_length(int length) const;
+    /// Whether this starts with all of `other`, and can resume at its end.
+    bool covers(const Sequence& other) const;
+
     /// A sequence with the same past. The two share state until either writes to it.
     Sequence fork() const { return *this; }
-    /// Makes sure that `truncate` can come back to the present length. Past kMostSnapshots, the oldest is dropped.
+    /// Makes sure that `truncate` can come back to the present length. Past the layout's limit, one is dropped.
     void snapshot();
+    int snapshot_count() const { return static_cast<int>(snapshots_.size()); }
+    /// 0 if there is none.
+    int last_snapshot_before(int length) const;
+    /// Drops the one that is missed least, so that they grow sparser with age. The first goes last, since it is the one
+    /// that other conversations share.
+    void drop_snapshot();
+    /// Those of the snapshots, and the present one.
+    std::vector<SlotAt> slots() const;
     /// Forgets the tokens from `length` on, and returns the new length. That is less than was asked for if a window has
     /// moved on, or the model is recurrent: the sequence then goes back to its last snapshot before that, or to 0.
     [[nodiscard]] int truncate(int length);
+
+    /// Adds tokens whose state is known, without a step. The pages in reach from that of the old length on, and the
+    /// slot, are new ones that the pools must have and the caller must fill. Snapshots are dropped.
+    void leap(std::span<const Token> tokens);
 
     // One step: StateManager::reserve, then these in order.
 

@@ -12,18 +12,86 @@ StateManager::StateManager(StateLayout layout) : layout_(std::move(layout)), slo
     for (const StateLayout::Group& group : layout_.groups) pools_.emplace_back(group.pages);
 }
 
-bool StateManager::reserve(std::span<const Growth> growths) {
+size_t StateManager::bytes_in_use() const {
+    size_t bytes = slots_.in_use() * layout_.slot_bytes;
+    for (size_t group = 0; group < pools_.size(); ++group)
+        bytes += pools_[group].in_use() * layout_.groups[group].page_bytes;
+    for (const auto& image : images_) bytes += image->key.patches->bytes();
+    return bytes;
+}
+
+size_t StateManager::bytes_needed(std::span<const Growth> growths) {
+    release_passed_pages(growths);
+    size_t bytes = missing_slots(growths) * layout_.slot_bytes;
+    for (int group = 0; group < std::ssize(pools_); ++group)
+        bytes += missing_pages(group, growths) * layout_.groups[group].page_bytes;
+    return bytes;
+}
+
+size_t StateManager::image_bytes(const Patches& patches) const {
+    return divide_up(patches.real_rows, kPagePositions) * layout_.groups[layout_.image_group()].page_bytes +
+           patches.bytes();
+}
+
+std::vector<PageRef> StateManager::take_newly_free() {
+    std::vector<PageRef> pages;
+    for (const PageId slot : slots_.take_newly_free()) pages.push_back({PageRef::kSlots, slot});
+    for (int group = 0; group < std::ssize(pools_); ++group) {
+        for (const PageId page : pools_[group].take_newly_free()) pages.push_back({group, page});
+    }
+    return pages;
+}
+
+int StateManager::count_strays(std::span<const Sequence* const> sequences, const ImageState* uncommitted) const {
+    const auto strays_in = [](const PagePool& pool, const std::vector<PageId>& claims) {
+        std::vector<int> unclaimed(pool.holders().begin(), pool.holders().end());
+        for (const PageId page : claims) {
+            if (page != kNoPage) --unclaimed[page];
+        }
+        return static_cast<int>(std::ssize(unclaimed) - std::ranges::count(unclaimed, 0));
+    };
+    std::vector<PageId> claims;
+    for (const Sequence* sequence : sequences) {
+        for (const Sequence::SlotAt& held : sequence->slots()) claims.push_back(held.slot);
+    }
+    int strays = strays_in(slots_, claims);
+    for (int group = 0; group < std::ssize(pools_); ++group) {
+        claims.clear();
+        for (const Sequence* sequence : sequences)
+            std::ranges::copy(sequence->pages(group), std::back_inserter(claims));
+        if (layout_.groups[group].of == CacheSpec::Of::Image) {
+            for (const auto& image : images_) std::ranges::copy(image->pages.pages(), std::back_inserter(claims));
+            if (uncommitted != nullptr) std::ranges::copy(uncommitted->pages.pages(), std::back_inserter(claims));
+        }
+        strays += strays_in(pools_[group], claims);
+    }
+    return strays;
+}
+
+void StateManager::release_passed_pages(std::span<const Growth> growths) {
     for (const auto& [sequence, tokens] : growths) {
         QUERN_ASSERT(sequence->layout_ == &layout_);
         if (tokens > 0) sequence->release_pages_behind_windows();
     }
+}
+
+int64_t StateManager::missing_pages(int group, std::span<const Growth> growths) {
+    int64_t missing = 0;
+    for (const auto& [sequence, tokens] : growths) missing += sequence->missing_pages(group, tokens);
+    return missing;
+}
+
+int64_t StateManager::missing_slots(std::span<const Growth> growths) {
+    return std::ranges::count_if(growths,
+                                 [](const Growth& growth) { return growth.sequence->needs_new_slot(growth.tokens); });
+}
+
+bool StateManager::reserve(std::span<const Growth> growths) {
+    release_passed_pages(growths);
     for (int group = 0; group < std::ssize(pools_); ++group) {
-        int64_t missing = 0;
-        for (const Growth& growth : growths) missing += growth.sequence->missing_pages(group, growth.tokens);
-        if (missing > pools_[group].available()) return false;
+        if (missing_pages(group, growths) > pools_[group].available()) return false;
     }
-    const auto needs_slot = [](const Growth& growth) { return growth.sequence->needs_new_slot(growth.tokens); };
-    if (std::ranges::count_if(growths, needs_slot) > slots_.available()) return false;
+    if (missing_slots(growths) > slots_.available()) return false;
 
     for (const Growth& growth : growths) growth.sequence->grow(growth.tokens);
     return true;
@@ -34,11 +102,13 @@ std::shared_ptr<const ImageState> StateManager::find_image(const ImageKey& key) 
     return found != images_.end() ? *found : nullptr;
 }
 
+bool StateManager::drop_unheld_images() {
+    return std::erase_if(images_, [](const auto& image) { return image.use_count() == 1; }) > 0;
+}
+
 std::shared_ptr<const ImageState> StateManager::reserve_image(ImageKey key) {
-    std::erase_if(images_, [](const auto& image) { return image.use_count() == 1; });
-    const auto group = std::ranges::find(layout_.groups, CacheSpec::Of::Image, &StateLayout::Group::of);
-    QUERN_ASSERT(group != layout_.groups.end());
-    PagePool& pool = pools_[group - layout_.groups.begin()];
+    drop_unheld_images();
+    PagePool& pool = pools_[layout_.image_group()];
     const int pages = divide_up(key.patches->real_rows, kPagePositions);
     if (pages > pool.available()) return nullptr;
     PageTable table(pool);

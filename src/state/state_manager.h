@@ -24,6 +24,16 @@ public:
     int free_pages(int group) const { return pools_[group].available(); }
     int free_slots() const { return slots_.available(); }
 
+    /// Of pages, slots and images, with the patches that images are found by.
+    size_t bytes_in_use() const;
+    /// What `reserve` would add to that. The sequences' windows first free the pages that they have passed.
+    size_t bytes_needed(std::span<const Growth> growths);
+    size_t image_bytes(const Patches& patches) const;
+    /// The pages and slots that have become free since the last call, and still are.
+    std::vector<PageRef> take_newly_free();
+    /// Checks the books: counts the pages and slots whose holders are not exactly these sequences and the images.
+    int count_strays(std::span<const Sequence* const> sequences, const ImageState* uncommitted = nullptr) const;
+
     /// Makes room for every growth, or for none. Each names a different sequence, which must then commit that many
     /// tokens before anything else is done with it. Either way, their windows first free the pages that they have
     /// passed.
@@ -35,9 +45,15 @@ public:
     /// Room for a new image, or null if there is none. Once its state is written, `commit_image` lets it be found.
     std::shared_ptr<const ImageState> reserve_image(ImageKey key);
     void commit_image(std::shared_ptr<const ImageState> image) { images_.push_back(std::move(image)); }
+    /// False if every image has a holder.
+    bool drop_unheld_images();
 
 private:
     friend class Sequence;
+
+    void release_passed_pages(std::span<const Growth> growths);
+    static int64_t missing_pages(int group, std::span<const Growth> growths);
+    static int64_t missing_slots(std::span<const Growth> growths);
 
     StateLayout layout_;
     std::vector<PagePool> pools_;  // by group

@@ -4,7 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/byte_size.h"
 #include "base/checked.h"
+#include "base/digest.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "base/machine.h"
@@ -103,6 +105,25 @@ TEST(Machine, ReadsTheMemoryLimit) {
     EXPECT_EQ(cgroup_memory_limit(root.path()), std::nullopt);
     root.write("sys/fs/cgroup/memory.max", "8589934592\n");
     EXPECT_EQ(cgroup_memory_limit(root.path()), 8589934592.0);
+    root.write("proc/meminfo", "MemTotal: 99999999 kB\nMemAvailable: 16777216 kB\n");
+    EXPECT_EQ(available_memory(root.path()), 0x1p33);
+    root.write("proc/meminfo", "MemTotal: 99999999 kB\nMemAvailable: 1024 kB\n");
+    EXPECT_EQ(available_memory(root.path()), 0x1p20);
+}
+
+TEST(ByteSize, ReadsUnitsAsGnuToolsDo) {
+    EXPECT_EQ(parse_bytes("512"), 512);
+    EXPECT_EQ(parse_bytes("1.5k"), 1536);
+    EXPECT_EQ(parse_bytes("4G"), 4ULL << 30);
+    EXPECT_EQ(parse_bytes("4 GiB"), 4ULL << 30);
+    EXPECT_EQ(parse_bytes("4gb"), 4'000'000'000);
+    for (const char* text : {"", "G", "0", "-1G", "4X", "4GBs", "nan", "inf", "1e30", "4,5G"})
+        EXPECT_EQ(parse_bytes(text), std::nullopt) << text;
+}
+
+TEST(Digest, IsXxh3AndKeepsNeighboursApart) {
+    EXPECT_EQ(Hasher().digest().hex(), "99aa06d3014798d86001c324468d497f");  // xxHash's published value for no bytes
+    EXPECT_NE(digest_of(std::string("ab"), std::string("c")), digest_of(std::string("a"), std::string("bc")));
 }
 
 TEST(Machine, ThreadsFollowAffinity) {

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from serving import Server
 
 ROOT = Path(__file__).resolve().parents[2]
 CONTROL_TOKENS = ["<s>", "<|user|>", "<|bot|>", "<|end|>"]
@@ -55,6 +56,20 @@ def heed_ctrl_c():
 @pytest.fixture
 def quern(tmp_path):
     return Quern(tmp_path)
+
+
+@pytest.fixture
+def serve(quern):
+    """Starts servers, which must all end cleanly."""
+    servers = []
+
+    def start(*arguments):
+        servers.append(Server(quern, *arguments))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
 
 
 @pytest.fixture
@@ -159,6 +174,22 @@ def chat_model(tmp_path):
 
 
 @pytest.fixture
+def chat_lora(tmp_path):
+    """A random adapter for the values of `chat_model`."""
+    folder, random = tmp_path / "lora", np.random.default_rng(1)
+    folder.mkdir()
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 2, "lora_alpha": 2}))
+    tensors = {
+        f"base_model.model.model.layers.0.self_attn.v_proj.lora_{half}.weight": random.uniform(-1, 1, shape).astype(
+            "f4"
+        )
+        for half, shape in {"A": (2, 32), "B": (32, 2)}.items()
+    }
+    write_safetensors(folder / "adapter_model.safetensors", tensors)
+    return folder
+
+
+@pytest.fixture
 def vision_model(tiny, tmp_path):
     """The tiny Llama 3.2 Vision, with the tokens and template of `chat_model`."""
     folder, size = tmp_path / "vision", 256 + len(CONTROL_TOKENS)
@@ -166,6 +197,17 @@ def vision_model(tiny, tmp_path):
     parts += "{{ '<|image|>' if p.type == 'image' else p.text }}{% endfor %}{% endif %}"
     config = with_vocabulary(tiny / "mllama", folder, size) | {"image_token_index": size}
     return with_chat_settings(folder, config, TEMPLATE.replace("{{ m.content }}", parts), "<|image|>")
+
+
+@pytest.fixture
+def chat_model_of(tiny, tmp_path):
+    """Any tiny text model, with the tokens and template of `chat_model`."""
+
+    def make(case, template=TEMPLATE):
+        config = with_vocabulary(tiny / case, tmp_path / case, 256 + len(CONTROL_TOKENS))
+        return with_chat_settings(tmp_path / case, config, template)
+
+    return make
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-COMMANDS = ["run", "pull", "list", "show", "rm", "bench", "quantize", "logits", "tokenize", "template"]
+COMMANDS = ["serve", "run", "pull", "list", "show", "rm", "bench", "quantize", "logits", "tokenize", "template"]
 
 
 @pytest.mark.parametrize("command", [[], *([command] for command in COMMANDS)], ids=str)

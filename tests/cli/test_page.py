@@ -139,7 +139,8 @@ class Tab:
 @pytest.fixture(scope="module")
 def browser():
     program = shutil.which("chromium")
-    assert program, "these tests need Chromium, which ./dev test installs"
+    if not program:
+        pytest.skip("the chat page is NOT TESTED: install Chromium, which ./dev test does on Debian")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)

@@ -73,7 +73,7 @@ TEST(Sequence, AWindowFreesItsOldPages) {
 }
 
 TEST(Sequence, GoesBackToItsLastSnapshot) {
-    for (const StateLayout& layout : {layout_of({Of::Sequence, 10, 20}), StateLayout{{}, {}, kMostSnapshots + 1}}) {
+    for (const StateLayout& layout : {layout_of({Of::Sequence, 10, 20}), StateLayout{{}, {}, kUsualSnapshots + 1}}) {
         StateManager state(layout);
         Sequence sequence(state);
         for (int i = 0; i < 6; ++i) {
@@ -81,8 +81,10 @@ TEST(Sequence, GoesBackToItsLastSnapshot) {
             ASSERT_TRUE(grow(state, sequence, 300) && grow(state, sequence, 1));
         }
         EXPECT_EQ(sequence.truncate(1700), 1505);
-        EXPECT_EQ(sequence.truncate(903), 903);
-        EXPECT_EQ(sequence.truncate(301), 0) << "the oldest snapshot was dropped";
+        EXPECT_EQ(sequence.truncate(1204), 1204);
+        EXPECT_EQ(sequence.truncate(1100), 903);
+        EXPECT_EQ(sequence.truncate(700), 301) << "the oldest but one was dropped";
+        EXPECT_EQ(sequence.truncate(200), 0);
     }
 }
 

@@ -47,6 +47,9 @@ public:
     }
 
     ConstView run(const Batch& batch) override {
+        // An image's state may have been restored without the tower.
+        if (batch.is_image() || !batch.rows({Rows::Of::SightedTokens}).empty())
+            resources_.weights.pack_for_images(team_);
         if (batch.is_image()) {
             run_tower_part(batch);
             return {};
@@ -55,6 +58,8 @@ public:
         run_stages(token_stages_, batch);
         return output_;
     }
+
+    PageStorage* storage() override { return &resources_.state; }
 
 private:
     struct Stage {
@@ -83,7 +88,6 @@ private:
     }
 
     void run_tower_part(const Batch& batch) {
-        resources_.weights.pack_for_images(team_);
         const auto start_of = [&](int part) { return tower_stages_.size() * part / Batch::kImageParts; };
         run_stages(
             std::span(tower_stages_).first(start_of(batch.image_part() + 1)).subspan(start_of(batch.image_part())),
@@ -146,6 +150,10 @@ private:
 
 }  // namespace
 }  // namespace cpu
+
+void measure_cpu_state(const Graph& graph, Capacity& capacity) { cpu::StateMemory::measure(graph, capacity); }
+
+std::string chosen_instruction_set(const std::string& choice) { return cpu::select_kernels(choice).name; }
 
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const Capacity& capacity, const CpuOptions& options) {
     return std::make_unique<cpu::CpuBackend>(graph, capacity, options);

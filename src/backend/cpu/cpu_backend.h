@@ -15,6 +15,11 @@ struct CpuOptions {
     StepWatcher* step_watcher = nullptr;  ///< If set, it must outlive the back end.
 };
 
+/// Fills in the sizes of the capacity's pages and slots.
+void measure_cpu_state(const Graph& graph, Capacity& capacity);
+/// The one that a choice in `CpuOptions` stands for. Results can differ in their last bits from one to another.
+std::string chosen_instruction_set(const std::string& choice);
+
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const Capacity& capacity, const CpuOptions& options);
 
 }  // namespace quern

@@ -8,9 +8,11 @@
 namespace quern::cpu {
 
 /// The bytes of every page and slot. Each is contiguous across layers, so memory is committed one of them at a time.
-class StateMemory {
+class StateMemory : public PageStorage {
 public:
     StateMemory(const Graph& graph, const Capacity& capacity);
+    /// Fills in the sizes of the capacity's pages and slots.
+    static void measure(const Graph& graph, Capacity& capacity);
 
     KvType kv_type(int cache) const { return kv_type_.of(caches_[cache].spec); }
     const CacheSpec& cache(int index) const { return caches_[index].spec; }
@@ -32,6 +34,9 @@ public:
     }
 
     void copy(const PageCopy& copy) const;
+    void read(PageRef page, std::span<std::byte> bytes) const override;
+    void write(PageRef page, std::span<const std::byte> bytes) override;
+    void discard(PageRef page) override { pool(page).memory.discard(bytes_of(page)); }
 
 private:
     struct Pool {
@@ -55,6 +60,12 @@ private:
         size_t offset;
         size_t stride;
     };
+
+    /// Lays out the pages, and maps none.
+    StateMemory(const Graph& graph, const StateLayout& layout, KvType kv_type);
+
+    const Pool& pool(PageRef page) const { return page.group == PageRef::kSlots ? slot_pool_ : pools_[page.group]; }
+    std::span<std::byte> bytes_of(PageRef page) const { return {pool(page).page(page.page), pool(page).page_bytes}; }
 
     KvType kv_type_;
     std::vector<Pool> pools_;  // by group

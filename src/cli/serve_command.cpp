@@ -1,0 +1,229 @@
+#include <memory>
+#include <set>
+#include <sstream>
+
+#include "base/ascii.h"
+#include "base/byte_order_mark.h"
+#include "base/byte_size.h"
+#include "base/environment.h"
+#include "base/machine.h"
+#include "checkpoint/content_digest.h"
+#include "cli/commands.h"
+#include "cli/media.h"
+#include "cli/open_model.h"
+#include "cli/outputs.h"
+#include "cli/terminal.h"
+#include "server/server.h"
+
+namespace quern::cli {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The rest is for tokenizers, requests on their way in, and other programs.
+constexpr double kUsualShareOfMemory = 0.85;
+constexpr int kServedSnapshots = 16;
+constexpr double kUsualIdleSeconds = 300;
+
+struct ServeFlags {
+    std::vector<std::string> models;
+    std::vector<std::string> aliases;
+    std::string host = "127.0.0.1";
+    int port = 8080;
+    std::string api_key_file;
+    std::optional<double> idle_seconds;
+    bool loras_start_off = false;
+    server::ServerOptions options;
+};
+
+Flag add_size(Flags& flags, const std::string& name, uint64_t& target, const std::string& help) {
+    return flags.add(name, "SIZE", help, [name, &target](const std::string& text) {
+        const std::optional<uint64_t> bytes = parse_bytes(text);
+        if (!bytes) throw WrongUsage(fmt::format("{} takes a size such as 512M or 8GB, not '{}'", name, text));
+        target = *bytes;
+    });
+}
+
+Flag add_seconds(Flags& flags, const std::string& name, server::Clock::duration& target) {
+    return flags.add(name, "SECONDS", "", [name, &target](const std::string& text) {
+        const std::optional<double> seconds = parse_number<double>(text);
+        if (!seconds || !(*seconds >= 0.001 && *seconds <= 1e6))
+            throw WrongUsage(fmt::format("{} takes seconds from 0.001 to 1000000, not '{}'", name, text));
+        target = std::chrono::duration_cast<server::Clock::duration>(std::chrono::duration<double>(*seconds));
+    });
+}
+
+/// Commas separate several, and the flag may be repeated.
+Flag add_list(Flags& flags, const std::string& names, const std::string& value_name, std::vector<std::string>& target,
+              const std::string& help) {
+    return flags.add(names, value_name, help, [names, &target](const std::string& text) {
+        std::istringstream items(text.empty() ? "," : text);
+        for (std::string item; std::getline(items, item, ',');) {
+            if (trimmed(item).empty()) throw WrongUsage(fmt::format("{} takes some text", names));
+            target.emplace_back(trimmed(item));
+        }
+    });
+}
+
+std::vector<std::string> read_api_keys(const std::string& path) {
+    std::vector<std::string> keys;
+    std::istringstream lines{std::string(without_byte_order_mark(read_file(path), path))};
+    for (std::string line; std::getline(lines, line);) {
+        if (!trimmed(line).empty()) keys.emplace_back(trimmed(line));
+    }
+    if (keys.empty()) fail("{} holds no API key; write one on each line", path);
+    return keys;
+}
+
+/// A path is known by its last part.
+std::string name_for(const std::string& model) {
+    if (std::error_code ignored; !fs::exists(model, ignored)) return model;
+    fs::path path = fs::absolute(model).lexically_normal();
+    if (!path.has_filename()) path = path.parent_path();
+    return path.extension() == ".gguf" ? path.stem() : path.filename();
+}
+
+std::vector<std::string> choose_names(const ServeFlags& serve) {
+    if (serve.aliases.size() > serve.models.size())
+        fail("--alias gives {} names for {} models; give one for each", serve.aliases.size(), serve.models.size());
+    std::vector<std::string> names = serve.aliases;
+    while (names.size() < serve.models.size()) names.push_back(name_for(serve.models[names.size()]));
+    std::set<std::string> seen;
+    for (const std::string& name : names) {
+        if (!seen.insert(ascii_lower(name)).second)
+            fail("two models are named {}; name them with --alias", quote(name));
+    }
+    return names;
+}
+
+/// Of the model as it is stored, and of all that the command line changes in it.
+Digest content_of(const Checkpoint& stored, const Arguments& arguments) {
+    Hasher hasher;
+    const auto add_files = [&](const fs::path& input) {
+        for (const fs::path& file : files_of(input)) {
+            if (fs::is_regular_file(file)) hasher.add(read_file(file));
+        }
+    };
+    hasher.add(content_digest(stored));
+    if (arguments.quant.mix) hasher.add(arguments.quant.mix->name);
+    if (!arguments.quant.imatrix.empty()) add_files(arguments.quant.imatrix);
+    for (const AdapterFlags::File& lora : arguments.adapters.loras) {
+        const fs::path path = lora.path;
+        add_files(path);
+        if (path.extension() == ".safetensors") add_files(path.parent_path() / "adapter_config.json");
+    }
+    for (const AdapterFlags::File& vector : arguments.adapters.control_vectors) add_files(vector.path);
+    if (const auto& layers = arguments.adapters.layers) hasher.add(layers->first).add(layers->last);
+    return hasher.digest();
+}
+
+server::ServedModel open_served(const Arguments& arguments, const std::string& name, bool saves_state) {
+    Checkpoint checkpoint = open_as_stored(arguments);
+    const Digest content = saves_state ? content_of(checkpoint, arguments) : Digest();
+    checkpoint = arguments.quant.apply(std::move(checkpoint));
+    note_unapplied_settings(checkpoint);
+    server::ServedModel model(
+        checkpoint,
+        std::make_shared<const LoadableModel>(arguments.adapters.trace(checkpoint), arguments.engine, content),
+        arguments.chat_template);
+    model.name = name;
+    model.given_name = arguments.model;
+    model.sampling = arguments.run.sampling.applied_to(model.sampling);
+    model.seed = arguments.run.sampling.seed;
+    model.max_tokens = arguments.run.max_tokens;
+    for (const AdapterFlags::File& lora : arguments.adapters.loras) model.lora_files.push_back(lora.path);
+    const Sampler refuses_bad_defaults(model.sampling, model.plan().vocabulary());
+
+    note(fmt::format("{}: {}, context {}{}{}", name, format_bytes(model.plan().weight_bytes()), model.plan().context(),
+                     model.plan().memory_limits_context() ? " (all that fits in the memory budget)" : "",
+                     model.chat_template ? "" : ", no chat template"));
+    return model;
+}
+
+server::ServerOptions complete_options(const ServeFlags& serve) {
+    server::ServerOptions options = serve.options;
+    options.note = note;
+    SchedulerOptions& scheduler = options.scheduler;
+    scheduler.warn = [](const std::string& message) { note("quern: " + message); };
+    if (scheduler.memory == 0) scheduler.memory = static_cast<size_t>(kUsualShareOfMemory * available_memory());
+    const double idle_seconds = serve.idle_seconds.value_or(serve.models.size() > 1 ? kUsualIdleSeconds : -1);
+    if (idle_seconds >= 0) scheduler.idle_time = std::chrono::duration<double>(idle_seconds);
+
+    std::vector<std::string>& keys = options.access.api_keys;
+    if (!serve.api_key_file.empty()) std::ranges::copy(read_api_keys(serve.api_key_file), std::back_inserter(keys));
+    if (const auto key = process_environment("QUERN_API_KEY"); key && keys.empty()) keys.push_back(*key);
+    return options;
+}
+
+void serve_models(Arguments arguments, const ServeFlags& serve) {
+    const AdapterFlags& adapters = arguments.adapters;
+    const bool changes_model = !adapters.loras.empty() || !adapters.control_vectors.empty() ||
+                               !arguments.projector.empty() || !arguments.quant.imatrix.empty();
+    if (changes_model && serve.models.size() > 1)
+        fail("--lora, --control-vector, --mmproj and --imatrix fit one model only; serve that model by itself");
+    const std::vector<std::string> names = choose_names(serve);
+    const server::ServerOptions options = complete_options(serve);
+    server::Listener listener(serve.host, serve.port);
+
+    arguments.engine.memory = options.scheduler.memory;
+    arguments.engine.snapshots = kServedSnapshots;
+    for (AdapterFlags::File& lora : arguments.adapters.loras) lora.strength = serve.loras_start_off ? 0 : lora.strength;
+    std::vector<server::ServedModel> models;
+    for (const std::string& name : names) {
+        arguments.model = serve.models[models.size()];
+        models.push_back(open_served(arguments, name, !options.scheduler.cache_folder.empty()));
+    }
+    note(fmt::format("Memory budget {}, {} threads", format_bytes(options.scheduler.memory),
+                     models[0].plan().threads()));
+    if (!listener.is_loopback() && options.access.api_keys.empty())
+        note("quern: anyone who can reach this port can use it; set --api-key");
+    server::serve(std::move(listener), models, options);
+}
+
+}  // namespace
+
+Command declare_serve(Flags& flags, Arguments& arguments) {
+    const auto serve = std::make_shared<ServeFlags>();
+    server::ServerOptions& options = serve->options;
+    const auto add_model = [&models = serve->models](const std::string& text) { models.push_back(text); };
+    flags.positionals("MODEL", add_model).required();
+    flags.text("--host", "H", serve->host, "Address to listen on (default: 127.0.0.1)");
+    flags.number("--port", serve->port, 0, 65535, "Port (default: 8080)");
+    add_list(flags, "--api-key", "KEY", options.access.api_keys, "Require this key; also $QUERN_API_KEY");
+    add_size(flags, "--memory", options.scheduler.memory, "Budget for weights and state (default: 85%)");
+    flags.text("--cache-dir", "DIR", options.scheduler.cache_folder, "Keep state there across restarts");
+    flags.number("--parallel", options.scheduler.parallel, 1, 128, "Most requests computed at once (default: 32)");
+
+    // The footer lists these in less room.
+    flags.text("--api-key-file", "", serve->api_key_file, "").hidden();
+    add_list(flags, "--allow-host", "", options.access.hosts, "").hidden();
+    add_list(flags, "--allow-origin", "", options.access.origins, "").hidden();
+    add_list(flags, "-a,--alias", "", serve->aliases, "").hidden();
+    add_size(flags, "--cache-dir-size", options.scheduler.cache_folder_bytes, "").hidden();
+    add_size(flags, "--max-body", options.limits.body_bytes, "").hidden();
+    add_seconds(flags, "--timeout", options.limits.timeout).hidden();
+    add_seconds(flags, "--ping-interval", options.keep_alive_interval).hidden();
+    flags.number("--queue", options.scheduler.queue, 0, 1 << 20, "").hidden();
+    flags.number("--stream-chunk", options.scheduler.chunk_beside_streams, 1, 1 << 16, "").hidden();
+    flags.number("--unload-after,--sleep-idle-seconds", serve->idle_seconds, -1.0, 1e8, "").hidden();
+    flags.toggle("-v,--verbose", options.notes_requests, "").hidden();
+    flags.toggle("--lora-init-without-apply", serve->loras_start_off, "").hidden();
+    flags.text("--mmproj", "", arguments.projector, "").hidden();
+    flags.number("-n,--predict,--n-predict", arguments.run.max_tokens, -1, kMostTokens, "").hidden();
+    // llama-server's switches for what quern always does.
+    flags.ignore("--jinja,--metrics,--cont-batching");
+    add_template_flag(flags, arguments);
+    add_sampling_flags(flags, arguments.run.sampling);
+    add_quant_flags(flags, arguments);
+    for (const char* name : {"--temp", "--seed", "--quant"}) flags.find(name).hidden();
+    add_engine_flags(flags, arguments);
+    flags.footer(
+        "Also --alias NAME, --allow-host NAME, --allow-origin URL, --api-key-file FILE,\n"
+        "--cache-dir-size SIZE, --max-body SIZE, --queue N, --stream-chunk N, --verbose,\n"
+        "--timeout S, --ping-interval S and --unload-after S. The -n, --quant, --mmproj\n"
+        "and sampling flags of 'run' work too, as defaults.");
+    return [serve](const Arguments& parsed) { serve_models(parsed, *serve); };
+}
+
+}  // namespace quern::cli

@@ -1,0 +1,129 @@
+#include "engine/engine_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/byte_size.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "graph/passes.h"
+
+namespace quern {
+
+namespace {
+
+/// Each wanted row costs a whole vocabulary of floats, so a step takes fewer of those than of other rows.
+constexpr int kMostWantedRows = 128;
+
+int choose_context(const Model& model, int asked) {
+    if (asked > model.position_limit) {
+        fail("a context of {} is more than this model's {} positions; ask for fewer tokens", asked,
+             model.position_limit);
+    }
+    return asked > 0 ? asked : model.context;
+}
+
+Capacity choose_capacity(const Model& model, const EngineOptions& options, int context) {
+    QUERN_ASSERT(options.batch > 0 && options.sequences > 0);
+    const BatchLimits batch{options.batch, std::min(options.batch, kMostWantedRows),
+                            model.senses.vision ? model.senses.vision->patches : 0};
+    const StateLimits limits{batch, context, options.sequences, options.images, options.snapshots};
+    Capacity capacity{batch, StateLayout::of(model.graph, limits), options.kv_type};
+    measure_cpu_state(model.graph, capacity);
+    return capacity;
+}
+
+size_t matrix_bytes(const Graph& graph) {
+    std::set<const Tensor*> matrices;
+    for (const Node& node : graph.nodes) {
+        if (const auto* lookup = std::get_if<op::Lookup>(&node.op)) matrices.insert(lookup->table.get());
+        for (const Matrix& matrix : multiplied_matrices(node.op)) matrices.insert(matrix.get());
+    }
+    size_t bytes = 0;
+    for (const Tensor* matrix : matrices) bytes += stored_bytes(*matrix);
+    return bytes;
+}
+
+std::vector<bool> find_image_adapters(const Model& model) {
+    std::vector<bool> found(model.strengths.size());
+    for (const Node& node : model.graph.nodes) {
+        const auto* strength = std::get_if<op::Strength>(&node.op);
+        if (strength != nullptr && node.rows.of == Rows::Of::Patches) found[strength->adapter] = true;
+    }
+    return found;
+}
+
+}  // namespace
+
+EnginePlan::EnginePlan(const Model& model, const EngineOptions& options)
+    : context_(choose_context(model, options.context)),
+      position_limit_(model.position_limit),
+      vocabulary_(model.vocabulary()),
+      input_tokens_(model.input_tokens),
+      embedding_width_(model.embedding_width),
+      senses_(model.senses),
+      most_images_(options.images),
+      strengths_(model.strengths),
+      adapts_images_(find_image_adapters(model)),
+      threads_(options.threads > 0 ? options.threads : default_thread_count()),
+      weight_bytes_(matrix_bytes(model.graph)),
+      capacity_(choose_capacity(model, options, context_)) {
+    if (options.memory > 0) fit_into(options.memory, model.graph);
+}
+
+void EnginePlan::fit_into(size_t memory, const Graph& graph) {
+    fixed_bytes_ = weight_bytes_ + sizeof(float) * plan_memory(fuse(prune_rows(graph)), capacity_.batch).arena_size;
+    for (const StateLayout::Group& group : capacity_.state.groups) {
+        if (group.of == CacheSpec::Of::Tower) fixed_bytes_ += group.pages * group.page_bytes;
+    }
+    const auto needed = [&](int length) { return fixed_bytes_ + state_bytes(length); };
+    if (needed(1) > memory) {
+        fail("the model needs at least {} of memory, and the budget is {}; raise --memory, or use a smaller model",
+             format_bytes(needed(1)), format_bytes(memory));
+    }
+    memory_limits_context_ = needed(context_) > memory;
+    while (needed(context_) > memory) context_ = (context_ - 1) / kPagePositions * kPagePositions;
+    capacity_.state.size_for(memory - fixed_bytes_);
+}
+
+void EnginePlan::check_strengths(std::span<const float> strengths) const {
+    if (strengths.size() != strengths_.size())
+        fail("there are {} strengths for {} adapters; give one for each", strengths.size(), strengths_.size());
+    if (!std::ranges::all_of(strengths, [](float strength) { return std::isfinite(strength); }))
+        fail("an adapter's strength is NaN or infinite; give an ordinary number");
+}
+
+ImageKey EnginePlan::image_key(const SharedPatches& image, std::span<const float> strengths) const {
+    ImageKey key{image, std::vector<float>(strengths_.size())};
+    for (size_t i = 0; i < strengths_.size(); ++i) key.strengths[i] = adapts_images_[i] ? strengths[i] : 0;
+    return key;
+}
+
+size_t EnginePlan::count_images(std::span<const Token> tokens) const {
+    return senses_.vision ? std::ranges::count(tokens, senses_.vision->token) : 0;
+}
+
+void EnginePlan::check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
+    const size_t length = position + tokens.size();
+    if (std::cmp_greater(length, context_)) {
+        const char* flag = memory_limits_context_ ? " or raise --memory" : " or raise -c";
+        throw PromptTooLong(fmt::format("the prompt has {} tokens, but the context holds {}; shorten it{}", length,
+                                        context_, std::cmp_less_equal(length, position_limit_) ? flag : ""),
+                            length, context_);
+    }
+    for (const Token token : tokens) {
+        if (token < 0 || token >= input_tokens_) {
+            fail("token {} is outside the model's vocabulary; use ids from 0 to {}", token, input_tokens_ - 1);
+        }
+    }
+    if (images > 0) senses_.require_vision();
+    if (count_images(tokens) != images) {
+        fail("the prompt has {} image tokens for {} images; give one token for each", count_images(tokens), images);
+    }
+    if (std::cmp_greater(earlier_images + images, most_images_))
+        fail("the prompt has {} images, but there is room for {}; use fewer", earlier_images + images, most_images_);
+}
+
+}  // namespace quern

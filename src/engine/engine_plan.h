@@ -1,0 +1,91 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/step_watcher.h"
+#include "models/model.h"
+
+namespace quern {
+
+struct EngineOptions {
+    int threads = 0;    ///< 0 or less for one per available core.
+    int context = 0;    ///< The longest sequence. 0 for what the model was trained for.
+    int sequences = 1;  ///< State is sized for this many full sequences, and costs memory only as it fills.
+    int batch = 512;    ///< The most tokens in one step.
+    int images = 32;    ///< The most in one sequence. They too cost memory only when they are there.
+    int snapshots = kUsualSnapshots;  ///< The most that one sequence keeps.
+    /// If not 0, the bytes for weights, activations and state together. State is then sized by what is left, not by
+    /// `sequences`, and the context is cut to what fits in it.
+    size_t memory = 0;
+    KvType kv_type;
+    std::string instruction_set;  ///< Empty for the fastest.
+    WatchInputs watch_inputs;     ///< Usually empty. Rows that no wanted logits or state depend on are not computed.
+    StepWatcher* step_watcher = nullptr;  ///< If set, it must outlive the engine.
+};
+
+/// What an engine will take and need, which is known before any weight is loaded. Any thread may read it.
+class EnginePlan {
+public:
+    EnginePlan(const Model& model, const EngineOptions& options);
+
+    int context() const { return context_; }
+    bool memory_limits_context() const { return memory_limits_context_; }
+    int vocabulary() const { return vocabulary_; }
+    int embedding_width() const { return embedding_width_; }
+    const Senses& senses() const { return senses_; }
+    int threads() const { return threads_; }
+    const Capacity& capacity() const { return capacity_; }
+    bool needs_snapshots() const { return capacity_.state.needs_snapshots(); }
+
+    size_t weight_bytes() const { return weight_bytes_; }
+    /// Weights and activations. Known only if the options set `memory`.
+    size_t fixed_bytes() const { return fixed_bytes_; }
+    /// The most state that a sequence of this length needs, without its images.
+    size_t state_bytes(int length) const { return capacity_.state.bytes_for(length, capacity_.batch.rows); }
+
+    /// The strength that each adapter was loaded with, in the order of loading.
+    const std::vector<float>& usual_strengths() const { return strengths_; }
+    /// Refuses anything but one finite number for each adapter.
+    void check_strengths(std::span<const float> strengths) const;
+    ImageKey image_key(const SharedPatches& image, std::span<const float> strengths) const;
+
+    int most_images() const { return most_images_; }
+    size_t count_images(std::span<const Token> tokens) const;
+    /// Refuses tokens that are outside the vocabulary, that would run past the context from `position`, or that do not
+    /// have one image token for each of the `images`.
+    void check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images = 0) const;
+
+private:
+    void fit_into(size_t memory, const Graph& graph);
+
+    int context_;
+    bool memory_limits_context_ = false;
+    int position_limit_;
+    int vocabulary_;
+    int input_tokens_;
+    int embedding_width_;
+    Senses senses_;
+    int most_images_;
+    std::vector<float> strengths_;
+    std::vector<bool> adapts_images_;  // by adapter
+
+    int threads_;
+    size_t weight_bytes_;
+    size_t fixed_bytes_ = 0;
+    Capacity capacity_;
+};
+
+/// A prompt that is longer than the context.
+class PromptTooLong : public Error {
+public:
+    PromptTooLong(const std::string& message, size_t length, int limit)
+        : Error(message), tokens(length), context(limit) {}
+
+    size_t tokens;
+    int context;
+};
+
+}  // namespace quern

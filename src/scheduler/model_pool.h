@@ -1,0 +1,74 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <future>
+#include <memory>
+#include <optional>
+
+#include "base/digest.h"
+#include "engine/engine.h"
+#include "state/prefix_cache.h"
+
+namespace quern {
+
+/// A model that is open and traced, which costs next to no memory, and that can be loaded any number of times.
+struct LoadableModel {
+    /// `engine_options.memory` must be the pool's budget. `content` stands for the weights, the settings and the
+    /// adapters, and matters only for saved state.
+    LoadableModel(Model traced, const EngineOptions& engine_options, Digest content = {});
+
+    Model model;
+    EngineOptions options;
+    EnginePlan plan;
+    Digest identity;  ///< Of all that its state depends on.
+};
+
+using LoadableModels = std::vector<std::shared_ptr<const LoadableModel>>;
+
+/// Keeps the weights, state and caches of several models within one budget. Whatever was used least recently goes
+/// first, whether that is a cached sequence or an idle model.
+class ModelPool {
+public:
+    using Clock = std::chrono::steady_clock;
+
+    struct Member {
+        std::shared_ptr<const LoadableModel> source;
+        std::unique_ptr<Engine> engine{};  ///< Null unless it is loaded.
+        PrefixCache cache{};
+        int running = 0;  ///< Sequences outside the cache. While there are any, it stays loaded.
+        Clock::time_point used{};
+    };
+
+    ModelPool(const LoadableModels& models, size_t budget);
+
+    int size() const { return static_cast<int>(members_.size()); }
+    Member& operator[](int model) { return members_[model]; }
+    const Member& operator[](int model) const { return members_[model]; }
+
+    size_t budget() const { return budget_; }
+    size_t bytes_in_use() const;
+    bool has_room(size_t bytes) const { return bytes_in_use() + bytes <= budget_; }
+    /// Frees a little. False if nothing is left that no running sequence needs.
+    bool evict();
+    /// Evicts until there is room, and gives false if there cannot be.
+    bool make_room(size_t bytes);
+    /// Gives what has been freed back to the system.
+    void discard_free_state();
+
+    /// The model that is being loaded, on a thread of its own, so that the others go on.
+    std::optional<int> loading() const { return loading_; }
+    /// No other may be loading. False if there is no room for it.
+    bool start_loading(int model);
+    /// Takes in the model if it is ready within `patience`. Throws if its load failed.
+    bool finish_loading(Clock::duration patience);
+    void unload(int model);
+
+private:
+    std::deque<Member> members_;
+    size_t budget_;
+    std::optional<int> loading_;
+    std::future<std::unique_ptr<Engine>> load_;
+};
+
+}  // namespace quern

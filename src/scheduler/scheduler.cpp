@@ -1,0 +1,324 @@
+#include "scheduler/scheduler.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "scheduler/saved_state.h"
+#include "scheduler/token_budget.h"
+
+namespace quern {
+
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = ModelPool::Clock;
+
+/// A job waits for a running one to compute their common prefix, if that saves this many tokens.
+constexpr int kWorthWaiting = 16;
+/// A running job's state is written out at multiples of this length, so that no one write stalls the others.
+constexpr int kSaveInterval = 1024;
+
+/// How far two jobs have the same tokens, images and adapters.
+int common_length(const EnginePlan& plan, const Prefix& a, const Prefix& b) {
+    if (!std::ranges::equal(a.strengths, b.strengths)) return 0;
+    const auto length = static_cast<int>(std::ranges::mismatch(a.tokens, b.tokens).in1 - a.tokens.begin());
+    for (int position = 0, image = 0; position < length && !a.images.empty(); ++position) {
+        if (plan.count_images(a.tokens.subspan(position, 1)) == 0) continue;
+        if (!same_content(a.images[image], b.images[image])) return position;
+        ++image;
+    }
+    return length;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const LoadableModels& models, SchedulerOptions options, Publish publish)
+    : options_(std::move(options)), publish_(std::move(publish)), pool_(models, options_.memory) {
+    if (!options_.cache_folder.empty())
+        folder_.emplace(options_.cache_folder, options_.cache_folder_bytes, options_.warn);
+    status_.models.resize(models.size());
+    update_status();
+}
+
+void Scheduler::load(int model) {
+    const bool has_room = pool_.start_loading(model);
+    QUERN_ASSERT(has_room);
+    while (!pool_.finish_loading(1h)) continue;
+    ++status_.models[model].loads;
+    update_status();
+}
+
+void Scheduler::turn() {
+    for (const auto& job : jobs_) {
+        if (job->is_abandoned()) end(*job, Finish::Abandoned);
+    }
+    take_loaded_model();
+    admit();
+    report();
+    for (int model = 0; model < pool_.size(); ++model) {
+        if (pool_[model].running == 0) continue;
+        step(model);
+        report();
+    }
+    unload_idle_models();
+}
+
+void Scheduler::cancel_all(const std::string& reason) {
+    for (const auto& job : jobs_) end(*job, Finish::Unavailable, reason);
+    report();
+}
+
+void Scheduler::take_loaded_model() {
+    const std::optional<int> model = pool_.loading();
+    if (!model) return;
+    try {
+        if (pool_.finish_loading(running_ > 0 ? 0ms : 10ms)) ++status_.models[*model].loads;
+    } catch (const std::exception& error) {
+        const std::string cause = fmt::format("cannot load the model: {}", error.what());
+        options_.warn(cause);
+        for (const auto& job : jobs_) {
+            if (job->model() == *model) end(*job, Finish::Unavailable, cause);
+        }
+    }
+}
+
+void Scheduler::admit() {
+    if (running_ == 0) is_full_ = false;
+    for (const auto& job : jobs_) {
+        if (is_full_ || running_ >= options_.parallel) return;
+        // Nothing overtakes a job that waits for memory, or it might never get any.
+        if (!job->is_running() && !job->finish() && admit(*job) == Admission::Blocked) return;
+    }
+}
+
+Scheduler::Admission Scheduler::admit(Job& job) {
+    ModelPool::Member& member = pool_[job.model()];
+    const EnginePlan& plan = member.source->plan;
+    job.shared_bytes = 0;
+    if (!member.engine) {
+        if (pool_.loading()) return Admission::Skipped;
+        return fits_beside_running_jobs(job) && pool_.start_loading(job.model()) ? Admission::Skipped
+                                                                                 : Admission::Blocked;
+    }
+
+    const Prefix prefix = job.generation().reusable_prefix();
+    BestSource source(prefix);
+    Job* leader = nullptr;
+    int common = 0;
+    for (Job* other : running_on(job.model())) {
+        source.consider(other->sequence());
+        const int length = common_length(plan, prefix, other->generation().reusable_prefix());
+        job.shared_bytes = std::max(job.shared_bytes, plan.capacity().state.shared_bytes(length));
+        if (length > std::max(common, other->sequence().length())) std::tie(leader, common) = std::pair(other, length);
+    }
+    if (!fits_beside_running_jobs(job)) return Admission::Blocked;
+    for (const PrefixCache::Entry& entry : member.cache.entries()) source.consider(entry.sequence);
+    job.is_following =
+        leader != nullptr && common >= source.resumable_length() + (job.is_following ? 1 : kWorthWaiting);
+    if (job.is_following) {
+        leader->generation().stop_at(common);
+        return Admission::Skipped;
+    }
+    start(job, source.sequence());
+    return Admission::Started;
+}
+
+/// Outputs are not provided for, since most end long before their limit. If too many go on, one is paused.
+bool Scheduler::fits_beside_running_jobs(const Job& job) const {
+    if (running_ == 0 && !pool_.loading()) return true;
+    std::set<int> models;
+    if (pool_.loading()) models.insert(*pool_.loading());
+    size_t bytes = 0;
+    for (const auto& other : jobs_) {
+        if (other.get() != &job && !other->is_running()) continue;
+        models.insert(other->model());
+        const auto length = static_cast<int>(other->generation().tokens().size());
+        bytes += pool_[other->model()].source->plan.state_bytes(length) - other->shared_bytes;
+    }
+    for (const int model : models) bytes += pool_[model].source->plan.fixed_bytes();
+    return bytes <= pool_.budget();
+}
+
+void Scheduler::start(Job& job, const Sequence* source) {
+    ModelPool::Member& member = pool_[job.model()];
+    SchedulerStatus::Model& counts = status_.models[job.model()];
+    ++member.running;
+    ++running_;
+    const bool is_new = !job.has_started();
+    job.run_in(source != nullptr ? source->fork() : member.engine->new_sequence(), [&](Sequence& sequence) {
+        if (!folder_) return;
+        const int from_memory = sequence.length();
+        SavedState(*folder_, *member.engine, member.source->identity)
+            .restore(sequence, job.generation().reusable_prefix(),
+                     [&](size_t bytes) { return pool_.make_room(bytes); });
+        counts.restored_tokens += sequence.length() - from_memory;
+    });
+    if (!is_new) return;
+    counts.prompt_tokens += job.usage().prompt_tokens;
+    counts.cached_tokens += job.usage().cached_tokens;
+}
+
+std::vector<Job*> Scheduler::running_on(int model) const {
+    std::vector<Job*> running;
+    for (const auto& job : jobs_) {
+        if (job->model() == model && job->is_running()) running.push_back(job.get());
+    }
+    return running;
+}
+
+std::vector<Engine::Input> Scheduler::next_inputs(int model, std::span<Job* const> jobs) const {
+    std::vector<Demand> demands;
+    int generating = 0;
+    for (Job* job : jobs) {
+        Generation& generation = job->generation();
+        demands.push_back({generation.unread_tokens(), static_cast<int>(generation.next_input().tokens.size())});
+        generating += generation.unread_tokens() == 1 ? 1 : 0;
+    }
+    const auto is_streaming = [](const auto& job) { return job->is_running() && job->usage().output_tokens > 0; };
+    int budget = pool_[model].engine->capacity().batch.rows;
+    if (std::ranges::any_of(jobs_, is_streaming)) budget = std::min(budget, generating + options_.chunk_beside_streams);
+
+    std::vector<Engine::Input> inputs;
+    for (size_t i = 0; const int share : share_tokens(demands, budget))
+        inputs.push_back(jobs[i++]->generation().next_input(share));
+    return inputs;
+}
+
+void Scheduler::step(int model) {
+    while (pool_[model].running > 0) {
+        std::vector<Job*> jobs = running_on(model);
+        // The engine has room for only so many rows of logits, and a prompt that is being scored could take them all.
+        std::ranges::stable_partition(jobs, [](Job* job) { return job->generation().unread_tokens() == 1; });
+        std::vector<Engine::Input> inputs = next_inputs(model, jobs);
+        if (pool_.has_room(pool_[model].engine->bytes_needed(inputs))) return compute(model, jobs, inputs);
+        if (!pool_.evict()) shed_load();
+    }
+}
+
+void Scheduler::compute(int model, std::span<Job* const> jobs, std::span<Engine::Input> inputs) {
+    SchedulerStatus::Model& counts = status_.models[model];
+    std::vector<int> lengths;
+    for (const Job* job : jobs) {
+        lengths.push_back(job->sequence().length());
+        counts.output_tokens -= job->usage().output_tokens;
+    }
+    pool_.discard_free_state();
+    const Stopwatch watch;
+    std::optional<std::string> failure;
+    try {
+        pool_[model].engine->step(inputs, [&](size_t input, int position, std::span<const float> logits) {
+            jobs[input]->accept(position, logits);
+        });
+    } catch (const std::exception& error) {
+        failure = fmt::format("cannot run the model: {}", error.what());
+        options_.warn(*failure);
+    }
+    counts.busy_seconds += watch.seconds();
+    ++counts.steps;
+    for (size_t i = 0; i < jobs.size(); ++i) {
+        Job& job = *jobs[i];
+        counts.computed_tokens += job.sequence().length() - lengths[i];
+        counts.output_tokens += job.usage().output_tokens;
+        if (failure) {
+            std::ignore = job.sequence().truncate(0);  // the step may have been half done
+            job.end(Finish::Unavailable, *failure);
+        }
+        if (job.finish()) {
+            stop(job);
+        } else if (job.sequence().length() / kSaveInterval > lengths[i] / kSaveInterval) {
+            save(job);
+        }
+    }
+}
+
+void Scheduler::shed_load() {
+    const auto youngest_first = jobs_ | std::views::reverse;
+    for (const auto& job : youngest_first) {
+        if (job->is_running() && job->sequence().snapshot_count() > 0) return job->sequence().drop_snapshot();
+    }
+    Job& youngest = **std::ranges::find_if(youngest_first, [](const auto& job) { return job->is_running(); });
+    if (running_ > 1 || pool_.loading()) {
+        stop(youngest);
+        ++status_.models[youngest.model()].pauses;
+        is_full_ = true;
+    } else if (youngest.usage().output_tokens > 0) {
+        end(youngest, Finish::ContextFull);  // the context allows for tokens, but not for images
+    } else {
+        end(youngest, Finish::Refused, "the prompt's images do not fit in memory; use fewer, or raise --memory");
+    }
+}
+
+void Scheduler::save(const Job& job) {
+    const ModelPool::Member& member = pool_[job.model()];
+    if (folder_) SavedState(*folder_, *member.engine, member.source->identity).save(job.sequence());
+}
+
+void Scheduler::stop(Job& job) {
+    ModelPool::Member& member = pool_[job.model()];
+    save(job);
+    member.used = Clock::now();
+    member.cache.keep(job.release_sequence(), member.used);
+    --running_;
+    if (job.finish()) is_full_ = false;
+    if (--member.running > 0) return;
+
+    member.engine->forget_inputs();
+    std::vector<const Sequence*> cached;
+    for (const PrefixCache::Entry& entry : member.cache.entries()) cached.push_back(&entry.sequence);
+    status_.models[job.model()].stray_pages = member.engine->count_strays(cached);
+}
+
+void Scheduler::end(Job& job, Finish finish, const std::string& detail) {
+    if (job.finish()) return;
+    job.end(finish, detail);
+    if (job.is_running()) stop(job);
+}
+
+void Scheduler::unload_idle_models() {
+    for (int model = 0; model < pool_.size(); ++model) {
+        const auto deadline = status_.models[model].unloads_at;
+        if (!deadline || *deadline > Clock::now()) continue;
+        pool_.unload(model);
+        report();
+    }
+}
+
+void Scheduler::update_status() {
+    status_.running_jobs = running_;
+    status_.waiting_jobs = 0;
+    std::set<int> wanted;
+    for (const auto& job : jobs_) {
+        if (job->finish()) continue;
+        wanted.insert(job->model());
+        status_.waiting_jobs += job->is_running() ? 0 : 1;
+    }
+    for (int model = 0; model < pool_.size(); ++model) {
+        const ModelPool::Member& member = pool_[model];
+        SchedulerStatus::Model& status = status_.models[model];
+        status.is_loaded = member.engine != nullptr;
+        status.fixed_bytes = member.engine ? member.engine->fixed_bytes() : 0;
+        status.state_bytes = member.engine ? member.engine->state().bytes_in_use() : 0;
+        status.cache_entries = static_cast<int>(member.cache.entries().size());
+        status.unloads_at.reset();
+        if (member.engine && options_.idle_time && !wanted.contains(model))
+            status.unloads_at = member.used + std::chrono::duration_cast<Clock::duration>(*options_.idle_time);
+    }
+    status_.budget = pool_.budget();
+    status_.bytes_in_use = pool_.bytes_in_use();
+    status_.saved_bytes = folder_ ? folder_->bytes() : 0;
+    status_.damaged_pieces = folder_ ? folder_->damaged_count() : 0;
+}
+
+void Scheduler::report() {
+    for (const auto& job : jobs_) {
+        status_.models[job->model()].finished_jobs += job->finish() ? 1 : 0;
+        status_.models[job->model()].abandoned_jobs += job->finish() == Finish::Abandoned ? 1 : 0;
+    }
+    update_status();
+    publish_(status_);
+    for (const auto& job : jobs_) job->report();
+    jobs_.remove_if([](const auto& job) { return job->finish().has_value(); });
+}
+
+}  // namespace quern

@@ -1,0 +1,239 @@
+// Ollama's API, as far as it runs and describes models.
+#include <fmt/format.h>
+
+#include "server/answer.h"
+#include "server/api/routes.h"
+#include "server/wording.h"
+
+namespace quern::server {
+
+namespace {
+
+/// Clients read the version to learn what the API has, so this is that of the Ollama whose protocol is spoken.
+constexpr const char* kProtocolVersion = "0.12.11";
+
+Query read_query(Call& call) {
+    const Field body = call.body();
+    Query query(call.model());
+    query.read_settings(body["options"]);
+    query.read_max_tokens(body["options"]["num_predict"], -2);
+    query.read_logprobs(body);
+    body["format"].refuse_unless();
+    refuse_tools(body);
+    return query;
+}
+
+void read_turn(Chat& chat, const std::string& role, const Field& text, const Field& images) {
+    chat.begin_message(role);
+    if (images) {
+        for (const Field& image : images.items()) chat.add_image(image);
+    }
+    if (!text.text_or("").empty()) chat.add_text(text.text());
+}
+
+void read_template_options(Chat& chat, const Field& body) {
+    const Field think = body["think"];
+    if (think.is_text()) chat.set("reasoning_effort", think.text());
+    if (think) chat.set("enable_thinking", think.is_text() || think.flag());
+    chat.read_template_options(body);
+}
+
+int64_t nanoseconds(double seconds) { return static_cast<int64_t>(1e9 * seconds); }
+
+/// The two routes differ only in where the text goes.
+using PlaceText = Json (*)(const std::string& text);
+
+Json describe_part(const Query& query, PlaceText place, const Report& report) {
+    Json part{{"model", query.model.name}, {"created_at", rfc3339(std::time(nullptr))}};
+    part.update(place(report.text));
+    if (!report.scores.empty()) part["logprobs"] = describe_scores(query.model.tokenizer, report.scores);
+    part["done"] = false;
+    return part;
+}
+
+/// A query with no prompt asks only for its model to be loaded.
+void answer_query(Call& call, Query& query, PlaceText place, bool returns_context) {
+    const Stopwatch watch;
+    const bool streams = call.body()["stream"].flag_or(true);
+    const bool only_loads = query.prompts.empty();
+    if (only_loads) {
+        query.prompts = {{Prompt::Kind::Text, {0}}};
+        query.max_tokens = 0;
+    }
+    Answer answer(call, query);
+    if (streams) call.stream(describe_part(query, place, {}));
+    while (const auto news = answer.next()) {
+        const Report& report = news->report;
+        if (streams && !(report.text.empty() && report.scores.empty())) call.send(describe_part(query, place, report));
+    }
+
+    const Report& whole = answer[0];
+    Json last = describe_part(query, place, streams ? Report() : whole);
+    last.update({{"done", true}, {"done_reason", only_loads ? "load" : stop_or_length(*whole.finish)}});
+    if (!only_loads) {
+        last.update({{"total_duration", nanoseconds(watch.seconds())},
+                     {"load_duration", nanoseconds(whole.usage.wait_seconds)},
+                     {"prompt_eval_count", whole.usage.prompt_tokens},
+                     {"prompt_eval_cached_count", whole.usage.cached_tokens},
+                     {"prompt_eval_duration", nanoseconds(whole.usage.prompt_seconds)},
+                     {"eval_count", whole.usage.output_tokens},
+                     // Clients divide by it.
+                     {"eval_duration", std::max<int64_t>(nanoseconds(whole.usage.output_seconds), 1)}});
+    }
+    if (returns_context && !only_loads) {
+        std::vector<Token> context = query.prompts[0].tokens;
+        context.insert(context.end(), whole.tokens.begin(), whole.tokens.end());
+        std::erase_if(context, [&](const Token& token) { return query.model.plan().count_images({&token, 1}) > 0; });
+        last["context"] = context;
+    }
+    streams ? call.send(last) : call.reply(last);
+}
+
+void chat(Call& call) {
+    const Field body = call.body();
+    Query query = read_query(call);
+    if (body["messages"] && !body["messages"].items().empty()) {
+        Chat chat(query.model);
+        for (const Field& message : body["messages"].items()) {
+            message["tool_calls"].refuse_unless();
+            read_turn(chat, message["role"].choice({"system", "user", "assistant"}), message["content"],
+                      message["images"]);
+            chat.add_reasoning(message["thinking"].text_or(""));
+        }
+        read_template_options(chat, body);
+        query.prompts = {chat.prompt()};
+    }
+    const auto place = [](const std::string& text) -> Json {
+        return {{"message", {{"role", "assistant"}, {"content", text}}}};
+    };
+    answer_query(call, query, place, false);
+}
+
+Prompt read_raw_prompt(const ServedModel& model, const Field& body) {
+    body["system"].refuse_unless();
+    std::vector<SharedPatches> images;
+    if (body["images"]) {
+        for (const Field& image : body["images"].items(0, model.plan().most_images()))
+            images.push_back(read_image(model, image));
+    }
+    return Prompt::of_text(model, body["prompt"].text_or(""), std::move(images));
+}
+
+Prompt read_templated_prompt(const ServedModel& model, const Field& body) {
+    Chat chat(model);
+    if (!body["system"].text_or("").empty()) {
+        chat.begin_message("system");
+        chat.add_text(body["system"].text());
+    }
+    read_turn(chat, "user", body["prompt"], body["images"]);
+    read_template_options(chat, body);
+    return chat.prompt();
+}
+
+/// `context` holds the tokens of an earlier exchange.
+void put_after(Prompt& prompt, const ServedModel& model, const Field& context) {
+    std::vector<Token> tokens;
+    for (const Field& token : context.items()) tokens.push_back(token.whole(0, model.loadable->model.input_tokens - 1));
+    const bool starts_again = !prompt.tokens.empty() && prompt.tokens.front() == model.tokenizer.bos();
+    tokens.insert(tokens.end(), prompt.tokens.begin() + (starts_again ? 1 : 0), prompt.tokens.end());
+    prompt.tokens = std::move(tokens);
+    prompt.boundaries.clear();
+}
+
+void generate(Call& call) {
+    const Field body = call.body();
+    Query query = read_query(call);
+    body["suffix"].refuse_unless();
+    body["template"].refuse_unless();
+    const bool is_raw = body["raw"].flag_or(false);
+    if (!body["prompt"].text_or("").empty() || !body["images"].is_empty()) {
+        const bool has_template = !is_raw && query.model.chat_template;
+        query.prompts = {has_template ? read_templated_prompt(query.model, body) : read_raw_prompt(query.model, body)};
+        if (!body["context"].is_empty()) put_after(query.prompts[0], query.model, body["context"]);
+    }
+    answer_query(
+        call, query,
+        [](const std::string& text) {
+            return Json{{"response", text}};
+        },
+        !is_raw);
+}
+
+Json describe_details(const ServedModel& model) {
+    const auto parameters = static_cast<double>(model.parameters);
+    return {{"parent_model", ""},
+            {"format", model.format},
+            {"family", model.family},
+            {"families", Json::array({model.family})},
+            {"parameter_size",
+             parameters >= 1e9 ? fmt::format("{:.1f}B", parameters / 1e9) : fmt::format("{:.2f}M", parameters / 1e6)},
+            {"quantization_level", model.main_type}};
+}
+
+Json describe_entry(const ServedModel& model, uint64_t bytes) {
+    return {{"name", model.name},
+            {"model", model.name},
+            {"modified_at", rfc3339(model.modified)},
+            {"size", bytes},
+            {"digest", digest_of(model.given_name, model.bytes, model.modified).hex()},
+            {"details", describe_details(model)}};
+}
+
+void tags(Call& call) {
+    Json models = Json::array();
+    for (const ServedModel& model : call.service().models) models.push_back(describe_entry(model, model.bytes));
+    call.reply({{"models", std::move(models)}});
+}
+
+void loaded_models(Call& call) {
+    constexpr auto kForever = std::chrono::years(100);
+    const SchedulerStatus status = call.service().scheduler.status();
+    Json models = Json::array();
+    for (const ServedModel& model : call.service().models) {
+        const SchedulerStatus::Model& state = status.models[call.index_of(model)];
+        if (!state.is_loaded) continue;
+        const Clock::duration left = state.unloads_at ? *state.unloads_at - Clock::now() : kForever;
+        models.emplace_back(describe_entry(model, state.fixed_bytes + state.state_bytes))
+            .update(
+                {{"expires_at", rfc3339(std::time(nullptr) + std::chrono::ceil<std::chrono::seconds>(left).count())},
+                 {"size_vram", 0},
+                 {"context_length", model.plan().context()}});
+    }
+    call.reply({{"models", std::move(models)}});
+}
+
+void show(Call& call) {
+    const ServedModel& model = call.model(call.body().first_of({"model", "name"}).text_or(""));
+    const SamplingOptions& sampling = model.sampling;
+    call.reply(
+        {{"modelfile", fmt::format("FROM {}\n", model.name)},
+         {"parameters", fmt::format("temperature {}\ntop_k {}\ntop_p {}\nmin_p {}\nrepeat_penalty {}\nnum_ctx {}",
+                                    sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+                                    sampling.repeat_penalty, model.plan().context())},
+         {"template", model.chat_template ? model.chat_template->source() : ""},
+         {"details", describe_details(model)},
+         {"model_info",
+          {{"general.architecture", model.family},
+           {"general.parameter_count", model.parameters},
+           {model.family + ".context_length", model.plan().context()},
+           {model.family + ".embedding_length", model.plan().embedding_width()}}},
+         {"capabilities", model.capabilities()},
+         {"modified_at", rfc3339(model.modified)}});
+}
+
+void version(Call& call) { call.reply({{"version", kProtocolVersion}, {"quern", QUERN_VERSION}}); }
+
+}  // namespace
+
+constexpr Dialect kOllamaDialect{[](const HttpError& error) {
+                                     return Json{{"error", error.what()}};
+                                 },
+                                 Dialect::Framing::JsonLines};
+
+std::vector<Route> ollama_routes() {
+    return {{"POST", "/api/chat", chat, &kOllamaDialect},       {"POST", "/api/generate", generate, &kOllamaDialect},
+            {"GET", "/api/tags", tags, &kOllamaDialect},        {"POST", "/api/show", show, &kOllamaDialect},
+            {"GET", "/api/ps", loaded_models, &kOllamaDialect}, {"GET", "/api/version", version, &kOllamaDialect}};
+}
+
+}  // namespace quern::server

@@ -1,0 +1,68 @@
+// From what a request says to the tokens that a model reads.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/field.h"
+#include "server/served_model.h"
+
+namespace quern::server {
+
+struct Prompt {
+    enum class Kind {
+        Text,       ///< To be continued.
+        Turn,       ///< A chat that awaits a reply.
+        BegunTurn,  ///< The same, with the start of the reply given.
+    };
+
+    /// As `run --raw` reads it. Text that spells no image token for its images gets them in front.
+    static Prompt of_text(const ServedModel& model, const std::string& text, std::vector<SharedPatches> images = {});
+    /// A string, a list of token ids and strings, or a list of several prompts.
+    static std::vector<Prompt> read_all(const ServedModel& model, const Field& field);
+
+    Kind kind = Kind::Text;
+    std::vector<Token> tokens;
+    std::vector<SharedPatches> images{};
+    std::vector<int> boundaries{};      ///< As in Request.
+    std::optional<std::string> text{};  ///< What a plain one was made from, if it came as text.
+};
+
+/// An image in base64, bare or as a data: URL. Any other URL, and any path, is refused.
+SharedPatches read_image(const ServedModel& model, const Field& field);
+
+/// A conversation, built up from any API's messages in the form that templates expect.
+class Chat {
+public:
+    explicit Chat(const ServedModel& model) : model_(model) {}
+
+    /// Parts go to the last message that was begun.
+    void begin_message(const std::string& role);
+    void add_text(const std::string& text);
+    void add_image(const Field& field);
+    void add_reasoning(const std::string& text);
+    void set_speaker(const std::string& name) { messages_.back()["name"] = name; }
+    bool is_empty() const { return messages_.empty(); }
+
+    /// Gives the template a variable.
+    void set(const std::string& name, Json value) { variables_[name] = std::move(value); }
+    /// Takes chat_template_kwargs and add_generation_prompt.
+    void read_template_options(const Field& body);
+
+    /// If the last message is the assistant's, the reply carries on from its text.
+    MarkedText render() const;
+    Prompt prompt() const;
+
+private:
+    bool ends_in_begun_turn() const;
+    MarkedText render(Json messages, bool awaits_reply) const;
+    std::vector<int> find_boundaries(const std::vector<Token>& tokens) const;
+
+    const ServedModel& model_;
+    Json messages_ = Json::array();  // each one's content is a list of parts
+    Json variables_ = Json::object();
+    std::vector<SharedPatches> images_;
+    bool awaits_reply_ = true;
+};
+
+}  // namespace quern::server

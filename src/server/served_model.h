@@ -1,0 +1,49 @@
+#pragma once
+
+#include <ctime>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/model_defaults.h"
+#include "scheduler/model_pool.h"
+
+namespace quern::server {
+
+/// A model as requests see it. None of this needs its weights loaded, and any thread may read it.
+struct ServedModel {
+    /// `template_choice` is the --chat-template value. Without one, a model that has no usable template still serves
+    /// plain completions.
+    ServedModel(const Checkpoint& checkpoint, std::shared_ptr<const LoadableModel> to_load,
+                const std::string& template_choice);
+
+    const EnginePlan& plan() const { return loadable->plan; }
+    /// As Ollama names them.
+    std::vector<std::string> capabilities() const;
+
+    std::string name;
+    std::string given_name;  ///< As on the command line, which requests may use too.
+    std::shared_ptr<const LoadableModel> loadable;
+    Tokenizer tokenizer;
+    std::optional<ChatTemplate> chat_template;
+    std::string why_no_template;
+    ReplyEnds ends;
+
+    // For requests that do not say.
+    SamplingOptions sampling;
+    std::optional<uint64_t> seed;
+    std::optional<int> max_tokens;
+
+    std::vector<std::string> lora_files;  ///< They are the first of its adapters.
+
+    // For listings.
+    std::string family;
+    std::string format;
+    std::string main_type;  ///< That of most weights.
+    int64_t parameters = 0;
+    uint64_t bytes = 0;
+    std::time_t modified = 0;
+};
+
+}  // namespace quern::server

@@ -1,0 +1,146 @@
+// Each connection has a thread, which mostly sleeps. So a route is plain code that reads from top to bottom, and
+// templates, tokenizers and image decoders never hold up the scheduler.
+#include "server/server.h"
+
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <list>
+#include <thread>
+
+#include "server/router.h"
+
+namespace quern::server {
+
+namespace {
+
+/// From now on, and in threads that start later, these signals make the descriptor readable and do nothing else.
+FileDescriptor watch_stop_signals() {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    // A shell starts a script's background jobs with SIGINT ignored, so that Ctrl-C leaves them running.
+    if (struct sigaction action{}; sigaction(SIGINT, nullptr, &action) == 0 && action.sa_handler != SIG_IGN)
+        sigaddset(&signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    return FileDescriptor(::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+bool take_signal(const FileDescriptor& signals) {
+    signalfd_siginfo signal{};
+    return ::read(signals.get(), &signal, sizeof signal) > 0;
+}
+
+/// A connection takes two descriptors, and the usual soft limit is 1,024.
+void allow_more_files() {
+    if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        ::setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+class Clients {
+public:
+    Clients(const Router& router, const ServerOptions& options) : router_(router), options_(options) {}
+    Clients(const Clients&) = delete;
+    Clients& operator=(const Clients&) = delete;
+    ~Clients() { close_idle(); }
+
+    int count() const { return static_cast<int>(threads_.size()); }
+    /// Rings when one has left.
+    const Bell& departures() const { return departures_; }
+
+    void add(FileDescriptor descriptor) {
+        Thread& thread = threads_.emplace_back();
+        try {
+            thread.thread = std::jthread([this, &thread, socket = Socket(std::move(descriptor))]() mutable {
+                converse(std::move(socket));
+                thread.is_done = true;
+                departures_.ring();
+            });
+        } catch (const std::system_error& error) {
+            threads_.pop_back();
+            options_.note(fmt::format("quern: a client was turned away: {}", error.what()));
+        }
+    }
+
+    void forget_departed() {
+        departures_.silence();
+        threads_.remove_if([](const Thread& thread) { return thread.is_done.load(); });
+    }
+
+    /// The others end after their present request.
+    void close_idle() const { closing_.ring(); }
+
+private:
+    struct Thread {
+        std::atomic<bool> is_done = false;
+        std::jthread thread;
+    };
+
+    void converse(Socket socket) const {
+        try {
+            Connection connection(std::move(socket), options_.limits, closing_);
+            router_.converse(connection);
+        } catch (const std::exception& error) {
+            options_.note(fmt::format("quern: a connection failed: {}", error.what()));
+        }
+    }
+
+    const Router& router_;
+    const ServerOptions& options_;
+    Bell closing_;
+    Bell departures_;
+    std::list<Thread> threads_;
+};
+
+/// A descriptor of -1 is left out.
+void wait_for_any(int signals, int departures, int listener) {
+    std::array watched{pollfd{signals, POLLIN, 0}, pollfd{departures, POLLIN, 0}, pollfd{listener, POLLIN, 0}};
+    ::poll(watched.data(), watched.size(), -1);
+}
+
+}  // namespace
+
+void serve(Listener listener, const std::vector<ServedModel>& models, const ServerOptions& options) {
+    const FileDescriptor signals = watch_stop_signals();
+    std::signal(SIGPIPE, SIG_IGN);  // a log's reader may leave
+    allow_more_files();
+    LoadableModels loadable;
+    for (const ServedModel& model : models) loadable.push_back(model.loadable);
+    SchedulerThread scheduler(loadable, options.scheduler);
+    Service service{models, scheduler, options.scheduler.parallel, options.keep_alive_interval};
+    const Router router(
+        service, Guard(options.access, listener), options.notes_requests ? options.note : [](const std::string&) {});
+    Clients clients(router, options);
+
+    listener.listen();
+    options.note(fmt::format("Listening on {}", listener.url()));
+    while (!take_signal(signals)) {
+        // Past the limit, new clients wait in the system's queue.
+        const bool has_room = clients.count() < ServerOptions::kMostConnections;
+        if (FileDescriptor client = has_room ? listener.accept() : FileDescriptor(-1); client.get() >= 0) {
+            clients.add(std::move(client));
+        } else {
+            wait_for_any(signals.get(), clients.departures().descriptor(), has_room ? listener.descriptor() : -1);
+        }
+        clients.forget_departed();
+    }
+
+    listener.close();
+    clients.close_idle();
+    if (const SchedulerStatus status = scheduler.status(); status.running_jobs + status.waiting_jobs > 0)
+        options.note("Finishing the requests in progress; a second signal cuts them short.");
+    while (clients.count() > 0) {
+        wait_for_any(signals.get(), clients.departures().descriptor(), -1);
+        if (take_signal(signals)) scheduler.cancel_all();
+        clients.forget_departed();
+    }
+}
+
+}  // namespace quern::server

@@ -1,0 +1,186 @@
+"""The official clients, against a real model. This is the one file that uses the network and the user's hub cache.
+
+The clients overlook missing and mistyped fields unless they are told not to, so these tell them.
+"""
+
+import asyncio
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import anthropic
+import ollama
+import openai
+import pytest
+from conftest import Quern
+from serving import Server, user
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION = [user("What is the capital of France?")]
+# What transformers generates greedily, and the counts of its tokens.
+ANSWER, PROMPT_TOKENS, OUTPUT_TOKENS = "The capital of France is Paris.", 37, 8
+KEY = "open sesame"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    quern = Quern(tmp_path_factory.mktemp("home"))
+    quern.environment = dict(os.environ)
+    if quern.run("show", MODEL).returncode != 0:
+        warnings.warn(f"{MODEL} cannot be downloaded, so the official clients are NOT TESTED", stacklevel=1)
+        pytest.skip(f"cannot download {MODEL}")
+    server = Server(quern, MODEL, "--temp", 0, "--api-key", KEY)
+    yield server
+    server.stop()
+
+
+def client_ports(server):
+    """Of the connections that the server has open."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return {row[2] for row in rows if row[1].endswith(f":{server.port:04X}") and row[3] == "01"}
+
+
+@pytest.fixture
+def one_connection(server):
+    """Call it between requests, to check that they all take the same connection."""
+    others, seen = client_ports(server), set()
+
+    def check():
+        seen.update(now := client_ports(server) - others)
+        assert len(now) == len(seen) == 1
+
+    return check
+
+
+@pytest.fixture
+def open_ai(server):
+    with openai.OpenAI(
+        base_url=server.url + "/v1", api_key=KEY, max_retries=0, _strict_response_validation=True
+    ) as client:
+        yield client
+
+
+@pytest.fixture
+def claude(server):
+    with anthropic.Anthropic(
+        base_url=server.url, api_key=KEY, max_retries=0, _strict_response_validation=True
+    ) as client:
+        yield client
+
+
+def test_openai_chat(open_ai, one_connection):
+    assert [model.id for model in open_ai.models.list()] == [open_ai.models.retrieve(MODEL).id] == [MODEL]
+    one_connection()
+    reply = open_ai.chat.completions.create(model="gpt-4o", messages=QUESTION, logprobs=True, top_logprobs=2)
+    [choice] = reply.choices
+    assert (choice.message.content, choice.finish_reason) == (ANSWER, "stop")
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (PROMPT_TOKENS, OUTPUT_TOKENS)
+    assert "".join(token.top_logprobs[0].token for token in choice.logprobs.content) == ANSWER
+    one_connection()
+    with pytest.raises(openai.BadRequestError) as refusal:
+        open_ai.chat.completions.create(model=MODEL, messages=[user("word " * 9000)], stream=True)
+    assert refusal.value.code == "context_length_exceeded"
+    one_connection()
+    history = [*QUESTION, choice.message, user("And of Italy?")]
+    assert "Rome" in open_ai.chat.completions.create(model=MODEL, messages=history).choices[0].message.content
+    one_connection()
+
+    # This client closes a stream's connection at [DONE]. The next test has the one that does not.
+    options = {"model": MODEL, "messages": QUESTION, "logprobs": True, "top_logprobs": 2, "n": 2}
+    with open_ai.chat.completions.stream(**options, stream_options={"include_usage": True}) as stream:
+        streamed = stream.get_final_completion()
+    assert [(each.message.content, each.logprobs) for each in streamed.choices] == [(ANSWER, choice.logprobs)] * 2
+    assert streamed.usage.prompt_tokens_details.cached_tokens == PROMPT_TOKENS - 1
+
+
+def test_openai_chat_streams_share_a_connection(server, one_connection):
+    async def converse():
+        async with openai.AsyncOpenAI(base_url=server.url + "/v1", api_key=KEY, max_retries=0) as client:
+            for _ in range(2):
+                stream = await client.chat.completions.create(model=MODEL, messages=QUESTION, stream=True)
+                assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == ANSWER
+                one_connection()
+
+    asyncio.run(converse())
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_openai_completions(open_ai):
+    options = {"model": MODEL, "prompt": "One, two, three,", "max_tokens": 3}
+    assert open_ai.completions.create(**options, logprobs=1).choices[0].text == " four, five"
+    # The protocol leaves nulls in streams and echoes where the client's types allow none.
+    lenient = openai.OpenAI(base_url=open_ai.base_url, api_key=KEY)
+    chunks = lenient.completions.create(**options, echo=True, logprobs=0, stream=True)
+    assert "".join(chunk.choices[0].text for chunk in chunks) == "One, two, three, four, five"
+    with pytest.raises(openai.AuthenticationError):
+        lenient.with_options(api_key="wrong").completions.create(**options)
+
+
+def test_openai_responses(open_ai, one_connection):
+    reply = open_ai.responses.create(model=MODEL, input=QUESTION[0]["content"])
+    assert (reply.output_text, reply.status, reply.usage.input_tokens) == (ANSWER, "completed", PROMPT_TOKENS)
+    one_connection()
+    with open_ai.responses.stream(model=MODEL, input=QUESTION) as stream:
+        events = list(stream)
+        assert stream.get_final_response().output_text == ANSWER
+    assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == ANSWER
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    one_connection()
+    history = [*QUESTION, *reply.output, user("And of Italy?")]
+    assert "Rome" in open_ai.responses.create(model=MODEL, input=history, instructions="Be brief.").output_text
+    assert open_ai.responses.input_tokens.count(model=MODEL, input=QUESTION).input_tokens == PROMPT_TOKENS
+    one_connection()
+
+
+def test_anthropic(claude, one_connection):
+    options = {"model": "any", "messages": QUESTION, "max_tokens": 50}
+    reply = claude.messages.create(**options)
+    assert (reply.content[0].text, reply.stop_reason, reply.usage.output_tokens) == (ANSWER, "end_turn", OUTPUT_TOKENS)
+    one_connection()
+    with claude.messages.stream(**options, stop_sequences=[" is P"]) as stream:
+        assert "".join(stream.text_stream) == "The capital of France"
+        streamed = stream.get_final_message()
+    assert (streamed.stop_reason, streamed.stop_sequence) == ("stop_sequence", " is P")
+    assert (streamed.usage.input_tokens, streamed.usage.cache_read_input_tokens) == (1, PROMPT_TOKENS - 1)
+    one_connection()
+    begun = [*QUESTION, {"role": "assistant", "content": "The capital of"}]
+    assert claude.messages.create(**options | {"messages": begun}).content[0].text == " France is Paris."
+    assert claude.messages.count_tokens(model="any", messages=QUESTION).input_tokens == PROMPT_TOKENS
+    assert [model.id for model in claude.models.list()] == [claude.models.retrieve(MODEL).id] == [MODEL]
+    with pytest.raises(anthropic.BadRequestError, match="max_tokens"):
+        claude.messages.create(**options | {"max_tokens": -1})
+    one_connection()
+
+
+def test_ollama(server, one_connection):
+    client = ollama.Client(host=server.url, headers={"Authorization": f"Bearer {KEY}"})
+    reply = client.chat(MODEL, QUESTION, logprobs=True)
+    assert (reply.message.content, reply.done_reason) == (ANSWER, "stop")
+    assert (reply.prompt_eval_count, reply.eval_count) == (PROMPT_TOKENS, OUTPUT_TOKENS)
+    assert "".join(token.token for token in reply.logprobs) == ANSWER
+    one_connection()
+    parts = list(client.chat(MODEL, QUESTION, stream=True, keep_alive="1h", options={"num_ctx": 2048}))
+    assert "".join(part.message.content for part in parts) == ANSWER
+    assert [part.done for part in parts] == [False] * (len(parts) - 1) + [True]
+    one_connection()
+    assert client.generate(MODEL, QUESTION[0]["content"]).response == ANSWER
+    parts = list(client.generate(MODEL, "One, two, three,", raw=True, stream=True, options={"num_predict": 3}))
+    assert ("".join(part.response for part in parts), parts[-1].done_reason) == (" four, five", "length")
+    assert [model.model for model in client.list().models] == [model.model for model in client.ps().models] == [MODEL]
+    assert client.show(MODEL).details.parameter_size == "134.52M"
+    with pytest.raises(ollama.ResponseError, match="options.top_p"):
+        client.chat(MODEL, QUESTION, options={"top_p": 3})
+    one_connection()
+
+
+def test_real_logprobs_are_identical_among_sixteen_others(open_ai):
+    def ask(seed, **more):
+        messages = [user(f"Tell me about the number {seed}." + " Go on." * seed)]
+        options = {"seed": seed, "temperature": 1, "max_tokens": 16, "logprobs": True, "top_logprobs": 3}
+        return open_ai.chat.completions.create(model=MODEL, messages=messages, **options, **more).choices
+
+    alone = ask(8, extra_body={"cache_prompt": False})
+    with ThreadPoolExecutor(17) as clients:
+        together = list(clients.map(lambda seed: ask(seed, extra_body={"cache_prompt": False}), range(17)))
+    assert together[8] == ask(8) == alone
