@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -117,10 +117,8 @@ def table(rounds: list[dict[str, Figures]]) -> str:
         runs = [figures[name] for figures in rounds]
         ratios = [figures[OURS].tokens_per_second / figures[name].tokens_per_second for figures in rounds]
         ratio = f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
-        lines.append(
-            f"| {name} | {statistics.median(run.tokens_per_second for run in runs):.1f} | {'' if name == OURS else ratio} "
-            f"| {statistics.median(run.first_token for run in runs):.2f} | {statistics.median(run.gap for run in runs):.2f} |"
-        )
+        speed, first, gap = (statistics.median(values) for values in zip(*map(astuple, runs), strict=True))
+        lines.append(f"| {name} | {speed:.1f} | {'' if name == OURS else ratio} | {first:.2f} | {gap:.2f} |")
     return "\n".join(lines)
 
 

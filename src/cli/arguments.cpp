@@ -151,7 +151,7 @@ void add_commands(Parser& parser, Arguments& arguments) {
         runs(flags, declare(flags, arguments));
     };
     add_run_flags(on_model(command("run", run_command, "Chat, or answer PROMPT and piped input")), arguments);
-    Flags serve = parser.add_command("serve", "Answer OpenAI, Anthropic, Ollama and llama.cpp clients");
+    Flags serve = parser.add_command("serve", "Serve a chat page and the usual HTTP APIs");
     runs(serve, declare_serve(serve, arguments));
     on_model(command("pull", pull_command, "Download or update a model"));
     command("list", list_command, "List the models on this machine");

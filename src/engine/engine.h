@@ -60,11 +60,6 @@ public:
     bool drop_unused_images();
     /// Gives the memory of free pages and slots back to the system.
     void discard_free_state();
-    /// Counts the pages and slots that are in use, though not by these sequences or an image, or are not, though they
-    /// should be.
-    int count_strays(std::span<const Sequence* const> sequences) const {
-        return state_.count_strays(sequences, tower_.under_way());
-    }
 
 private:
     /// How many of an input's tokens can go in this step. Notes their images in `arriving_`.

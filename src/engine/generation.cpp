@@ -42,15 +42,19 @@ void Generation::resume(Sequence& sequence) {
     sequence.set_strengths(strengths_);
     const int shared = sequence.shared_length(reusable_prefix());
     stop_at(shared);
+    last_stop_ = 0;
     cached_tokens_ = sequence.truncate(shared);
 }
 
 int Generation::pass_stop() {
     const int done = sequence_->length();
-    if (stops_.contains(done)) sequence_->snapshot();
+    if (stops_.contains(done) || done % kSnapshotInterval == 0) {
+        // Under pressure a snapshot is dropped before the next step, and must then stay dropped.
+        if (std::exchange(last_stop_, done) != done) sequence_->snapshot(!stops_.contains(done));
+    }
     stops_.erase(stops_.begin(), stops_.upper_bound(done));
-    stop_at(round_up(done + 1, kSnapshotInterval));
-    return *stops_.begin();
+    const int routine = round_up(done + 1, kSnapshotInterval);
+    return stops_.empty() ? routine : std::min(routine, *stops_.begin());
 }
 
 Engine::Input Generation::next_input(int most) {

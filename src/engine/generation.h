@@ -84,6 +84,7 @@ private:
     int prompt_tokens_;
     int cached_tokens_ = 0;
     std::set<int> stops_;  // for snapshots that are yet to be taken
+    int last_stop_ = 0;
     std::optional<int> max_tokens_;
     std::vector<Token> end_tokens_;
     Sampler sampler_;

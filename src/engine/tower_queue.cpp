@@ -16,8 +16,7 @@ void TowerQueue::ask_for(const ImageKey& image) {
 }
 
 size_t TowerQueue::bytes_needed(const StateManager& state) const {
-    if (!asked_) return 0;
-    return is_under_way(*asked_) ? asked_->patches->bytes() : state.image_bytes(*asked_->patches);
+    return asked_ && !is_under_way(*asked_) ? state.image_bytes(*asked_->patches) : 0;
 }
 
 bool TowerQueue::drop_unasked() {

@@ -13,7 +13,6 @@ namespace quern {
 class TowerQueue {
 public:
     int images_computed() const { return images_computed_; }
-    const ImageState* under_way() const { return under_way_.get(); }
 
     /// Begins a step.
     void forget_requests();

@@ -11,6 +11,7 @@ void Report::append(const Report& later) {
     tokens.insert(tokens.end(), later.tokens.begin(), later.tokens.end());
     scores.insert(scores.end(), later.scores.begin(), later.scores.end());
     prompt_scores.insert(prompt_scores.end(), later.prompt_scores.begin(), later.prompt_scores.end());
+    end_score = later.end_score;
     usage = later.usage;
     finish = later.finish;
     detail = later.detail;
@@ -37,17 +38,21 @@ Job::Job(int model, Generation generation, ReplyReader reader, std::shared_ptr<M
     usage_.prompt_tokens = generation_.prompt_tokens();
 }
 
-void Job::run_in(Sequence sequence, const std::function<void(Sequence&)>& extend) {
-    const double waited = age_.seconds();
+void Job::run_in(Sequence sequence) {
     generation_.resume(sequence_.emplace(std::move(sequence)));
-    extend(*sequence_);
+    if (!has_started_) usage_.wait_seconds = age_.seconds();
+}
+
+void Job::become_ready() {
+    is_ready_ = true;
     if (std::exchange(has_started_, true)) return;
     usage_.cached_tokens = sequence_->length();
-    usage_.wait_seconds = waited;
     has_news_ = true;
 }
 
 Sequence Job::release_sequence() {
+    is_ready_ = false;
+    restoration.reset();
     Sequence sequence = std::move(*sequence_);
     sequence_.reset();
     return sequence;
@@ -87,6 +92,7 @@ void Job::note_output() {
         const bool is_shown = generation_.status() != Generation::Status::Ended;
         if (is_shown) news_.tokens.push_back(output.back());
         if (is_shown && !scores.empty()) news_.scores.push_back(scores.back());
+        if (!is_shown && !scores.empty()) news_.end_score = scores.back();
         if (!scores.empty()) scores.pop_back();
     }
     news_.prompt_scores = std::move(scores);

@@ -12,6 +12,7 @@
 #include "base/stopwatch.h"
 #include "engine/generation.h"
 #include "engine/reply_reader.h"
+#include "scheduler/saved_state.h"
 
 namespace quern {
 
@@ -41,6 +42,7 @@ struct Report {
     std::string text;
     std::vector<Token> tokens;         ///< Without an end token. Their text may come later, or be cut by a stop string.
     std::vector<Score> scores;         ///< Of those, if they were asked for.
+    std::optional<Score> end_score;    ///< Likewise, of the end token.
     std::vector<Score> prompt_scores;  ///< They all come at once, with the first token.
     Usage usage;                       ///< So far.
     std::optional<Finish> finish;      ///< Only in the last.
@@ -86,8 +88,11 @@ public:
     Sequence& sequence() { return *sequence_; }
     const Sequence& sequence() const { return *sequence_; }
 
-    /// Starts or resumes in a sequence, which `extend` may carry further once it is cut back to what can be reused.
-    void run_in(Sequence sequence, const std::function<void(Sequence&)>& extend);
+    /// Starts or resumes in a sequence, which is cut back to what can be reused. The disk may yet carry it further.
+    void run_in(Sequence sequence);
+    /// Whether it is running, and will compute all that its sequence lacks.
+    bool is_ready() const { return is_ready_; }
+    void become_ready();
     Sequence release_sequence();
     /// Takes logits that the generation's input asked for.
     void accept(int position, std::span<const float> logits);
@@ -95,8 +100,12 @@ public:
     /// Posts a report, if there is anything to tell.
     void report();
 
-    size_t shared_bytes = 0;    ///< Of its state, what other running jobs held too when it last started.
-    bool is_following = false;  ///< It is waiting for another job to compute a prefix that they share.
+    // The scheduler's notes.
+    int64_t request = 0;                ///< Jobs that came together share a number above 0.
+    size_t shared_bytes = 0;            ///< Of its state, what other running jobs held too when it last started.
+    bool is_following = false;          ///< It is waiting for another job to compute a prefix that they share.
+    std::optional<int> awaited_length;  ///< The least that a follower is waiting for it to reach.
+    std::optional<Restoration> restoration;
 
 private:
     void note_output();
@@ -106,6 +115,7 @@ private:
     ReplyReader reader_;
     std::shared_ptr<Mailbox> mailbox_;
     std::optional<Sequence> sequence_;
+    bool is_ready_ = false;
     bool has_started_ = false;
     Stopwatch age_;
     Usage usage_;

@@ -70,14 +70,20 @@ std::optional<std::pair<PieceKey, Digest>> read_head(std::istream& file) {
 
 PieceFolder::PieceFolder(const fs::path& path, uint64_t most_bytes, Warn warn)
     : folder_(path / fmt::format("state-v{}", kVersion)), most_bytes_(most_bytes), warn_(std::move(warn)) {
-    // The pieces spell out the conversations.
-    if (fs::create_directories(folder_)) fs::permissions(folder_, fs::perms::owner_all);
+    make_folder();
     if (::access(folder_.c_str(), R_OK | W_OK | X_OK) != 0)
         fail("cannot use {}: {}; name a folder that you can write to", folder_.string(), last_system_error());
     for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
         if (entry.path().extension() == kExtension && entry.is_regular_file()) index_file(entry.path());
     }
     trim();
+}
+
+void PieceFolder::make_folder() const {
+    std::error_code error;
+    // The pieces spell out the conversations.
+    if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);
+    if (error) fail("cannot make {}: {}; name a folder that you can write to", folder_.string(), error.message());
 }
 
 fs::path PieceFolder::path_of(const PieceKey& key) const {
@@ -131,6 +137,7 @@ void PieceFolder::write(const PieceKey& key, std::span<const std::byte> payload)
     const fs::path path = path_of(key);
     const Header header{kMagic, kVersion, static_cast<uint32_t>(key.run.size()), key.stem, checksum(key, payload)};
     try {
+        make_folder();  // it may have been deleted
         const FileDescriptor file = FileDescriptor::open(path, O_WRONLY | O_CREAT | O_TRUNC);
         for (const std::string_view part :
              {as_text(std::span(&header, 1)), as_text(std::span(key.run)), as_text(payload)})
@@ -146,13 +153,19 @@ void PieceFolder::write(const PieceKey& key, std::span<const std::byte> payload)
     touch(key);
 }
 
-void PieceFolder::touch(const PieceKey& key) {
-    std::error_code ignored;
-    fs::last_write_time(path_of(key), index_.at(key).used = fs::file_time_type::clock::now(), ignored);
+bool PieceFolder::touch(const PieceKey& key) {
+    const auto found = index_.find(key);
+    if (found == index_.end()) return false;
+    std::error_code error;
+    fs::last_write_time(path_of(key), found->second.used = fs::file_time_type::clock::now(), error);
+    if (error != std::errc::no_such_file_or_directory) return true;
+    remove(key);
+    return false;
 }
 
 void PieceFolder::remove(const PieceKey& key) {
     const auto found = index_.find(key);
+    if (found == index_.end()) return;
     ::unlink(path_of(key).c_str());
     bytes_ -= found->second.bytes;
     index_.erase(found);

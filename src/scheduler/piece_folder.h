@@ -39,11 +39,11 @@ public:
     Match closest(const PieceKey& key) const;
     bool contains(const PieceKey& key) const { return index_.contains(key); }
 
-    /// A piece that is damaged, or of another size, is removed and gives false.
+    /// A piece that is missing, damaged or of another size is removed and gives false.
     bool read(const PieceKey& key, std::span<std::byte> payload);
     void write(const PieceKey& key, std::span<const std::byte> payload);
-    /// Counts as a use.
-    void touch(const PieceKey& key);
+    /// Counts as a use. False if there is no such piece, or its file has gone.
+    bool touch(const PieceKey& key);
     void remove(const PieceKey& key);
     /// Brings the folder back within its size.
     void trim();
@@ -54,6 +54,7 @@ private:
         std::filesystem::file_time_type used;
     };
 
+    void make_folder() const;
     std::filesystem::path path_of(const PieceKey& key) const;
     void index_file(const std::filesystem::path& path);
     void note_damage(const std::filesystem::path& path);

@@ -87,17 +87,10 @@ size_t SavedState::page_bytes(int group) const {
 }
 
 void SavedState::save_page(const PieceKey& key, PageRef page) {
-    if (folder_.contains(key)) return folder_.touch(key);
+    if (folder_.touch(key)) return;
     buffer_.resize(page_bytes(page.group));
     engine_.storage().read(page, buffer_);
     folder_.write(key, buffer_);
-}
-
-bool SavedState::load_page(const PieceKey& key, PageRef page) {
-    buffer_.resize(page_bytes(page.group));
-    if (!folder_.read(key, buffer_)) return false;
-    engine_.storage().write(page, buffer_);
-    return true;
 }
 
 void SavedState::save(const Sequence& sequence) {
@@ -112,10 +105,10 @@ void SavedState::save(const Sequence& sequence) {
             const PieceKey key = keys.of_page(layout_.groups[group].window, page);
             const PieceFolder::Match match = folder_.closest(key);
             if (match.length == std::ssize(key.run)) {
-                folder_.touch(*match.piece);
-                continue;
+                if (folder_.touch(*match.piece)) continue;
+            } else if (match.piece != nullptr && match.length == std::ssize(match.piece->run)) {
+                folder_.remove(*match.piece);  // this page as it was when it held less
             }
-            if (match.piece != nullptr && match.length == std::ssize(match.piece->run)) folder_.remove(*match.piece);
             save_page(key, {group, sequence.pages(group)[page]});
         }
     }
@@ -132,15 +125,18 @@ bool SavedState::has_image(const ImageKey& image) const {
                                [&](const PieceKey& key) { return folder_.contains(key); });
 }
 
-std::shared_ptr<const ImageState> SavedState::load_image(const ImageKey& image) {
-    if (auto known = engine_.state().find_image(image)) return known;
-    std::shared_ptr<const ImageState> state = engine_.state().reserve_image(image);
-    QUERN_ASSERT(state != nullptr);
-    for (int page = 0; const PieceKey& key : keys_of_image(identity_, image)) {
-        if (!load_page(key, {layout_.image_group(), state->pages.pages()[page++]})) return nullptr;
+bool SavedState::add_image(Restoration& restoration, int position, const ImageKey& image) {
+    if (!has_image(image)) return false;
+    std::shared_ptr<const ImageState> state = engine_.state().find_image(image);
+    for (const auto& other : restoration.new_images) state = other->key == image ? other : state;
+    if (!state) {
+        state = restoration.new_images.emplace_back(engine_.state().reserve_image(image));
+        QUERN_ASSERT(state != nullptr);
+        for (int page = 0; const PieceKey& key : keys_of_image(identity_, image))
+            restoration.unread.emplace_back(key, PageRef{layout_.image_group(), state->pages.pages()[page++]});
     }
-    engine_.state().commit_image(state);
-    return state;
+    restoration.sequence.attach({position, std::move(state)});
+    return true;
 }
 
 /// The longest length that every kind of state accepts, or else `from`.
@@ -177,42 +173,50 @@ SavedState::Plan SavedState::plan(const Keys& keys, int from) const {
     return plan;
 }
 
-bool SavedState::load(Sequence& sequence, const Prefix& prefix, const Keys& keys, const Plan& plan) {
-    const int from = sequence.length();
-    for (const auto& [position, image] : keys.images()) {
-        if (position < from || position >= plan.length) continue;
-        // Making room may have dropped one that only memory had.
-        std::shared_ptr<const ImageState> state = has_image(image) ? load_image(image) : nullptr;
-        if (!state) return false;
-        sequence.attach({position, std::move(state)});
-    }
-    sequence.leap(prefix.tokens.first(plan.length).subspan(from));
-    for (const int group : own_groups(layout_)) {
-        const auto [begin, end] = PageRange::in_window(layout_.groups[group].window, plan.length);
-        for (int page = std::max(begin, from / kPagePositions); page < end; ++page) {
-            if (!load_page(*plan.matches[group][page].piece, {group, sequence.pages(group)[page]})) return false;
-        }
-    }
-    return layout_.slots == 0 ||
-           load_page(keys.ending_at(kSlotKind, plan.length), {PageRef::kSlots, sequence.slot_to_read()});
-}
-
-void SavedState::restore(Sequence& sequence, const Prefix& prefix, const MakeRoom& make_room) {
+std::optional<Restoration> SavedState::begin_restoring(const Sequence& sequence, const Prefix& prefix,
+                                                       const MakeRoom& make_room) {
     const int from = sequence.length();
     const Keys keys(engine_, identity_, prefix);
-    // Each failure removes a piece, so the next plan differs.
-    for (Plan best = plan(keys, from); best.length > from; best = plan(keys, from)) {
-        size_t bytes = engine_.state_bytes(best.length) - layout_.shared_bytes(from);
-        for (const auto& [position, image] : keys.images()) {
-            if (position >= from && position < best.length) bytes += engine_.state().image_bytes(*image.patches);
-        }
-        if (!make_room(bytes)) return;
-        if (Sequence longer = sequence.fork(); load(longer, prefix, keys, best)) {
-            sequence = std::move(longer);
-            if (layout_.needs_snapshots()) sequence.snapshot();
-            return;
-        }
+    const Plan best = plan(keys, from);
+    if (best.length == from) return std::nullopt;
+    auto images = keys.images() | std::views::filter([&](const Keys::Image& image) {
+                      return image.position >= from && image.position < best.length;
+                  });
+    size_t bytes = engine_.state_bytes(best.length) - layout_.shared_bytes(from);
+    for (const Keys::Image& image : images) bytes += engine_.state().image_bytes(*image.key.patches);
+    if (!make_room(bytes)) return std::nullopt;
+
+    Restoration restoration{sequence.fork()};
+    for (const auto& [position, image] : images) {
+        // Making room may have dropped one that only memory had.
+        if (!add_image(restoration, position, image)) return std::nullopt;
     }
+    Sequence& longer = restoration.sequence;
+    longer.leap(prefix.tokens.first(best.length).subspan(from));
+    for (const int group : own_groups(layout_)) {
+        const auto [begin, end] = PageRange::in_window(layout_.groups[group].window, best.length);
+        for (int page = std::max(begin, from / kPagePositions); page < end; ++page)
+            restoration.unread.emplace_back(*best.matches[group][page].piece,
+                                            PageRef{group, longer.pages(group)[page]});
+    }
+    if (layout_.slots > 0)
+        restoration.unread.emplace_back(keys.ending_at(kSlotKind, best.length),
+                                        PageRef{PageRef::kSlots, longer.slot_to_read()});
+    return restoration;
+}
+
+bool SavedState::advance(Restoration& restoration, std::chrono::steady_clock::time_point deadline) {
+    do {
+        const auto& [key, page] = restoration.unread.back();
+        buffer_.resize(page_bytes(page.group));
+        if (!folder_.read(key, buffer_)) return false;
+        engine_.storage().write(page, buffer_);
+        restoration.unread.pop_back();
+    } while (!restoration.unread.empty() && std::chrono::steady_clock::now() < deadline);
+    if (!restoration.unread.empty()) return true;
+    for (auto& image : restoration.new_images) engine_.state().commit_image(std::move(image));
+    if (layout_.needs_snapshots()) restoration.sequence.snapshot();
+    return true;
 }
 
 }  // namespace quern

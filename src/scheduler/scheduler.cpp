@@ -1,10 +1,10 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 
-#include "scheduler/saved_state.h"
 #include "scheduler/token_budget.h"
 
 namespace quern {
@@ -55,12 +55,15 @@ void Scheduler::turn() {
     }
     take_loaded_model();
     admit();
+    restore();
     report();
+    const Clock::time_point start = Clock::now();
     for (int model = 0; model < pool_.size(); ++model) {
         if (pool_[model].running == 0) continue;
         step(model);
         report();
     }
+    last_steps_ = Clock::now() - start;
     unload_idle_models();
 }
 
@@ -85,10 +88,20 @@ void Scheduler::take_loaded_model() {
 
 void Scheduler::admit() {
     if (running_ == 0) is_full_ = false;
+    std::map<int64_t, int> running_by_request;
+    for (const auto& job : jobs_) {
+        job->awaited_length.reset();
+        if (job->is_running()) ++running_by_request[job->request];
+    }
+    const int most_for_one = options_.parallel - options_.parallel / 4;  // the rest are kept for other requests
     for (const auto& job : jobs_) {
         if (is_full_ || running_ >= options_.parallel) return;
+        if (job->is_running() || job->finish()) continue;
+        if (job->request > 0 && running_by_request[job->request] >= most_for_one) continue;
+        const Admission admission = admit(*job);
         // Nothing overtakes a job that waits for memory, or it might never get any.
-        if (!job->is_running() && !job->finish() && admit(*job) == Admission::Blocked) return;
+        if (admission == Admission::Blocked) return;
+        if (admission == Admission::Started) ++running_by_request[job->request];
     }
 }
 
@@ -118,9 +131,12 @@ Scheduler::Admission Scheduler::admit(Job& job) {
         leader != nullptr && common >= source.resumable_length() + (job.is_following ? 1 : kWorthWaiting);
     if (job.is_following) {
         leader->generation().stop_at(common);
+        leader->awaited_length = std::min(common, leader->awaited_length.value_or(common));
         return Admission::Skipped;
     }
-    start(job, source.sequence());
+    ++member.running;
+    ++running_;
+    job.run_in(source.sequence() != nullptr ? source.sequence()->fork() : member.engine->new_sequence());
     return Admission::Started;
 }
 
@@ -140,23 +156,35 @@ bool Scheduler::fits_beside_running_jobs(const Job& job) const {
     return bytes <= pool_.budget();
 }
 
-void Scheduler::start(Job& job, const Sequence* source) {
-    ModelPool::Member& member = pool_[job.model()];
+void Scheduler::restore() {
+    const Clock::time_point deadline = Clock::now() + std::max(options_.restore_slice, last_steps_);
+    for (const auto& job : jobs_) {
+        if (job->is_running() && !job->is_ready()) restore(*job, deadline);
+    }
+}
+
+void Scheduler::restore(Job& job, Clock::time_point deadline) {
+    const ModelPool::Member& member = pool_[job.model()];
     SchedulerStatus::Model& counts = status_.models[job.model()];
-    ++member.running;
-    ++running_;
-    const bool is_new = !job.has_started();
-    job.run_in(source != nullptr ? source->fork() : member.engine->new_sequence(), [&](Sequence& sequence) {
-        if (!folder_) return;
-        const int from_memory = sequence.length();
-        SavedState(*folder_, *member.engine, member.source->identity)
-            .restore(sequence, job.generation().reusable_prefix(),
-                     [&](size_t bytes) { return pool_.make_room(bytes); });
-        counts.restored_tokens += sequence.length() - from_memory;
-    });
-    if (!is_new) return;
-    counts.prompt_tokens += job.usage().prompt_tokens;
-    counts.cached_tokens += job.usage().cached_tokens;
+    if (folder_) {
+        SavedState saved(*folder_, *member.engine, member.source->identity);
+        if (!job.restoration) {
+            job.restoration = saved.begin_restoring(job.sequence(), job.generation().reusable_prefix(),
+                                                    [&](size_t bytes) { return pool_.make_room(bytes); });
+        }
+        if (job.restoration) {
+            if (!saved.advance(*job.restoration, deadline)) return job.restoration.reset();
+            if (!job.restoration->unread.empty()) return;
+            counts.restored_tokens += job.restoration->sequence.length() - job.sequence().length();
+            job.sequence() = std::move(job.restoration->sequence);
+            job.restoration.reset();
+        }
+    }
+    if (!job.has_started()) {
+        counts.prompt_tokens += job.usage().prompt_tokens;
+        counts.cached_tokens += job.sequence().length();
+    }
+    job.become_ready();
 }
 
 std::vector<Job*> Scheduler::running_on(int model) const {
@@ -172,8 +200,10 @@ std::vector<Engine::Input> Scheduler::next_inputs(int model, std::span<Job* cons
     int generating = 0;
     for (Job* job : jobs) {
         Generation& generation = job->generation();
-        demands.push_back({generation.unread_tokens(), static_cast<int>(generation.next_input().tokens.size())});
-        generating += generation.unread_tokens() == 1 ? 1 : 0;
+        const int unread = generation.unread_tokens();
+        demands.push_back({unread, static_cast<int>(generation.next_input().tokens.size()),
+                           job->awaited_length ? *job->awaited_length - job->sequence().length() : unread});
+        generating += unread == 1 ? 1 : 0;
     }
     const auto is_streaming = [](const auto& job) { return job->is_running() && job->usage().output_tokens > 0; };
     int budget = pool_[model].engine->capacity().batch.rows;
@@ -186,8 +216,10 @@ std::vector<Engine::Input> Scheduler::next_inputs(int model, std::span<Job* cons
 }
 
 void Scheduler::step(int model) {
-    while (pool_[model].running > 0) {
+    while (true) {
         std::vector<Job*> jobs = running_on(model);
+        std::erase_if(jobs, [](const Job* job) { return !job->is_ready(); });
+        if (jobs.empty()) return;
         // The engine has room for only so many rows of logits, and a prompt that is being scored could take them all.
         std::ranges::stable_partition(jobs, [](Job* job) { return job->generation().unread_tokens() == 1; });
         std::vector<Engine::Input> inputs = next_inputs(model, jobs);
@@ -266,13 +298,14 @@ void Scheduler::stop(Job& job) {
     member.engine->forget_inputs();
     std::vector<const Sequence*> cached;
     for (const PrefixCache::Entry& entry : member.cache.entries()) cached.push_back(&entry.sequence);
-    status_.models[job.model()].stray_pages = member.engine->count_strays(cached);
+    status_.models[job.model()].stray_pages = member.engine->state().count_strays(cached);
 }
 
 void Scheduler::end(Job& job, Finish finish, const std::string& detail) {
     if (job.finish()) return;
     job.end(finish, detail);
     if (job.is_running()) stop(job);
+    is_full_ = false;  // it may be the one that was paused
 }
 
 void Scheduler::unload_idle_models() {

@@ -21,6 +21,8 @@ struct SchedulerOptions {
     std::optional<std::chrono::duration<double>> idle_time{};  ///< After which a model is unloaded.
     std::filesystem::path cache_folder{};                      ///< Empty for none.
     uint64_t cache_folder_bytes = 10'000'000'000;
+    /// Each turn reads saved state for this long, or for as long as the last turn computed if that is more.
+    ModelPool::Clock::duration restore_slice = std::chrono::milliseconds(50);
     PieceFolder::Warn warn = [](const std::string&) {};
 };
 
@@ -54,7 +56,9 @@ private:
     void admit();
     Admission admit(Job& job);
     bool fits_beside_running_jobs(const Job& job) const;
-    void start(Job& job, const Sequence* source);
+    /// Reads saved state for the jobs that have started and are not ready.
+    void restore();
+    void restore(Job& job, ModelPool::Clock::time_point deadline);
 
     std::vector<Job*> running_on(int model) const;
     std::vector<Engine::Input> next_inputs(int model, std::span<Job* const> jobs) const;
@@ -79,6 +83,7 @@ private:
     std::list<std::unique_ptr<Job>> jobs_;  // oldest first
     int running_ = 0;
     bool is_full_ = false;  // from a pause until a job ends; starting another meanwhile would only thrash
+    ModelPool::Clock::duration last_steps_{};  // how long they took
     SchedulerStatus status_;
 };
 

@@ -37,6 +37,7 @@ void SchedulerThread::submit(std::vector<std::unique_ptr<Job>> jobs) {
                                         count_unfinished(), capacity_));
         }
         submitted_ += std::ssize(jobs);
+        for (const auto& job : jobs) job->request = submitted_;
         std::ranges::move(jobs, std::back_inserter(arrivals_));
     }
     changed_.notify_one();

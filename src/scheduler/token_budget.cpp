@@ -18,7 +18,7 @@ std::vector<int> share_tokens(std::span<const Demand> demands, int budget) {
     for (size_t job = 0; job < demands.size(); ++job)
         demands[job].unread == 1 ? give(job, budget) : prompts.push_back(job);
     if (!prompts.empty()) give(prompts.front(), divide_up(budget, 2));
-    std::ranges::stable_sort(prompts, {}, [&](size_t job) { return demands[job].unread; });
+    std::ranges::stable_sort(prompts, {}, [&](size_t job) { return demands[job].awaited; });
     for (const size_t job : prompts) give(job, budget);
     return shares;
 }

@@ -7,8 +7,9 @@ namespace quern {
 
 /// What one job could do in a step.
 struct Demand {
-    int unread = 0;  ///< Tokens before its next output: 1 for a job that is generating.
-    int ready = 0;   ///< How many of them can go in one step.
+    int unread = 0;        ///< Tokens before its next output: 1 for a job that is generating.
+    int ready = 0;         ///< How many of them can go in one step.
+    int awaited = unread;  ///< How many it takes to let some job go on: this one, or one that shares its prefix.
 };
 
 /// Shares a step's tokens among jobs, which come oldest first. Those that are generating get theirs. Of the rest, the

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/ascii.h"
+#include "server/json_text.h"
 
 namespace quern::server {
 
@@ -10,9 +11,6 @@ namespace {
 
 /// Building an object takes time in the square of its keys.
 constexpr JsonLimits kBodyLimits{.keys = 1024, .values = 2'000'000};
-
-/// Single tokens can be parts of characters, and errors can quote any bytes.
-std::string serialize(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 /// Ollama's clients add or drop the default tag, and do not mind the case.
 std::string plain_name(std::string_view name) {

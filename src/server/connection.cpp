@@ -93,6 +93,7 @@ void Connection::parse(bool whole) {
 bool Connection::read_head(HttpRequest& request) {
     if (!is_open_) return false;
     status_ = 0;
+    traffic_ = 0;
     is_head_only_ = false;
     extra_headers_.clear();
     if (input_.empty() && socket_.receive(input_, Clock::now() + limits_.timeout, &closing_) != Socket::Arrival::Bytes)
@@ -132,6 +133,7 @@ void Connection::read_body(HttpRequest& request) {
     parse(true);
     if (!parser_->is_done()) refuse_size();
     request.body = std::move(parser_->get().body());
+    traffic_ += request.body.size();
 }
 
 void Connection::add_header(std::string_view name, std::string_view value) {
@@ -149,6 +151,7 @@ std::string Connection::head(int status, std::string_view content_type) {
 }
 
 void Connection::reply(int status, std::string_view content_type, std::string_view body) {
+    traffic_ += body.size();
     if (status != 204) add_header("Content-Length", std::to_string(body.size()));
     socket_.send(head(status, content_type).append(is_head_only_ ? "" : body), limits_.timeout);
 }
@@ -163,6 +166,7 @@ void Connection::begin_stream(std::string_view content_type) {
 
 void Connection::send(std::string_view part) {
     QUERN_ASSERT(is_streaming_ && !part.empty());
+    traffic_ += part.size();
     socket_.send(is_chunked_ ? fmt::format("{:x}\r\n{}\r\n", part.size(), part) : std::string(part), limits_.timeout);
 }
 

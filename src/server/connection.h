@@ -54,6 +54,9 @@ public:
     /// Of the reply to the present request, or 0.
     int status() const { return status_; }
 
+    /// Of the present request's body and its reply.
+    size_t traffic() const { return traffic_; }
+
     const Socket& socket() const { return socket_; }
 
 private:
@@ -71,6 +74,7 @@ private:
     Clock::time_point deadline_;  // for the present request to arrive
     std::string extra_headers_;
     int status_ = 0;
+    size_t traffic_ = 0;
     bool is_head_only_ = false;
     bool is_chunked_ = true;
     bool is_streaming_ = false;

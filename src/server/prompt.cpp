@@ -87,6 +87,7 @@ SharedPatches read_image(const ServedModel& model, const Field& field) {
     const auto bytes = from_base64(text);
     if (!bytes) field.refuse("is not base64, and quern fetches no URL and reads no path; send the image itself");
     try {
+        const std::lock_guard one_at_a_time(*model.image_decoder);
         return std::make_shared<const Patches>(
             model.plan().senses().vision->prepare(decode_image(*bytes, field.path())));
     } catch (const Error& error) {
@@ -118,6 +119,11 @@ void Chat::add_reasoning(const std::string& text) {
     if (!text.empty()) messages_.back().emplace("reasoning_content", "").first->get_ref<std::string&>() += text;
 }
 
+void Chat::set_effort(const std::string& effort) {
+    set("reasoning_effort", effort);
+    set("enable_thinking", effort != "none");
+}
+
 void Chat::read_template_options(const Field& body) {
     awaits_reply_ = body["add_generation_prompt"].flag_or(true) || body["continue_final_message"].flag_or(false);
     if (const Field options = body["chat_template_kwargs"]) {
@@ -146,6 +152,8 @@ MarkedText Chat::render(Json messages, bool awaits_reply) const {
 
 MarkedText Chat::render() const {
     if (!ends_in_begun_turn()) return render(messages_, awaits_reply_);
+    if (messages_.back().contains("reasoning_content"))
+        fail("the last message is to be continued, and has reasoning apart from its text; put that in the text");
     MarkedText prompt = render(Json(messages_.begin(), messages_.end() - 1), true);
     const size_t start = prompt.text.size();
     prompt.text += simplest_content(messages_.back()["content"]).get<std::string>();

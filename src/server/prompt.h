@@ -46,6 +46,8 @@ public:
 
     /// Gives the template a variable.
     void set(const std::string& name, Json value) { variables_[name] = std::move(value); }
+    /// Of reasoning. "none" switches it off, and any other on.
+    void set_effort(const std::string& effort);
     /// Takes chat_template_kwargs and add_generation_prompt.
     void read_template_options(const Field& body);
 

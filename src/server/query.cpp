@@ -2,6 +2,8 @@
 
 #include <charconv>
 #include <cmath>
+#include <map>
+#include <set>
 
 namespace quern::server {
 
@@ -17,16 +19,16 @@ float read_bias(const Field& field) {
 }
 
 /// OpenAI's {"ID": BIAS}, or llama.cpp's [[ID or TEXT, BIAS]].
-std::vector<std::pair<Token, float>> read_logit_bias(const ServedModel& model, const Field& field) {
+std::map<Token, float> read_logit_bias(const ServedModel& model, const Field& field) {
     const Token last = model.plan().vocabulary() - 1;
-    std::vector<std::pair<Token, float>> biases;
+    std::map<Token, float> biases;
     if (field.is_list()) {
         for (const Field& item : field.items()) {
             const std::vector<Field> pair = item.items(2, 2);
             const float bias = read_bias(pair[1]);
             for (const Token token :
                  pair[0].is_text() ? model.tokenizer.encode(pair[0].text()) : std::vector{pair[0].whole(0, last)}) {
-                biases.emplace_back(token, bias);
+                biases[token] += bias;
             }
         }
         return biases;
@@ -36,7 +38,7 @@ std::vector<std::pair<Token, float>> read_logit_bias(const ServedModel& model, c
         const char* end = name.data() + name.size();
         if (std::from_chars(name.data(), end, token).ptr != end || token < 0 || token > last)
             bias.refuse(fmt::format("is not a token; use ids from 0 to {}", last));
-        biases.emplace_back(token, read_bias(bias));
+        biases[token] += read_bias(bias);
     }
     return biases;
 }
@@ -52,14 +54,32 @@ std::vector<float> read_strengths(const ServedModel& model, const Field& field) 
     return strengths;
 }
 
+std::optional<uint64_t> read_seed(const Field& field) {
+    const uint64_t seed = field.bits();
+    return seed == UINT64_MAX && !field.json().is_number_unsigned() ? std::nullopt : std::optional(seed);
+}
+
+/// llama.cpp's list of samplers. Their order is fixed here.
+void keep_only_stages(const Field& field, SamplingOptions& sampling) {
+    std::set<std::string> names;
+    for (const Field& item : field.items()) names.insert(item.text());
+    if (!names.contains("penalties")) sampling.penalty_window = 0;
+    if (!names.contains("temperature")) sampling.temperature = 1;
+    if (!names.contains("top_k")) sampling.top_k = 0;
+    if (!names.contains("top_p")) sampling.top_p = 1;
+    if (!names.contains("min_p")) sampling.min_p = 0;
+}
+
 void refuse_missing_stages(const Field& options) {
-    for (const char* name : {"mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "min_tokens", "top_a"})
+    for (const char* name :
+         {"mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "min_tokens", "top_a", "n_indent"})
         options[name].refuse_unless({0});
     for (const char* name : {"typical_p", "typ_p", "tfs_z", "best_of"}) options[name].refuse_unless({1});
-    options["top_n_sigma"].refuse_unless({-1, 0});
+    for (const char* name : {"top_n_sigma", "t_max_predict_ms", "adaptive_target"})
+        options[name].refuse_unless({-1, 0});
+    options["min_keep"].refuse_unless({0, 1});
     options["post_sampling_probs"].refuse_unless({false});
-    options["grammar"].refuse_unless();
-    options["json_schema"].refuse_unless();
+    for (const char* name : {"grammar", "json_schema", "response_fields"}) options[name].refuse_unless();
     if (const Field format = options["response_format"]; !format.is_empty()) format["type"].refuse_unless({"text"});
 }
 
@@ -80,7 +100,8 @@ void Query::read_settings(const Field& options) {
         options["repeat_last_n"].whole_or(sampling.penalty_window, SamplingOptions::kWholeContext);
     if (const Field field = options["logit_bias"])
         std::ranges::copy(read_logit_bias(model, field), std::back_inserter(sampling.logit_bias));
-    if (const Field field = options["seed"]) seed = field.json() == -1 ? std::nullopt : std::optional(field.bits());
+    if (const Field field = options["seed"]) seed = read_seed(field);
+    if (const Field field = options["samplers"]) keep_only_stages(field, sampling);
     if (const Field field = options["lora"]) strengths = read_strengths(model, field);
     read_stops(options["stop"]);
     ignores_end = options["ignore_eos"].flag_or(false);
@@ -115,8 +136,7 @@ void Query::read_logprobs(const Field& body) {
 void refuse_tools(const Field& body) {
     const Field choice = body["tool_choice"];
     if (choice && (choice.is_object() ? choice["type"] : choice).text() == "none") return;
-    body["tools"].refuse_unless();
-    body["functions"].refuse_unless();
+    for (const char* name : {"tools", "functions", "mcp_servers"}) body[name].refuse_unless();
     choice.refuse_unless({"auto", Json{{"type", "auto"}}});
 }
 

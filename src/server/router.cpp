@@ -1,5 +1,7 @@
 #include "server/router.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <new>
 
@@ -110,7 +112,11 @@ bool Router::answer_next(Connection& connection) const {
 
 void Router::converse(Connection& connection) const {
     try {
-        while (answer_next(connection)) continue;
+        while (answer_next(connection)) {
+            // The allocator would keep what a large request needed for good.
+            constexpr size_t kLargeTraffic = 1 << 20;
+            if (connection.traffic() > kLargeTraffic) ::malloc_trim(0);
+        }
     } catch (const Disconnected&) {
         // Its jobs were abandoned on the way here.
     }

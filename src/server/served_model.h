@@ -2,6 +2,7 @@
 
 #include <ctime>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,8 @@ struct ServedModel {
     std::optional<ChatTemplate> chat_template;
     std::string why_no_template;
     ReplyEnds ends;
+    /// A small file can decode to hundreds of megabytes.
+    std::unique_ptr<std::mutex> image_decoder = std::make_unique<std::mutex>();
 
     // For requests that do not say.
     SamplingOptions sampling;

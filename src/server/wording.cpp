@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "server/json_text.h"
+
 namespace quern::server {
 
 std::string new_id(std::string_view prefix) {
@@ -32,12 +34,14 @@ Json describe_scores(const Tokenizer& tokenizer, std::span<const Score> scores) 
                     {"logprob", score.logprob},
                     {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
     };
-    Json list = Json::array();
+    WrittenList list;
     for (const Score& score : scores) {
-        Json& rivals = list.emplace_back(describe(score))["top_logprobs"] = Json::array();
+        Json item = describe(score);
+        Json& rivals = item["top_logprobs"] = Json::array();
         for (const TokenScore& rival : score.rivals) rivals.push_back(describe(rival));
+        list.add(item);
     }
-    return list;
+    return list.finish();
 }
 
 Json describe_timings(const Usage& usage) {

@@ -20,7 +20,7 @@ const char* stop_or_length(Finish finish);
 
 /// With control tokens spelled out.
 std::string text_of(const Tokenizer& tokenizer, std::span<const Token> tokens);
-/// A list of {id, token, logprob, bytes, top_logprobs}.
+/// A WrittenList of {id, token, logprob, bytes, top_logprobs}.
 Json describe_scores(const Tokenizer& tokenizer, std::span<const Score> scores);
 /// llama.cpp's `timings`.
 Json describe_timings(const Usage& usage);

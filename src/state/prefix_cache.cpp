@@ -4,13 +4,6 @@
 
 namespace quern {
 
-namespace {
-
-/// An entry's end is worth more than all but this many of its snapshots.
-constexpr int kEssentialSnapshots = 3;
-
-}  // namespace
-
 void BestSource::consider(const Sequence& sequence) {
     const int shared = sequence.shared_length(prefix_);
     if (const std::pair lengths(sequence.resumable_length(shared), shared); lengths > lengths_) {
@@ -35,7 +28,7 @@ void PrefixCache::keep(Sequence sequence, Time now) {
 
 void PrefixCache::shrink() {
     Sequence& oldest = entries_.front().sequence;
-    if (oldest.snapshot_count() > kEssentialSnapshots) {
+    if (oldest.has_spare_snapshot()) {
         oldest.drop_snapshot();
         return;
     }

@@ -44,7 +44,7 @@ public:
 
     /// Drops the entries that this one can stand in for.
     void keep(Sequence sequence, Time now);
-    /// Gives up a little of the least recently used entry, which must exist: a snapshot, or its last page.
+    /// Gives up a little of the least recently used entry, which must exist: a spare snapshot, or its end.
     void shrink();
     void clear() { entries_.clear(); }
 

@@ -12,6 +12,9 @@ namespace quern {
 
 namespace {
 
+/// As many as one turn of a chat takes.
+constexpr int kLatestSnapshots = 5;
+
 PageId only_page(const PageTable& table) { return table.size() > 0 ? table.pages()[0] : kNoPage; }
 
 }  // namespace
@@ -57,10 +60,10 @@ bool Sequence::covers(const Sequence& other) const {
     return resumable_length(shared_length({other.tokens_, images, other.strengths_})) == other.length();
 }
 
-void Sequence::snapshot() {
+void Sequence::snapshot(bool routine) {
     if (length() == 0 || (!snapshots_.empty() && snapshots_.back().length == length())) return;
     if (snapshot_count() == layout_->snapshots) drop_snapshot();
-    snapshots_.push_back({length(), slot_});
+    snapshots_.push_back({length(), slot_, routine});
 }
 
 int Sequence::last_snapshot_before(int length) const {
@@ -68,16 +71,24 @@ int Sequence::last_snapshot_before(int length) const {
     return later == snapshots_.begin() ? 0 : std::prev(later)->length;
 }
 
-void Sequence::drop_snapshot() {
+std::optional<int> Sequence::spare_snapshot() const {
     // The gap that dropping one would leave, as a share of all that follows the gap's start.
     const auto loss = [&](int i) {
         const int start = snapshots_[i - 1].length;
         const int end = i + 1 < snapshot_count() ? snapshots_[i + 1].length : length();
         return static_cast<double>(end - start) / (length() - start);
     };
-    int least = std::min(1, snapshot_count() - 1);
-    for (int i = 2; i < snapshot_count(); ++i) least = loss(i) < loss(least) ? i : least;
-    snapshots_.erase(snapshots_.begin() + least);
+    std::optional<int> least;
+    int to_keep = std::min(kLatestSnapshots, layout_->snapshots - 2);
+    for (int i = snapshot_count() - 1; i > 0; --i) {
+        if (!snapshots_[i].is_routine && to_keep-- > 0) continue;
+        if (!least || loss(i) <= loss(*least)) least = i;
+    }
+    return least;
+}
+
+void Sequence::drop_snapshot() {
+    snapshots_.erase(snapshots_.begin() + spare_snapshot().value_or(std::min(1, snapshot_count() - 1)));
     release_pages_behind_windows();
 }
 

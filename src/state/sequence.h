@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -91,13 +92,16 @@ public:
 
     /// A sequence with the same past. The two share state until either writes to it.
     Sequence fork() const { return *this; }
-    /// Makes sure that `truncate` can come back to the present length. Past the layout's limit, one is dropped.
-    void snapshot();
+    /// Makes sure that `truncate` can come back to the present length. Past the layout's limit, one is dropped. One
+    /// that is `routine` is at no particular place, such as the start of a message.
+    void snapshot(bool routine = false);
     int snapshot_count() const { return static_cast<int>(snapshots_.size()); }
     /// 0 if there is none.
     int last_snapshot_before(int length) const;
-    /// Drops the one that is missed least, so that they grow sparser with age. The first goes last, since it is the one
-    /// that other conversations share.
+    /// Whether any is neither the first, which other conversations share, nor among the latest that are not routine,
+    /// which the next request needs.
+    bool has_spare_snapshot() const { return spare_snapshot().has_value(); }
+    /// Drops the spare one that is missed least, so that they grow sparser with age, or else the oldest but the first.
     void drop_snapshot();
     /// Those of the snapshots, and the present one.
     std::vector<SlotAt> slots() const;
@@ -128,10 +132,12 @@ private:
     struct Snapshot {
         int length;
         PageTable slot;
+        bool is_routine;
     };
 
     Sequence(const Sequence&) = default;
 
+    std::optional<int> spare_snapshot() const;
     bool can_resume_at(int length) const;
     void release_pages_behind_windows();
     bool last_page_is_shared(int group) const;

@@ -16,7 +16,9 @@ size_t StateManager::bytes_in_use() const {
     size_t bytes = slots_.in_use() * layout_.slot_bytes;
     for (size_t group = 0; group < pools_.size(); ++group)
         bytes += pools_[group].in_use() * layout_.groups[group].page_bytes;
-    for (const auto& image : images_) bytes += image->key.patches->bytes();
+    for (const auto& reserved : reserved_images_) {
+        if (const auto image = reserved.lock()) bytes += image->key.patches->bytes();
+    }
     return bytes;
 }
 
@@ -42,7 +44,7 @@ std::vector<PageRef> StateManager::take_newly_free() {
     return pages;
 }
 
-int StateManager::count_strays(std::span<const Sequence* const> sequences, const ImageState* uncommitted) const {
+int StateManager::count_strays(std::span<const Sequence* const> sequences) const {
     const auto strays_in = [](const PagePool& pool, const std::vector<PageId>& claims) {
         std::vector<int> unclaimed(pool.holders().begin(), pool.holders().end());
         for (const PageId page : claims) {
@@ -60,8 +62,10 @@ int StateManager::count_strays(std::span<const Sequence* const> sequences, const
         for (const Sequence* sequence : sequences)
             std::ranges::copy(sequence->pages(group), std::back_inserter(claims));
         if (layout_.groups[group].of == CacheSpec::Of::Image) {
-            for (const auto& image : images_) std::ranges::copy(image->pages.pages(), std::back_inserter(claims));
-            if (uncommitted != nullptr) std::ranges::copy(uncommitted->pages.pages(), std::back_inserter(claims));
+            for (const auto& reserved : reserved_images_) {
+                if (const auto image = reserved.lock())
+                    std::ranges::copy(image->pages.pages(), std::back_inserter(claims));
+            }
         }
         strays += strays_in(pools_[group], claims);
     }
@@ -113,7 +117,10 @@ std::shared_ptr<const ImageState> StateManager::reserve_image(ImageKey key) {
     if (pages > pool.available()) return nullptr;
     PageTable table(pool);
     table.resize(pages);
-    return std::make_shared<const ImageState>(ImageState{std::move(key), std::move(table)});
+    auto image = std::make_shared<const ImageState>(ImageState{std::move(key), std::move(table)});
+    std::erase_if(reserved_images_, [](const auto& reserved) { return reserved.expired(); });
+    reserved_images_.push_back(image);
+    return image;
 }
 
 }  // namespace quern

@@ -32,7 +32,7 @@ public:
     /// The pages and slots that have become free since the last call, and still are.
     std::vector<PageRef> take_newly_free();
     /// Checks the books: counts the pages and slots whose holders are not exactly these sequences and the images.
-    int count_strays(std::span<const Sequence* const> sequences, const ImageState* uncommitted = nullptr) const;
+    int count_strays(std::span<const Sequence* const> sequences) const;
 
     /// Makes room for every growth, or for none. Each names a different sequence, which must then commit that many
     /// tokens before anything else is done with it. Either way, their windows first free the pages that they have
@@ -58,7 +58,8 @@ private:
     StateLayout layout_;
     std::vector<PagePool> pools_;  // by group
     PagePool slots_;
-    std::vector<std::shared_ptr<const ImageState>> images_;
+    std::vector<std::shared_ptr<const ImageState>> images_;         // those that can be found
+    std::vector<std::weak_ptr<const ImageState>> reserved_images_;  // those, and any that are being written
 };
 
 }  // namespace quern

@@ -19,6 +19,10 @@ TEMPLATE = (
 )
 
 
+def skip_unless_in_ci(reason):
+    (pytest.fail if os.environ.get("QUERN_CI") else pytest.skip)(reason)
+
+
 class Quern:
     program = os.environ.get("QUERN", str(ROOT / "build" / "quern"))
 

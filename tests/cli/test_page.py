@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from conftest import skip_unless_in_ci
 from playwright.sync_api import expect, sync_playwright
 
 CHAT = "**/v1/chat/completions"
@@ -140,7 +141,7 @@ class Tab:
 def browser():
     program = shutil.which("chromium")
     if not program:
-        pytest.skip("the chat page is NOT TESTED: install Chromium, which ./dev test does on Debian")
+        skip_unless_in_ci("the chat page is NOT TESTED: install Chromium, which ./dev test does on Debian")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)

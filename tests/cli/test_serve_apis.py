@@ -99,6 +99,15 @@ def test_logprobs_and_echo_are_the_logits_normalised(serve, quern, chat_model, t
     assert {name: sum((chunk["logprobs"][name] for chunk in chunks), []) for name in scores} == scores
     only_scored = server("/v1/completions", body | {"max_tokens": 0})["choices"][0]
     assert only_scored["logprobs"]["token_logprobs"] == scores["token_logprobs"][:-3]
+    ended = server("/v1/completions", body | {"logit_bias": {"259": 9000}})["choices"][0]
+    assert (ended["text"], ended["logprobs"]["tokens"][-2:]) == ("héllo", ["o", "<|end|>"])
+
+
+def test_seeds_and_lists_of_samplers(server):
+    assert chat_text(server, seed=2**64 - 1) == chat_text(server, seed=2**64 - 1)
+    assert chat_text(server, seed=-1, max_tokens=60) != chat_text(server, seed=-1, max_tokens=60)
+    assert chat_text(server, top_k=1, samplers=["temperature"]) == chat_text(server, top_k=0, top_p=1, min_p=0)
+    assert chat_text(server, top_k=1, samplers=["top_k", "temperature"]) == chat_text(server, temperature=0)
 
 
 def test_choices_are_what_the_next_seeds_give_and_share_their_prompt(server):
@@ -158,6 +167,7 @@ def test_template_options_reach_the_template(serve, chat_model):
     )
     think = server("/api/chat", {"messages": HELLO, "think": True, "stream": False, "options": {"num_predict": 1}})
     assert think["prompt_eval_count"] == len("Truehello")
+    assert server("/apply-template", {"messages": HELLO, "reasoning_effort": "none"})["prompt"] == "Falsehello"
 
 
 def test_ollama_context_continues_a_conversation(server):

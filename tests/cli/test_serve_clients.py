@@ -5,6 +5,7 @@ The clients overlook missing and mistyped fields unless they are told not to, so
 
 import asyncio
 import os
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,24 +14,45 @@ import anthropic
 import ollama
 import openai
 import pytest
-from conftest import Quern
+from conftest import Quern, skip_unless_in_ci
 from serving import Server, user
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "real"
 QUESTION = [user("What is the capital of France?")]
-# What transformers generates greedily, and the counts of its tokens.
-ANSWER, PROMPT_TOKENS, OUTPUT_TOKENS = "The capital of France is Paris.", 37, 8
+# What transformers generates greedily from either model, end token included.
+ANSWER, OUTPUT_TOKENS = "The capital of France is Paris.", 8
 KEY = "open sesame"
+GPT2_TEMPLATE = (
+    "{% for m in messages %}{{ {'user': 'Q: ', 'assistant': 'A: '}[m.role] }}{{ m.content }}\n{% endfor %}A:"
+)
+
+
+def smollm2(folder, _):
+    return [folder], 37, ANSWER
+
+
+def gpt2(folder, scratch):
+    """Stands in where SmolLM2 cannot be downloaded. It answers questions if a newline ends its turn."""
+    for file in folder.iterdir():
+        if file.name != "generation_config.json":
+            (scratch / file.name).symlink_to(file)
+    (scratch / "generation_config.json").write_text('{"eos_token_id": 198}')
+    return [scratch, "--chat-template", GPT2_TEMPLATE], 12, " " + ANSWER
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     quern = Quern(tmp_path_factory.mktemp("home"))
     quern.environment = dict(os.environ)
-    if quern.run("show", MODEL).returncode != 0:
-        warnings.warn(f"{MODEL} cannot be downloaded, so the official clients are NOT TESTED", stacklevel=1)
-        pytest.skip(f"cannot download {MODEL}")
-    server = Server(quern, MODEL, "--temp", 0, "--api-key", KEY)
+    for name, prepare in [("HuggingFaceTB/SmolLM2-135M-Instruct", smollm2), ("openai-community/gpt2", gpt2)]:
+        if found := re.match(r"path\s+(.*)", quern.run("show", name).stdout.decode()):
+            arguments, prompt_tokens, answer = prepare(Path(found[1]), tmp_path_factory.mktemp("model"))
+            break
+        warnings.warn(f"{name} cannot be downloaded", stacklevel=1)
+    else:
+        skip_unless_in_ci("the official clients are NOT TESTED: no real model can be downloaded")
+    server = Server(quern, *arguments, "--alias", MODEL, "--temp", 0, "-n", 50, "--api-key", KEY)
+    server.prompt_tokens, server.answer = prompt_tokens, answer
     yield server
     server.stop()
 
@@ -69,29 +91,31 @@ def claude(server):
         yield client
 
 
-def test_openai_chat(open_ai, one_connection):
+def test_openai_chat(server, open_ai, one_connection):
     assert [model.id for model in open_ai.models.list()] == [open_ai.models.retrieve(MODEL).id] == [MODEL]
     one_connection()
     reply = open_ai.chat.completions.create(model="gpt-4o", messages=QUESTION, logprobs=True, top_logprobs=2)
     [choice] = reply.choices
-    assert (choice.message.content, choice.finish_reason) == (ANSWER, "stop")
-    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (PROMPT_TOKENS, OUTPUT_TOKENS)
-    assert "".join(token.top_logprobs[0].token for token in choice.logprobs.content) == ANSWER
+    assert (choice.message.content, choice.finish_reason) == (server.answer, "stop")
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (server.prompt_tokens, OUTPUT_TOKENS)
+    assert "".join(token.top_logprobs[0].token for token in choice.logprobs.content) == server.answer
     one_connection()
     with pytest.raises(openai.BadRequestError) as refusal:
         open_ai.chat.completions.create(model=MODEL, messages=[user("word " * 9000)], stream=True)
     assert refusal.value.code == "context_length_exceeded"
     one_connection()
     history = [*QUESTION, choice.message, user("And of Italy?")]
-    assert "Rome" in open_ai.chat.completions.create(model=MODEL, messages=history).choices[0].message.content
+    assert "capital" in open_ai.chat.completions.create(model=MODEL, messages=history).choices[0].message.content
     one_connection()
 
     # This client closes a stream's connection at [DONE]. The next test has the one that does not.
     options = {"model": MODEL, "messages": QUESTION, "logprobs": True, "top_logprobs": 2, "n": 2}
     with open_ai.chat.completions.stream(**options, stream_options={"include_usage": True}) as stream:
         streamed = stream.get_final_completion()
-    assert [(each.message.content, each.logprobs) for each in streamed.choices] == [(ANSWER, choice.logprobs)] * 2
-    assert streamed.usage.prompt_tokens_details.cached_tokens == PROMPT_TOKENS - 1
+    assert [(each.message.content, each.logprobs) for each in streamed.choices] == [
+        (server.answer, choice.logprobs)
+    ] * 2
+    assert streamed.usage.prompt_tokens_details.cached_tokens == server.prompt_tokens - 1
 
 
 def test_openai_chat_streams_share_a_connection(server, one_connection):
@@ -99,7 +123,7 @@ def test_openai_chat_streams_share_a_connection(server, one_connection):
         async with openai.AsyncOpenAI(base_url=server.url + "/v1", api_key=KEY, max_retries=0) as client:
             for _ in range(2):
                 stream = await client.chat.completions.create(model=MODEL, messages=QUESTION, stream=True)
-                assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == ANSWER
+                assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == server.answer
                 one_connection()
 
     asyncio.run(converse())
@@ -117,36 +141,44 @@ def test_openai_completions(open_ai):
         lenient.with_options(api_key="wrong").completions.create(**options)
 
 
-def test_openai_responses(open_ai, one_connection):
+def test_openai_responses(server, open_ai, one_connection):
     reply = open_ai.responses.create(model=MODEL, input=QUESTION[0]["content"])
-    assert (reply.output_text, reply.status, reply.usage.input_tokens) == (ANSWER, "completed", PROMPT_TOKENS)
+    assert (reply.output_text, reply.status, reply.usage.input_tokens) == (
+        server.answer,
+        "completed",
+        server.prompt_tokens,
+    )
     one_connection()
     with open_ai.responses.stream(model=MODEL, input=QUESTION) as stream:
         events = list(stream)
-        assert stream.get_final_response().output_text == ANSWER
-    assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == ANSWER
+        assert stream.get_final_response().output_text == server.answer
+    assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == server.answer
     assert [event.sequence_number for event in events] == list(range(len(events)))
     one_connection()
     history = [*QUESTION, *reply.output, user("And of Italy?")]
-    assert "Rome" in open_ai.responses.create(model=MODEL, input=history, instructions="Be brief.").output_text
-    assert open_ai.responses.input_tokens.count(model=MODEL, input=QUESTION).input_tokens == PROMPT_TOKENS
+    assert "capital" in open_ai.responses.create(model=MODEL, input=history, instructions="Be brief.").output_text
+    assert open_ai.responses.input_tokens.count(model=MODEL, input=QUESTION).input_tokens == server.prompt_tokens
     one_connection()
 
 
-def test_anthropic(claude, one_connection):
+def test_anthropic(server, claude, one_connection):
     options = {"model": "any", "messages": QUESTION, "max_tokens": 50}
     reply = claude.messages.create(**options)
-    assert (reply.content[0].text, reply.stop_reason, reply.usage.output_tokens) == (ANSWER, "end_turn", OUTPUT_TOKENS)
+    assert (reply.content[0].text, reply.stop_reason, reply.usage.output_tokens) == (
+        server.answer,
+        "end_turn",
+        OUTPUT_TOKENS,
+    )
     one_connection()
     with claude.messages.stream(**options, stop_sequences=[" is P"]) as stream:
-        assert "".join(stream.text_stream) == "The capital of France"
+        assert "".join(stream.text_stream) == server.answer.removesuffix(" is Paris.")
         streamed = stream.get_final_message()
     assert (streamed.stop_reason, streamed.stop_sequence) == ("stop_sequence", " is P")
-    assert (streamed.usage.input_tokens, streamed.usage.cache_read_input_tokens) == (1, PROMPT_TOKENS - 1)
+    assert (streamed.usage.input_tokens, streamed.usage.cache_read_input_tokens) == (1, server.prompt_tokens - 1)
     one_connection()
-    begun = [*QUESTION, {"role": "assistant", "content": "The capital of"}]
+    begun = [*QUESTION, {"role": "assistant", "content": server.answer.removesuffix(" France is Paris.")}]
     assert claude.messages.create(**options | {"messages": begun}).content[0].text == " France is Paris."
-    assert claude.messages.count_tokens(model="any", messages=QUESTION).input_tokens == PROMPT_TOKENS
+    assert claude.messages.count_tokens(model="any", messages=QUESTION).input_tokens == server.prompt_tokens
     assert [model.id for model in claude.models.list()] == [claude.models.retrieve(MODEL).id] == [MODEL]
     with pytest.raises(anthropic.BadRequestError, match="max_tokens"):
         claude.messages.create(**options | {"max_tokens": -1})
@@ -156,19 +188,19 @@ def test_anthropic(claude, one_connection):
 def test_ollama(server, one_connection):
     client = ollama.Client(host=server.url, headers={"Authorization": f"Bearer {KEY}"})
     reply = client.chat(MODEL, QUESTION, logprobs=True)
-    assert (reply.message.content, reply.done_reason) == (ANSWER, "stop")
-    assert (reply.prompt_eval_count, reply.eval_count) == (PROMPT_TOKENS, OUTPUT_TOKENS)
-    assert "".join(token.token for token in reply.logprobs) == ANSWER
+    assert (reply.message.content, reply.done_reason) == (server.answer, "stop")
+    assert (reply.prompt_eval_count, reply.eval_count) == (server.prompt_tokens, OUTPUT_TOKENS)
+    assert "".join(token.token for token in reply.logprobs) == server.answer
     one_connection()
     parts = list(client.chat(MODEL, QUESTION, stream=True, keep_alive="1h", options={"num_ctx": 2048}))
-    assert "".join(part.message.content for part in parts) == ANSWER
+    assert "".join(part.message.content for part in parts) == server.answer
     assert [part.done for part in parts] == [False] * (len(parts) - 1) + [True]
     one_connection()
-    assert client.generate(MODEL, QUESTION[0]["content"]).response == ANSWER
+    assert client.generate(MODEL, QUESTION[0]["content"]).response == server.answer
     parts = list(client.generate(MODEL, "One, two, three,", raw=True, stream=True, options={"num_predict": 3}))
     assert ("".join(part.response for part in parts), parts[-1].done_reason) == (" four, five", "length")
     assert [model.model for model in client.list().models] == [model.model for model in client.ps().models] == [MODEL]
-    assert client.show(MODEL).details.parameter_size == "134.52M"
+    assert client.show(MODEL).details.format == "safetensors"
     with pytest.raises(ollama.ResponseError, match="options.top_p"):
         client.chat(MODEL, QUESTION, options={"top_p": 3})
     one_connection()

@@ -45,6 +45,11 @@ def test_a_wrong_type_or_range_is_a_400_that_names_the_field(server):
         ("/v1/completions", {"prompt": [1, 260]}, "prompt[1]"),
         ("/v1/responses", {"input": "a", "previous_response_id": "resp_1"}, "previous_response_id"),
         ("/v1/messages", HELLO, "max_tokens"),
+        ("/v1/messages", HELLO | {"max_tokens": 1, "thinking": {"type": "deep"}}, "thinking.type"),
+        ("/v1/messages", HELLO | {"max_tokens": 1, "mcp_servers": [{}]}, "mcp_servers"),
+        (CHAT, {"messages": [{"role": "assistant", "function_call": {"name": "f"}}]}, "messages[0].function_call"),
+        ("/completion", {"prompt": "a", "min_keep": 5}, "min_keep"),
+        ("/api/generate", {"keep_alive": "0s"}, "keep_alive"),
         ("/api/chat", HELLO | {"options": {"top_k": "many"}}, "options.top_k"),
         ("/api/chat", HELLO | {"options": {"mirostat": 2}}, "options.mirostat"),
         ("/api/generate", {"prompt": "a", "format": "json"}, "format"),
@@ -76,10 +81,11 @@ def test_no_value_in_any_field_gives_a_500(serve, vision_model, tiny):
     common = {"model": "m", "stream": False, "tool_choice": {"type": "auto"}, "chat_template_kwargs": {"a": 1}}
     text = {"type": "text", "text": "a"}
     reply = {"role": "assistant", "content": "b", "reasoning_content": "c", "thinking": "c", "name": "d"}
+    begun = {"role": "assistant", "content": "e"}
     bodies = {
         CHAT: settings
         | {
-            "messages": [user([text, {"type": "image_url", "image_url": {"url": image}}]), reply],
+            "messages": [user([text, {"type": "image_url", "image_url": {"url": image}}]), reply, begun],
             "n": 1,
             "logprobs": True,
             "top_logprobs": 1,
@@ -101,7 +107,7 @@ def test_no_value_in_any_field_gives_a_500(serve, vision_model, tiny):
             "thinking": {"type": "enabled"},
         },
         "/api/chat": {
-            "messages": [user("a") | {"images": [image]}, reply],
+            "messages": [user("a") | {"images": [image]}, reply, begun],
             "think": True,
             "options": {"num_predict": 1},
         },

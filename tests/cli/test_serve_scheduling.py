@@ -151,6 +151,15 @@ def test_a_full_queue_answers_429_and_a_disconnect_frees_its_place(serve, chat_m
     assert server.metric("requests_abandoned_total") == 1
 
 
+def test_one_request_cannot_take_every_place(serve, chat_model):
+    server = serve(chat_model, "--parallel", 8)
+    many = server.begin("/v1/completions", ENDLESS | {"n": 20})
+    wait_until(lambda: server.metric("requests_running") == 6)
+    server("/v1/completions", {"prompt": "b"})
+    assert server.metric("requests_waiting") == 14
+    many.close()
+
+
 def test_a_long_prompt_gets_keep_alives_and_a_disconnect_keeps_its_work(serve, chat_model):
     server = serve(chat_model, "--ping-interval", 0.01, "--chunk", 64)
     body = {"messages": [user("x" * 500_000)], "max_tokens": 1, "stream": True}
@@ -180,6 +189,8 @@ def test_several_models_load_on_demand_and_unload_when_idle(serve, chat_model_of
     )
     missing = server.request(CHAT, {"model": "third", "messages": [user("a")]})
     assert (missing.status, missing.json["error"]["code"]) == (404, "model_not_found")
+    assert server("/api/generate", {"model": "rwkv7", "keep_alive": 0})["done_reason"] == "unload"
+    assert loaded(server) == ["first"]
     assert server("/api/generate", {"model": "rwkv7:latest", "stream": False})["done_reason"] == "load"
     assert loaded(server) == ["first", "rwkv7"]
     reloading = {"model": "rwkv7", "prompt": "a", "stream": False, "keep_alive": 0, "options": {"num_ctx": 77}}

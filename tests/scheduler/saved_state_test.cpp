@@ -106,14 +106,45 @@ TEST_F(Saving, TheFolderKeepsToItsSizeAndLosesTheOldestFirst) {
     EXPECT_TRUE(fs::exists(folder.path() / "state-v1/notes.txt"));
 }
 
-TEST_F(Saving, AFolderThatVanishesCostsOneWarning) {
+TEST_F(Saving, AFolderThatIsDeletedIsFilledAgain) {
+    Rig rig("llama", options());
+    rig.run(rig.request(200, 1, 0));
+    fs::remove_all(folder.path());
+    rig.run(rig.request(300, 1, 0));
+    EXPECT_EQ(Rig("llama", options()).cached_for(rig.request(300, 1, 0)), 299);
+}
+
+TEST_F(Saving, AFolderThatCannotBeWrittenCostsOneWarning) {
     SchedulerOptions watched = options();
     std::vector<std::string> warnings;
     watched.warn = [&](const std::string& message) { warnings.push_back(message); };
     Rig rig("llama", watched);
-    fs::remove_all(folder.path());
+    fs::remove(folder.path() / "state-v1");
+    folder.write("state-v1", "a file in its place");
     for (int seed = 0; seed < 3; ++seed) rig.cached_for(rig.request(100, 2, seed));
     EXPECT_THAT(warnings, testing::ElementsAre(testing::HasSubstr("state is not being saved")));
+}
+
+TEST_F(Saving, ALongRestoreLetsStreamsGoOnAndCanBeAbandoned) {
+    const Request request = Rig("llama").request(3000, 1, 0);
+    const Report first = Rig("llama", options()).run(request);
+    SchedulerOptions sliced = options();
+    sliced.restore_slice = {};
+    Rig rig("llama", sliced);
+    const Ticket abandoned = rig.add(request);
+    rig.scheduler.turn();
+    abandoned.mailbox->abandon();
+    rig.drain();
+    EXPECT_EQ(rig.counts().state_bytes, 0);
+
+    Ticket restored = rig.add(request);
+    Ticket stream = rig.add(rig.request(5, 500, 1));
+    rig.scheduler.turn();
+    EXPECT_EQ(stream.whole().tokens.size(), 1);
+    EXPECT_EQ(rig.counts().restored_tokens, 0);
+    rig.drain();
+    EXPECT_EQ(restored.whole().usage.cached_tokens, 2999);
+    EXPECT_EQ(restored.whole().scores, first.scores);
 }
 
 }  // namespace

@@ -93,6 +93,42 @@ TEST(Scheduler, ARecurrentModelHasSnapshotsAtIntervals) {
     EXPECT_EQ(rig.run(request).usage.cached_tokens, 2 * Generation::kSnapshotInterval);
 }
 
+TEST(Scheduler, IntervalsNeverDisplaceTheLatestBoundaries) {
+    EngineOptions options = loadable("rwkv7", kAmple)->options;
+    options.context = 0;
+    Rig rig({std::make_shared<LoadableModel>(trace_case(case_path("rwkv7")), options)}, {.memory = kAmple});
+    Request request = rig.request(3000, 12'000, 0);
+    request.boundaries = {10, 2980, 2990};
+    rig.run(request);
+    request.max_tokens = 1;
+    for (const int boundary : {2999, 2990, 2980, 10}) {
+        request.prompt[boundary] += 1;
+        EXPECT_EQ(rig.run(request).usage.cached_tokens, boundary);
+    }
+}
+
+TEST(Scheduler, AFollowerDoesNotWaitForAnUnrelatedPrompt) {
+    Rig rig("llama");
+    rig.add(rig.request(2000, 1, 0));
+    rig.add(rig.request(3000, 1, 1));
+    Ticket follower = rig.add(rig.request(40, 1, 1));
+    for (int turn = 0; turn < 4; ++turn) rig.scheduler.turn();
+    EXPECT_TRUE(follower.whole().finish);
+    EXPECT_EQ(follower.whole().usage.cached_tokens, 39);
+}
+
+TEST(Scheduler, OthersStartOnceAPausedJobIsAbandoned) {
+    Rig rig("llama", {.memory = memory_for("llama", 1000)});
+    Ticket first = rig.add(rig.request(5, 900, 0));
+    const Ticket paused = rig.add(rig.request(5, 900, 1));
+    while (rig.counts().pauses == 0) rig.scheduler.turn();
+    paused.mailbox->abandon();
+    Ticket small = rig.add(rig.request(5, 1, 2));
+    rig.scheduler.turn();
+    EXPECT_TRUE(small.whole().finish);
+    EXPECT_FALSE(first.whole().finish);
+}
+
 TEST(Scheduler, AnotherImageIsAnotherPrefix) {
     Rig rig("mllama");
     Request request = rig.request(40, 3, 0);

@@ -44,8 +44,10 @@ TEST(SchedulerThread, ManyClientsOfSeveralModelsInATightBudget) {
             of_model.emplace_back(request, scores_alone(*models.back(), request));
         }
     }
-    SchedulerThread scheduler(
-        models, {.memory = memory, .idle_time = std::chrono::milliseconds(20), .cache_folder = folder.path()});
+    SchedulerThread scheduler(models, {.memory = memory,
+                                       .idle_time = std::chrono::milliseconds(20),
+                                       .cache_folder = folder.path(),
+                                       .restore_slice = {}});
     {
         std::vector<std::jthread> threads;
         for (unsigned thread = 0; thread < 12; ++thread) {

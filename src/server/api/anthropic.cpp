@@ -57,7 +57,9 @@ Chat read_chat(const ServedModel& model, const Field& body) {
         if (std::exchange(last_role, role) != role) chat.begin_message(role);
         read_content(chat, message["content"]);
     }
-    if (const Field thinking = body["thinking"]) chat.set("enable_thinking", thinking["type"].text() != "disabled");
+    if (const Field effort = body["output_config"]["effort"]) chat.set_effort(effort.text());
+    if (const Field thinking = body["thinking"])
+        chat.set("enable_thinking", thinking["type"].choice({"enabled", "adaptive", "disabled"}) != "disabled");
     chat.read_template_options(body);
     return chat;
 }

@@ -2,6 +2,7 @@
 #include "server/answer.h"
 #include "server/api/openai.h"
 #include "server/api/routes.h"
+#include "server/json_text.h"
 #include "server/wording.h"
 #include "tokenizer/unicode.h"
 
@@ -30,6 +31,9 @@ Json describe_error(const HttpError& error) {
 }
 
 constexpr Dialect kDialect{describe_error, Dialect::Framing::DataEvents};
+
+/// Stands for an image in a plain prompt.
+constexpr std::string_view kMarker = "<__media__>";
 
 Json describe_settings(const Query& query) {
     const SamplingOptions& sampling = query.sampling;
@@ -80,7 +84,7 @@ std::vector<Prompt> read_prompts(const ServedModel& model, const Field& prompt) 
         for (const Field& image : data.items(0, model.plan().most_images())) images.push_back(read_image(model, image));
     }
     std::string text = prompt["prompt_string"].text();
-    constexpr std::string_view kMarker = "<__media__>";
+
     for (size_t i = 0, at = 0; i < images.size() && (at = text.find(kMarker, at)) != std::string::npos; ++i)
         text.replace(at, kMarker.size(), model.tokenizer.bytes_of(model.plan().senses().vision->token));
     return {Prompt::of_text(model, text, std::move(images))};
@@ -90,6 +94,7 @@ void completion(Call& call) {
     const Field body = call.body();
     Query query(call.model());
     query.read_settings(body);
+    if (query.seed == UINT32_MAX) query.seed.reset();  // llama.cpp's other way to write -1
     query.read_max_tokens(body.first_of({"n_predict", "max_tokens"}), -2);
     query.choices = body.first_of({"n_cmpl", "n"}).whole_or(1, 1, Query::kMostChoices);
     if (const int count = body["n_probs"].whole_or(0, 0, Query::kMostRivals); count > 0) query.rivals = count;
@@ -125,15 +130,15 @@ void tokenize(Call& call) {
     if (body["add_special"].flag_or(false)) tokens = tokenizer.with_specials(std::move(tokens));
     if (!body["with_pieces"].flag_or(false)) return call.reply({{"tokens", tokens}});
 
-    Json pieces = Json::array();
+    WrittenList pieces;
     for (const Token token : tokens) {
         const std::string bytes = tokenizer.bytes_of(token);
-        pieces.push_back(
+        pieces.add(
             {{"id", token},
              {"piece",
               tokenizer::is_valid_utf8(bytes) ? Json(bytes) : Json(std::vector<uint8_t>(bytes.begin(), bytes.end()))}});
     }
-    call.reply({{"tokens", std::move(pieces)}});
+    call.reply({{"tokens", pieces.finish()}});
 }
 
 void detokenize(Call& call) {
@@ -163,6 +168,7 @@ void props(Call& call) {
                 {"model_alias", model.name},
                 {"model_path", model.given_name},
                 {"modalities", {{"vision", model.plan().senses().vision.has_value()}, {"audio", false}}},
+                {"media_marker", kMarker},
                 {"chat_template", model.chat_template ? model.chat_template->source() : ""},
                 {"bos_token", spelling(model.tokenizer.bos())},
                 {"eos_token", spelling(model.tokenizer.eos())},

@@ -33,8 +33,7 @@ void read_turn(Chat& chat, const std::string& role, const Field& text, const Fie
 
 void read_template_options(Chat& chat, const Field& body) {
     const Field think = body["think"];
-    if (think.is_text()) chat.set("reasoning_effort", think.text());
-    if (think) chat.set("enable_thinking", think.is_text() || think.flag());
+    if (think) think.is_text() ? chat.set_effort(think.text()) : chat.set("enable_thinking", think.flag());
     chat.read_template_options(body);
 }
 
@@ -51,12 +50,27 @@ Json describe_part(const Query& query, PlaceText place, const Report& report) {
     return part;
 }
 
+bool is_no_time(const Field& duration) {
+    if (!duration.is_text()) return duration && duration.json() == 0;
+    return duration.text().starts_with('0') && duration.text().find_first_of("123456789") == std::string::npos;
+}
+
+/// One client must not make the others wait for a reload.
+void answer_unload(Call& call, const Query& query, PlaceText place) {
+    if (call.service().scheduler.status().models[call.index_of(query.model)].is_loaded)
+        call.body()["keep_alive"].refuse("asks to unload the model, which no request can; see --unload-after");
+    Json reply = describe_part(query, place, {});
+    reply.update({{"done", true}, {"done_reason", "unload"}});
+    call.reply(reply);
+}
+
 /// A query with no prompt asks only for its model to be loaded.
 void answer_query(Call& call, Query& query, PlaceText place, bool returns_context) {
     const Stopwatch watch;
     const bool streams = call.body()["stream"].flag_or(true);
     const bool only_loads = query.prompts.empty();
     if (only_loads) {
+        if (is_no_time(call.body()["keep_alive"])) return answer_unload(call, query, place);
         query.prompts = {{Prompt::Kind::Text, {0}}};
         query.max_tokens = 0;
     }

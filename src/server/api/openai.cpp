@@ -131,6 +131,8 @@ public:
             if (echo_) add_token(logprobs, query_.prompts[index_ / query_.choices].tokens.front(), nullptr, nullptr);
             for (const Score& score : report.prompt_scores) add_score(logprobs, score);
             for (const Score& score : report.scores) add_score(logprobs, score);
+            // Harnesses that score a prompt drop the last entry as the generated token's, whatever that was.
+            if (report.end_score) add_score(logprobs, *report.end_score);
         }
         return {{"index", index_},
                 {"text", std::exchange(echo_, std::nullopt).value_or("") + report.text},
@@ -209,11 +211,13 @@ void completions(Call& call) {
 }
 
 Json describe_model(const Call& call, const ServedModel& model) {
+    std::vector<std::string> capabilities = model.capabilities();
+    if (model.plan().senses().vision) capabilities.emplace_back("multimodal");  // llama.cpp's word
     return {{"id", model.name},
             {"object", "model"},
             {"created", model.modified},
             {"owned_by", "quern"},
-            {"capabilities", model.capabilities()},
+            {"capabilities", capabilities},
             {"context_length", model.plan().context()},
             {"loaded", call.service().scheduler.status().models[call.index_of(model)].is_loaded}};
 }
@@ -248,13 +252,13 @@ Chat read_openai_chat(const ServedModel& model, const Field& body) {
     Chat chat(model);
     for (const Field& message : body["messages"].items(1)) {
         const std::string& role = message["role"].choice({"system", "developer", "user", "assistant"});
-        message["tool_calls"].refuse_unless();
+        for (const char* name : {"tool_calls", "function_call", "audio"}) message[name].refuse_unless();
         chat.begin_message(role);
         if (message["content"] || role != "assistant") read_content(chat, message["content"]);
         if (message["name"]) chat.set_speaker(message["name"].text());
         chat.add_reasoning(message.first_of({"reasoning_content", "reasoning"}).text_or(""));
     }
-    if (const Field effort = body["reasoning_effort"]) chat.set("reasoning_effort", effort.text());
+    if (const Field effort = body["reasoning_effort"]) chat.set_effort(effort.text());
     chat.read_template_options(body);
     return chat;
 }

@@ -43,7 +43,7 @@ Chat read_chat(const ServedModel& model, const Field& body) {
         if (!input.is_list()) input.refuse_as_not("a string, or a list of items");
         for (const Field& item : input.items(1)) read_item(chat, item);
     }
-    if (const Field effort = body["reasoning"]["effort"]) chat.set("reasoning_effort", effort.text());
+    if (const Field effort = body["reasoning"]["effort"]) chat.set_effort(effort.text());
     chat.read_template_options(body);
     return chat;
 }
