@@ -84,7 +84,7 @@ def running(command: list[str]) -> Iterator[int]:
                 time.sleep(0.1)
             yield port
         finally:
-            server.terminate()
+            server.kill()
 
 
 def measure(port: int, load: Load) -> Figures:

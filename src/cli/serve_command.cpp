@@ -12,6 +12,7 @@
 #include "cli/media.h"
 #include "cli/open_model.h"
 #include "cli/outputs.h"
+#include "cli/stats.h"
 #include "cli/terminal.h"
 #include "server/server.h"
 
@@ -178,7 +179,11 @@ void serve_models(Arguments arguments, const ServeFlags& serve) {
                      models[0].plan().threads()));
     if (!listener.is_loopback() && options.access.api_keys.empty())
         note("quern: anyone who can reach this port can use it; set --api-key");
-    server::serve(std::move(listener), models, options);
+    Stats stats(arguments.stats_path);
+    const SchedulerStatus status = server::serve(std::move(listener), models, options);
+    for (const SchedulerStatus::Model& model : status.models)
+        stats.add(model.prompt_tokens, model.cached_tokens, model.output_tokens);
+    stats.write(models[0].plan());
 }
 
 }  // namespace
@@ -209,6 +214,7 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     flags.number("--unload-after,--sleep-idle-seconds", serve->idle_seconds, -1.0, 1e8, "").hidden();
     flags.toggle("-v,--verbose", options.notes_requests, "").hidden();
     flags.toggle("--lora-init-without-apply", serve->loras_start_off, "").hidden();
+    flags.text("--stats", "", arguments.stats_path, "").hidden();
     flags.text("--mmproj", "", arguments.projector, "").hidden();
     flags.number("-n,--predict,--n-predict", arguments.run.max_tokens, -1, kMostTokens, "").hidden();
     // llama-server's switches for what quern always does.
@@ -221,8 +227,8 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     flags.footer(
         "Also --alias NAME, --allow-host NAME, --allow-origin URL, --api-key-file FILE,\n"
         "--cache-dir-size SIZE, --max-body SIZE, --queue N, --stream-chunk N, --verbose,\n"
-        "--timeout S, --ping-interval S and --unload-after S. The -n, --quant, --mmproj\n"
-        "and sampling flags of 'run' work too, as defaults.");
+        "--timeout S, --ping-interval S and --unload-after S. The -n, --quant, --mmproj,\n"
+        "--stats and sampling flags of 'run' work too.");
     return [serve](const Arguments& parsed) { serve_models(parsed, *serve); };
 }
 

@@ -7,12 +7,16 @@ namespace quern::cli {
 Stats::Stats(const std::string& path) : file_(path.empty() ? nullptr : std::make_unique<AtomicFile>(path)) {}
 
 void Stats::add(const Generation& generation) {
-    prompt_tokens_ += generation.prompt_tokens();
-    cached_tokens_ += generation.cached_tokens();
-    generated_tokens_ += generation.output().size();
+    add(generation.prompt_tokens(), generation.cached_tokens(), generation.output().size());
 }
 
-void Stats::write(const Engine& engine) {
+void Stats::add(size_t prompt_tokens, size_t cached_tokens, size_t generated_tokens) {
+    prompt_tokens_ += prompt_tokens;
+    cached_tokens_ += cached_tokens;
+    generated_tokens_ += generated_tokens;
+}
+
+void Stats::write(const EnginePlan& engine) {
     if (!file_) return;
     file_->write(
         fmt::format(R"({{"prompt_tokens": {}, "cached_tokens": {}, "generated_tokens": {}, "draft_accepted": 0, )"

@@ -15,8 +15,9 @@ public:
     explicit Stats(const std::string& path);
 
     void add(const Generation& generation);
+    void add(size_t prompt_tokens, size_t cached_tokens, size_t generated_tokens);
     void add_prompt(size_t tokens) { prompt_tokens_ += tokens; }
-    void write(const Engine& engine);
+    void write(const EnginePlan& engine);
 
 private:
     std::unique_ptr<AtomicFile> file_;

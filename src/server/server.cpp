@@ -10,6 +10,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <future>
 #include <list>
 #include <thread>
 
@@ -19,21 +20,42 @@ namespace quern::server {
 
 namespace {
 
-/// From now on, and in threads that start later, these signals make the descriptor readable and do nothing else.
-FileDescriptor watch_stop_signals() {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    // A shell starts a script's background jobs with SIGINT ignored, so that Ctrl-C leaves them running.
-    if (struct sigaction action{}; sigaction(SIGINT, nullptr, &action) == 0 && action.sa_handler != SIG_IGN)
-        sigaddset(&signals, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-    return FileDescriptor(::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
-}
+/// SIGTERM and SIGINT, as a descriptor.
+class StopSignals {
+public:
+    StopSignals() {
+        sigemptyset(&signals_);
+        sigaddset(&signals_, SIGTERM);
+        // A shell starts a script's background jobs with SIGINT ignored, so that Ctrl-C leaves them running.
+        struct sigaction action {};
+        if (sigaction(SIGINT, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) sigaddset(&signals_, SIGINT);
+        descriptor_ = FileDescriptor(::signalfd(-1, &signals_, SFD_CLOEXEC | SFD_NONBLOCK));
+    }
 
-bool take_signal(const FileDescriptor& signals) {
-    signalfd_siginfo signal{};
-    return ::read(signals.get(), &signal, sizeof signal) > 0;
+    int descriptor() const { return descriptor_.get(); }
+    /// Threads inherit this. Once all have deferred them, the signals only make the descriptor readable.
+    void defer(bool is_on) const { pthread_sigmask(is_on ? SIG_BLOCK : SIG_UNBLOCK, &signals_, nullptr); }
+    bool take() const {
+        signalfd_siginfo signal{};
+        return ::read(descriptor(), &signal, sizeof signal) > 0;
+    }
+
+private:
+    sigset_t signals_{};
+    FileDescriptor descriptor_{-1};
+};
+
+/// Loading can take minutes, and there is nothing to drain yet, so a signal meanwhile ends the process as usual.
+std::unique_ptr<SchedulerThread> start_scheduler(const std::vector<ServedModel>& models,
+                                                 const SchedulerOptions& options, const StopSignals& signals) {
+    LoadableModels loadable;
+    for (const ServedModel& model : models) loadable.push_back(model.loadable);
+    signals.defer(true);
+    auto started = std::async(std::launch::async, [&] { return std::make_unique<SchedulerThread>(loadable, options); });
+    signals.defer(false);
+    started.wait();
+    signals.defer(true);
+    return started.get();
 }
 
 /// A connection takes two descriptors, and the usual soft limit is 1,024.
@@ -107,40 +129,40 @@ void wait_for_any(int signals, int departures, int listener) {
 
 }  // namespace
 
-void serve(Listener listener, const std::vector<ServedModel>& models, const ServerOptions& options) {
-    const FileDescriptor signals = watch_stop_signals();
+SchedulerStatus serve(Listener listener, const std::vector<ServedModel>& models, const ServerOptions& options) {
     std::signal(SIGPIPE, SIG_IGN);  // a log's reader may leave
     allow_more_files();
-    LoadableModels loadable;
-    for (const ServedModel& model : models) loadable.push_back(model.loadable);
-    SchedulerThread scheduler(loadable, options.scheduler);
-    Service service{models, scheduler, options.scheduler.parallel, options.keep_alive_interval};
+    const StopSignals signals;
+    const std::unique_ptr<SchedulerThread> scheduler = start_scheduler(models, options.scheduler, signals);
+    Service service{models, *scheduler, options.scheduler.parallel, options.keep_alive_interval};
     const Router router(
         service, Guard(options.access, listener), options.notes_requests ? options.note : [](const std::string&) {});
     Clients clients(router, options);
 
     listener.listen();
     options.note(fmt::format("Listening on {}", listener.url()));
-    while (!take_signal(signals)) {
+    while (!signals.take()) {
         // Past the limit, new clients wait in the system's queue.
         const bool has_room = clients.count() < ServerOptions::kMostConnections;
         if (FileDescriptor client = has_room ? listener.accept() : FileDescriptor(-1); client.get() >= 0) {
             clients.add(std::move(client));
         } else {
-            wait_for_any(signals.get(), clients.departures().descriptor(), has_room ? listener.descriptor() : -1);
+            wait_for_any(signals.descriptor(), clients.departures().descriptor(),
+                         has_room ? listener.descriptor() : -1);
         }
         clients.forget_departed();
     }
 
     listener.close();
     clients.close_idle();
-    if (const SchedulerStatus status = scheduler.status(); status.running_jobs + status.waiting_jobs > 0)
+    if (const SchedulerStatus status = scheduler->status(); status.running_jobs + status.waiting_jobs > 0)
         options.note("Finishing the requests in progress; a second signal cuts them short.");
     while (clients.count() > 0) {
-        wait_for_any(signals.get(), clients.departures().descriptor(), -1);
-        if (take_signal(signals)) scheduler.cancel_all();
+        wait_for_any(signals.descriptor(), clients.departures().descriptor(), -1);
+        if (signals.take()) scheduler->cancel_all();
         clients.forget_departed();
     }
+    return scheduler->status();
 }
 
 }  // namespace quern::server

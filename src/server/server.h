@@ -23,6 +23,7 @@ struct ServerOptions {
 
 /// Loads the first model, and answers clients until SIGTERM or SIGINT. It then finishes the requests that it has,
 /// unless a second signal comes. No other thread may be running yet, or that one would take the signals.
-void serve(Listener listener, const std::vector<ServedModel>& models, const ServerOptions& options);
+/// Returns the final counts.
+SchedulerStatus serve(Listener listener, const std::vector<ServedModel>& models, const ServerOptions& options);
 
 }  // namespace quern::server

@@ -1,6 +1,7 @@
 """Caching, memory, several models and shutting down, as clients see them. tests/scheduler has the finer points."""
 
 import base64
+import json
 import shutil
 import signal
 
@@ -201,6 +202,15 @@ def test_several_models_load_on_demand_and_unload_when_idle(serve, chat_model_of
     wait_until(lambda: loaded(sleepy) == [])
     sleepy("/completion", {"prompt": "a", "n_predict": 1})
     assert sleepy.metric("model_loads_total") == 2
+
+
+def test_stats_are_written_at_exit(serve, chat_model, tmp_path):
+    server = serve(chat_model, "--stats", tmp_path / "stats.json")
+    for _ in range(2):
+        server("/v1/completions", ENDLESS | {"prompt": "hello", "max_tokens": 3})
+    server.stop()
+    stats = json.loads((tmp_path / "stats.json").read_text())
+    assert (stats["prompt_tokens"], stats["cached_tokens"], stats["generated_tokens"]) == (12, 5, 6)
 
 
 def test_sigterm_drains_and_a_second_one_cuts_short(serve, chat_model):
