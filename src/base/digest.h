@@ -14,7 +14,7 @@ namespace quern {
 
 /// 128 bits of XXH3. It tells contents apart and finds damage, but is no defence against forgery.
 struct Digest {
-    auto operator<=>(const Digest&) const = default;
+    auto operator<=>(const Digest&) const = default;  // NOLINT(modernize-use-nullptr)
     std::string hex() const;
 
     uint64_t low = 0;

@@ -100,10 +100,10 @@ void Job::note_output() {
     has_news_ = true;
 }
 
-void Job::end(Finish finish, std::string detail) {
+void Job::end(Finish finish, const std::string& detail) {
     news_.text += reader_.finish();
     news_.finish = reader_.stopped() ? Finish::StopString : finish;
-    news_.detail = reader_.stopped() ? reader_.stop_found() : std::move(detail);
+    news_.detail = reader_.stopped() ? reader_.stop_found() : detail;
     has_news_ = true;
 }
 

@@ -96,7 +96,7 @@ public:
     Sequence release_sequence();
     /// Takes logits that the generation's input asked for.
     void accept(int position, std::span<const float> logits);
-    void end(Finish finish, std::string detail = {});
+    void end(Finish finish, const std::string& detail = {});
     /// Posts a report, if there is anything to tell.
     void report();
 

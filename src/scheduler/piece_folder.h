@@ -13,7 +13,7 @@ namespace quern {
 
 /// Names a piece of saved state by what it was computed from.
 struct PieceKey {
-    auto operator<=>(const PieceKey&) const = default;
+    auto operator<=>(const PieceKey&) const = default;  // NOLINT(modernize-use-nullptr)
 
     Digest stem;                ///< The model, the kind of state, and all that comes before the run.
     std::vector<uint64_t> run;  ///< What its own page's positions hold: at most kPagePositions of them.

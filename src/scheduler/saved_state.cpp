@@ -1,7 +1,6 @@
 #include "scheduler/saved_state.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/rounding.h"
 
@@ -179,9 +178,8 @@ std::optional<Restoration> SavedState::begin_restoring(const Sequence& sequence,
     const Keys keys(engine_, identity_, prefix);
     const Plan best = plan(keys, from);
     if (best.length == from) return std::nullopt;
-    auto images = keys.images() | std::views::filter([&](const Keys::Image& image) {
-                      return image.position >= from && image.position < best.length;
-                  });
+    std::vector<Keys::Image> images = keys.images();
+    std::erase_if(images, [&](const auto& image) { return image.position < from || image.position >= best.length; });
     size_t bytes = engine_.state_bytes(best.length) - layout_.shared_bytes(from);
     for (const Keys::Image& image : images) bytes += engine_.state().image_bytes(*image.key.patches);
     if (!make_room(bytes)) return std::nullopt;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <set>
 
 #include "scheduler/token_budget.h"
@@ -265,11 +264,14 @@ void Scheduler::compute(int model, std::span<Job* const> jobs, std::span<Engine:
 }
 
 void Scheduler::shed_load() {
-    const auto youngest_first = jobs_ | std::views::reverse;
-    for (const auto& job : youngest_first) {
-        if (job->is_running() && job->sequence().snapshot_count() > 0) return job->sequence().drop_snapshot();
+    std::vector<Job*> youngest_first;
+    for (auto job = jobs_.rbegin(); job != jobs_.rend(); ++job) {
+        if ((*job)->is_running()) youngest_first.push_back(job->get());
     }
-    Job& youngest = **std::ranges::find_if(youngest_first, [](const auto& job) { return job->is_running(); });
+    for (Job* job : youngest_first) {
+        if (job->sequence().snapshot_count() > 0) return job->sequence().drop_snapshot();
+    }
+    Job& youngest = *youngest_first.front();
     if (running_ > 1 || pool_.loading()) {
         stop(youngest);
         ++status_.models[youngest.model()].pauses;

@@ -33,7 +33,7 @@ void Field::refuse_unless(std::initializer_list<Json> neutral) const {
         refuse(fmt::format("is {}, which quern does not support; leave it out", describe(value_)));
 }
 
-bool Field::is_empty() const { return value_ == nullptr || value_->empty() || *value_ == ""; }
+bool Field::is_empty() const { return value_ == nullptr || value_->empty() || (is_text() && text().empty()); }
 
 Field Field::operator[](const std::string& name) const {
     if (value_ != nullptr && !is_object()) refuse_as_not("an object");

@@ -143,7 +143,7 @@ public:
 private:
     /// A token that is not whole characters is written as OpenAI writes it, so that no two look the same.
     std::string spell(Token token) const {
-        const std::string bytes = query_.model.tokenizer.bytes_of(token);
+        std::string bytes = query_.model.tokenizer.bytes_of(token);
         if (tokenizer::is_valid_utf8(bytes)) return bytes;
         std::string escaped = "bytes:";
         for (const unsigned char byte : bytes) escaped += fmt::format("\\x{:02x}", byte);
