@@ -220,7 +220,8 @@ void Scheduler::step(int model) {
         std::erase_if(jobs, [](const Job* job) { return !job->is_ready(); });
         if (jobs.empty()) return;
         // The engine has room for only so many rows of logits, and a prompt that is being scored could take them all.
-        std::ranges::stable_partition(jobs, [](Job* job) { return job->generation().unread_tokens() == 1; });
+        std::stable_partition(jobs.begin(), jobs.end(),
+                              [](Job* job) { return job->generation().unread_tokens() == 1; });
         std::vector<Engine::Input> inputs = next_inputs(model, jobs);
         if (pool_.has_room(pool_[model].engine->bytes_needed(inputs))) return compute(model, jobs, inputs);
         if (!pool_.evict()) shed_load();
