@@ -1,5 +1,6 @@
 """64 clients, 5,000 requests, disconnects, bad bodies and too little memory."""
 
+import ctypes
 import json
 import random
 import re
@@ -9,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from serving import CHAT, user
 
 CLIENTS, ROUNDS, REQUESTS_PER_ROUND = 64, 5, 1000
@@ -28,6 +30,11 @@ def one_request(server, expected, seed):
     choose = random.Random(seed)
     case = choose.randrange(len(expected))
     body, fate = request_for(case), choose.random()
+    if seed % 250 == 0:
+        # These outgrow the budget whatever else is running, so some must be paused.
+        reply = server.request("/v1/completions", {"prompt": "a", "n": 10, "max_tokens": 500, "ignore_eos": True})
+        assert reply.status == 429 or reply.json["usage"]["completion_tokens"] == 5000
+        return "long"
     if fate < 0.1:
         data = json.dumps(body).encode()
         bad = choose.choice([data[: choose.randrange(len(data))], choose.randbytes(50), body | {"top_p": 7}])
@@ -57,7 +64,16 @@ def usage_of(server):
     return kibibytes, len(list((process / "fd").iterdir()))
 
 
-def test_soak(serve, chat_model_of, tmp_path):
+@pytest.fixture
+def small_pages():
+    """For processes that start meanwhile. Huge pages would make their memory jump by two megabytes at a time."""
+    disable_huge_pages, prctl = 41, ctypes.CDLL(None).prctl
+    prctl(disable_huge_pages, 1, 0, 0, 0)
+    yield
+    prctl(disable_huge_pages, 0, 0, 0, 0)
+
+
+def test_soak(serve, chat_model_of, tmp_path, small_pages):
     models = [chat_model_of(name) for name in MODELS]
     roomy = serve(*models)
     expected = [roomy(CHAT, request_for(case))["choices"][0]["logprobs"]["content"] for case in range(150)]
@@ -65,7 +81,7 @@ def test_soak(serve, chat_model_of, tmp_path):
     roomy.stop()
 
     cache = ["--cache-dir", tmp_path / "cache", "--cache-dir-size", "2M"]
-    server = serve(*models, "--memory", budget, "--parallel", 24, "--queue", 42, *cache)
+    server = serve(*models, "--memory", budget, "--parallel", 24, "--queue", 52, *cache)
     outcomes, usages = Counter(), []
     with ThreadPoolExecutor(CLIENTS) as clients:
         for first in range(0, ROUNDS * REQUESTS_PER_ROUND, REQUESTS_PER_ROUND):
