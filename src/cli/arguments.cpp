@@ -7,6 +7,7 @@
 #include <set>
 #include <sstream>
 
+#include "base/ascii.h"
 #include "base/environment.h"
 #include "cli/commands.h"
 #include "quant/encode.h"
@@ -42,8 +43,7 @@ std::vector<Token> parse_ids(const std::string& text) {
     std::vector<Token> ids;
     std::istringstream items(text.empty() ? "," : text);
     for (std::string item; std::getline(items, item, ',');) {
-        constexpr auto kSpaces = " \t\r\n";
-        item.erase(item.find_last_not_of(kSpaces) + 1).erase(0, item.find_first_not_of(kSpaces));
+        item = std::string(trimmed(item));
         const auto id = parse_number<Token>(item);
         if (!id) throw WrongUsage(fmt::format("--ids takes numbers joined by commas, not '{}'", item));
         ids.push_back(*id);

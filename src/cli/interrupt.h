@@ -2,14 +2,9 @@
 
 #include <csignal>
 
-namespace quern::cli {
+#include "base/signals.h"
 
-/// A shell starts a script's background jobs that way, so that Ctrl-C leaves them running.
-inline bool is_interrupt_ignored() {
-    struct sigaction action {};
-    sigaction(SIGINT, nullptr, &action);
-    return action.sa_handler == SIG_IGN;
-}
+namespace quern::cli {
 
 /// While one exists, Ctrl-C waits to be asked about instead of ending the process. Threads started meanwhile inherit
 /// that, so start the engine's under one, or they would take the signal.

@@ -97,9 +97,10 @@ void SavedState::save(const Sequence& sequence) {
     const Keys keys(engine_, identity_, {sequence.tokens(), images, sequence.strengths()});
     for (const auto& [length, slot] : sequence.slots())
         save_page(keys.ending_at(kSlotKind, length), {PageRef::kSlots, slot});
+    const std::vector<int> groups = own_groups(layout_);
     // Earlier pages are of use without later ones, so they go last and count as more recently used.
     for (int page = keys.pages() - 1; page >= 0; --page) {
-        for (const int group : own_groups(layout_)) {
+        for (const int group : groups) {
             if (sequence.pages(group)[page] == kNoPage) continue;
             const PieceKey key = keys.of_page(layout_.groups[group].window, page);
             const PieceFolder::Match match = folder_.closest(key);

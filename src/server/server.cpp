@@ -14,6 +14,7 @@
 #include <list>
 #include <thread>
 
+#include "base/signals.h"
 #include "server/router.h"
 
 namespace quern::server {
@@ -26,9 +27,7 @@ public:
     StopSignals() {
         sigemptyset(&signals_);
         sigaddset(&signals_, SIGTERM);
-        // A shell starts a script's background jobs with SIGINT ignored, so that Ctrl-C leaves them running.
-        struct sigaction action {};
-        if (sigaction(SIGINT, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) sigaddset(&signals_, SIGINT);
+        if (!is_interrupt_ignored()) sigaddset(&signals_, SIGINT);
         descriptor_ = FileDescriptor(::signalfd(-1, &signals_, SFD_CLOEXEC | SFD_NONBLOCK));
     }
 
