@@ -19,7 +19,7 @@ if(CCACHE)
 endif()
 
 # Exact results need every rounding to be the one in the source, so the compiler may not fuse a*b+c on its own.
-add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno>")
 
 if(QUERN_SANITIZE)
     set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")

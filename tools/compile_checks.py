@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 import tempfile
@@ -25,7 +26,7 @@ def read_units(build: Path) -> list[Unit]:
     return [
         Unit((build / edge["file"]).resolve(), tuple(shlex.split(edge["command"])), build)
         for edge in json.loads(listing)
-        if edge["output"].endswith(".cpp.o")
+        if edge["output"].endswith((".cpp.o", ".cu.o"))
     ]
 
 
@@ -49,7 +50,7 @@ def compiler_warnings(unit: Unit) -> str:
             if option in command:
                 command[command.index(option) + 1] = f"{scratch}/output{option}"
         result = subprocess.run(command, cwd=unit.build, capture_output=True, text=True, errors="replace")
-    if result.returncode == 0 and "warning:" not in result.stderr:
+    if result.returncode == 0 and not re.search(r"warning( #\S+| *):", result.stderr):
         return ""
     return result.stderr or f"{unit.file}: the compiler exited with status {result.returncode}"
 

@@ -65,7 +65,7 @@ def checks(files: list[Path], cache: Path) -> Iterator[Check]:
     units = [unit for unit in read_units(ROOT / "build") if unit.file.with_suffix("") in stems]
     yield from (partial(compiler_warnings, unit) for unit in units if unit.file.is_relative_to(ROOT / "src"))
     tidy = ClangTidy(clang_tool("clang-tidy"), ROOT, cache / "clang-tidy")
-    yield from (partial(tidy.check, unit) for unit in units)
+    yield from (partial(tidy.check, unit) for unit in units if unit.file.suffix == ".cpp")
 
 
 def formatters(files: list[Path]) -> Iterator[Check]:

@@ -8,7 +8,7 @@ namespace quern {
 
 constexpr float kLargestHalf = 65504.0F;
 
-inline float bfloat_to_float(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+constexpr float bfloat_to_float(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 inline float half_to_float(uint16_t bits) {
     const uint32_t sign = uint32_t{bits & 0x8000U} << 16;

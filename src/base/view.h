@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 
 namespace quern {
@@ -10,9 +11,12 @@ struct RowsView {
     T* data = nullptr;
     size_t stride = 0;
 
-    T* row(int index) const { return data + index * stride; }
-    RowsView from(int row_index, int column) const { return {row(row_index) + column, stride}; }
-    operator RowsView<const T>() const { return {data, stride}; }
+    constexpr T* row(int index) const { return data + index * stride; }
+    constexpr RowsView from(int row_index, int column) const { return {row(row_index) + column, stride}; }
+    template <std::same_as<const T> Const>
+    constexpr operator RowsView<Const>() const {
+        return {data, stride};
+    }
 };
 
 using View = RowsView<float>;

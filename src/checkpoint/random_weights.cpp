@@ -75,9 +75,7 @@ FileDescriptor make_pool(TensorType type, Range range) {
 
 class RandomTensors {
 public:
-    explicit RandomTensors(TensorType type) : type_(type) {}
-
-    Tensor make(const std::string& name, const Shape& shape) {
+    Tensor make(const std::string& name, const Shape& shape, TensorType type) {
         const int64_t columns = shape.empty() ? 1 : shape.back();
         const bool is_vector =
             shape.empty() || std::all_of(shape.begin(), shape.end() - 1, [](int64_t size) { return size == 1; });
@@ -86,7 +84,7 @@ public:
         Tensor tensor;
         tensor.name = name;
         tensor.shape = shape;
-        tensor.type = is_vector ? TensorType::F32 : type_for_rows(columns);
+        tensor.type = is_vector ? TensorType::F32 : type_for_rows(type, columns);
         tensor.type_name = type_name(tensor.type);
         const uint64_t size = stored_bytes(tensor);
         Random random = random_for(name);
@@ -109,8 +107,8 @@ public:
     }
 
 private:
-    TensorType type_for_rows(int64_t columns) const {
-        for (const TensorType type : {type_, TensorType::Q8_0}) {
+    static TensorType type_for_rows(TensorType wanted, int64_t columns) {
+        for (const TensorType type : {wanted, TensorType::Q8_0}) {
             if (columns % block_size(type)->weights == 0) return type;
         }
         return TensorType::F16;
@@ -122,7 +120,6 @@ private:
         return pools_.at(key);
     }
 
-    TensorType type_;
     std::map<std::pair<TensorType, int>, FileDescriptor> pools_;
 };
 
@@ -161,9 +158,19 @@ Checkpoint read_settings(const fs::path& path) {
 Checkpoint with_random_weights(const fs::path& path, TensorType type) {
     QUERN_ASSERT(can_encode(type));
     Checkpoint checkpoint = read_settings(path);
-    checkpoint.make_tensor = [tensors = std::make_shared<RandomTensors>(type)](
-                                 const std::string& name, const Shape& shape) { return tensors->make(name, shape); };
+    checkpoint.make_tensor = [tensors = std::make_shared<RandomTensors>(), type](const std::string& name,
+                                                                                 const Shape& shape) {
+        return tensors->make(name, shape, type);
+    };
     return checkpoint;
+}
+
+void give_random_weights(Checkpoint& checkpoint, const std::map<std::string, TensorType>& types) {
+    RandomTensors tensors;
+    for (const auto& [name, type] : types) {
+        Tensor& tensor = checkpoint.tensors.at(name);
+        tensor = tensors.make(name, tensor.shape, type);
+    }
 }
 
 }  // namespace quern

@@ -14,4 +14,7 @@ namespace quern {
 /// depend only on the name, shape and type. `make_tensor` is for one thread at a time.
 Checkpoint with_random_weights(const std::filesystem::path& path, TensorType type);
 
+/// Replaces the named tensors with such ones, each of its own type.
+void give_random_weights(Checkpoint& checkpoint, const std::map<std::string, TensorType>& types);
+
 }  // namespace quern

@@ -10,7 +10,6 @@
 #include "base/ascii.h"
 #include "base/environment.h"
 #include "cli/commands.h"
-#include "quant/encode.h"
 
 namespace quern::cli {
 
@@ -30,13 +29,6 @@ std::pair<Token, float> parse_logit_bias(std::string_view text) {
     const auto bias = parse_number<float>(text.substr(text.substr(sign).starts_with('+') ? sign + 1 : sign));
     if (!token || !bias) throw WrongUsage(fmt::format("-l takes ID+BIAS, ID-BIAS or ID-inf, not '{}'", text));
     return {*token, *bias};
-}
-
-TensorType parse_random_type(const std::string& text) {
-    const std::optional<TensorType> type = parse_type_name(text);
-    if (type && can_encode(*type)) return *type;
-    throw WrongUsage(
-        fmt::format("with --random-weights, --quant takes one of {}, not '{}'", encodable_type_names(), text));
 }
 
 std::vector<Token> parse_ids(const std::string& text) {
@@ -121,6 +113,8 @@ void add_bench_flags(Flags flags, Arguments& arguments) {
     flags.find("--mmproj").excludes("--random-weights");
     add_engine_flags(flags, arguments);
     add_stats_flag(flags, arguments);
+    flags.find("--stats").hidden();
+    flags.find("--json").help("Print one JSON object; also --stats FILE");
 }
 
 void add_logits_flags(Flags flags, Arguments& arguments) {
@@ -155,7 +149,9 @@ void add_commands(Parser& parser, Arguments& arguments) {
     runs(serve, declare_serve(serve, arguments));
     on_model(command("pull", pull_command, "Download or update a model"));
     command("list", list_command, "List the models on this machine");
-    on_model(command("show", show_command, "Describe a model"));
+    Flags show = on_model(command("show", show_command, "Describe a model, and where it would run"));
+    add_quant_flags(show, arguments);
+    add_engine_flags(show, arguments);
     on_model(command("rm", remove_command, "Delete a downloaded model"));
     add_bench_flags(on_model(command("bench", bench_command, "Measure prefill and decode speed")), arguments);
     tool("perplexity", declare_perplexity, "Score a text, or compare two models on it");
@@ -173,8 +169,11 @@ void add_commands(Parser& parser, Arguments& arguments) {
 /// quern has get their own spelling, and the rest a second dash, so that they are refused by name.
 std::vector<std::string> words_for_parser(int argc, char** argv) {
     const std::map<std::string, std::string> renamed{
-        {"-sys", "--system"}, {"-ub", "--chunk"},         {"-np", "--parallel"},     {"-no-cnv", "--raw"},
-        {"-mm", "--mmproj"},  {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}};
+        {"-sys", "--system"},       {"-ub", "--chunk"},        {"-np", "--parallel"},
+        {"-no-cnv", "--raw"},       {"-mm", "--mmproj"},       {"-ctk", "--cache-type-k"},
+        {"-ctv", "--cache-type-v"}, {"-dev", "--device"},      {"-ngl", "--n-gpu-layers"},
+        {"-cmoe", "--cpu-moe"},     {"-ncmoe", "--n-cpu-moe"}, {"-ot", "--override-tensor"},
+        {"-mg", "--main-gpu"},      {"-ts", "--tensor-split"}, {"-sm", "--split-mode"}};
     const std::set<std::string> takes_any_text{"-r",       "--stop",   "--reverse-prompt", "-p",
                                                "--prompt", "--system", "--system-prompt"};
     const auto is_long_flag = [](const std::string& word) {
@@ -195,6 +194,12 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
 }
 
 }  // namespace
+
+EngineOptions Arguments::engine_on_devices() const {
+    EngineOptions options = engine;
+    options.devices = devices.choose();
+    return options;
+}
 
 SamplingOptions SamplingFlags::applied_to(SamplingOptions options) const {
     options.temperature = temperature.value_or(options.temperature);
@@ -242,7 +247,7 @@ void add_quant_flags(Flags& flags, Arguments& arguments) {
     flags.add("--quant", "TYPE", "Quantize while loading; --imatrix FILE guides it", [&](const std::string& text) {
         // Flags are taken in the order declared, whatever their order on the command line.
         if (arguments.random_weights) {
-            arguments.random_type = parse_random_type(text);
+            arguments.random_weights_as.set(text);
         } else {
             arguments.quant.set_mix("--quant", text);
         }
@@ -259,8 +264,8 @@ void add_engine_flags(Flags& flags, Arguments& arguments) {
     add_cache_flags(flags, engine.kv_type);
     flags.number("--chunk,--batch-size,-b,--ubatch-size", engine.batch, 1, kMostRows,
                  "Most tokens in one step (default: 512)");
-    // These have only values that describe what always happens, so help leaves them out.
-    flags.choice("--device", {"auto", "cpu"}, "", [](const std::string&) {}).hidden();
+    arguments.devices.declare(flags);
+    // Its only values describe what always happens, so help leaves it out.
     flags.choice("--draft", {"auto", "none"}, "", [](const std::string&) {}).hidden();
 }
 

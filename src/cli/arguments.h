@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/adapter_flags.h"
+#include "cli/device_flags.h"
 #include "cli/flags.h"
 #include "cli/quant_flags.h"
 #include "engine/engine.h"
@@ -39,18 +40,22 @@ struct SamplingFlags {
 
 /// The command line. Each command reads the fields that it has flags for.
 struct Arguments {
+    /// `engine`, with the GPUs that the flags choose. Finding and testing those takes a moment.
+    EngineOptions engine_on_devices() const;
+
     Command command;
     std::string model;
     std::string projector;
     std::vector<std::string> images;
     bool has_audio = false;
     EngineOptions engine;
+    DeviceFlags devices;
     AdapterFlags adapters;
     std::string chat_template;
     std::string stats_path;
     bool json = false;
     bool random_weights = false;
-    TensorType random_type = TensorType::F16;
+    RandomTypes random_weights_as;
     QuantFlags quant;
 
     struct Run {

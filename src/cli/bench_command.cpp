@@ -100,11 +100,13 @@ BenchReport time_model(const Arguments& arguments) {
     const Arguments::Bench& work = arguments.bench;
     require_not_an_input(arguments.stats_path, arguments, arguments.model);
     Stats stats(arguments.stats_path);
-    const Checkpoint checkpoint = arguments.random_weights ? open_random_model(arguments.model, arguments.random_type)
-                                                           : open_with_projector(arguments);
+    const Checkpoint checkpoint = arguments.random_weights
+                                      ? open_random_model(arguments.model, arguments.random_weights_as)
+                                      : open_with_projector(arguments);
     const int longest = static_cast<int>(arguments.images.size()) + work.depth +
                         std::max({work.prompt_tokens, work.generated_tokens, 1});
-    EngineOptions options = arguments.engine;
+    if (work.profile) arguments.devices.require_cpu("--profile");
+    EngineOptions options = work.profile ? arguments.engine : arguments.engine_on_devices();
     if (options.context == 0) options.context = longest;
     if (options.context < longest)
         fail("the benchmark needs a context of {}, not {}; raise -c", longest, options.context);
@@ -129,6 +131,7 @@ BenchReport time_model(const Arguments& arguments) {
                        .decode = time_phase(1, work.generated_tokens),
                        .image_seconds = bench.image_seconds(),
                        .threads = engine.threads(),
+                       .placement = engine.fit() ? engine.fit()->placement : Placement(),
                        .weight_bytes = engine.weight_bytes(),
                        .peak_bytes = peak_resident_bytes()};
     stats.write(engine);
@@ -140,8 +143,12 @@ BenchReport time_model(const Arguments& arguments) {
 void bench_command(const Arguments& arguments) {
     BenchReport report = time_model(arguments);
     // The model is unloaded by now, so the ceilings have its memory and its cores, and are no part of its peak.
-    if (!arguments.bench.without_ceilings)
+    const Placement& placement = report.placement;
+    if (!arguments.bench.without_ceilings && placement.uses_gpu()) {
+        report.gpu_ceilings = cuda::measure_gpu_ceilings(placement.gpu(std::ranges::max(placement.devices)));
+    } else if (!arguments.bench.without_ceilings) {
         report.ceilings = measure_cpu_ceilings(report.threads, arguments.engine.instruction_set, spare_memory());
+    }
     print(arguments.json ? bench_json(report, arguments) : bench_text(report, arguments));
 }
 

@@ -1,10 +1,11 @@
 #include "cli/bench_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "backend/cuda/gpu.h"
 #include "base/byte_size.h"
 #include "base/json.h"
 #include "cli/terminal.h"
@@ -48,16 +49,29 @@ std::vector<OpTotal> profile_of(const BenchPhase& phase) {
     return profile;
 }
 
-std::string phase_text(std::string_view name, const BenchPhase& phase, int tokens,
-                       const std::optional<Ceilings>& ceilings) {
+/// In bytes, and in operations, for each second. 0 for one that was not measured.
+Cost ceilings_of(const BenchReport& report) {
+    if (report.gpu_ceilings) return {report.gpu_ceilings->memory_rate, report.gpu_ceilings->matrix_rate};
+    return report.ceilings ? Cost{report.ceilings->read_rate, report.ceilings->int8_rate} : Cost();
+}
+
+std::vector<std::string> gpus_of(const Placement& placement) {
+    std::vector<std::string> models;
+    for (int device = 1; device < placement.device_count(); ++device) {
+        if (placement.uses(device)) models.push_back(placement.gpu(device).facts().model);
+    }
+    return models;
+}
+
+std::string phase_text(std::string_view name, const BenchPhase& phase, int tokens, const Cost& ceilings) {
     if (phase.speeds.empty()) return "";
     const Rates rates(phase);
-    const auto share = [&](double rate, double Ceilings::*ceiling) {
-        return ceilings ? fmt::format(" ({:.0f}%)", 100 * rate * kGiga / (*ceilings).*ceiling) : "";
+    const auto share = [&](double rate, double ceiling) {
+        return ceiling > 0 ? fmt::format(" ({:.0f}%)", 100 * rate * kGiga / ceiling) : "";
     };
     return fmt::format("{:7} {:9.2f} tokens/s over {} tokens, {:.1f} GB/s{}, {:.1f} GOP/s{}\n", name,
-                       median(phase.speeds), tokens, rates.gbps, share(rates.gbps, &Ceilings::read_rate), rates.gops,
-                       share(rates.gops, &Ceilings::int8_rate));
+                       median(phase.speeds), tokens, rates.gbps, share(rates.gbps, ceilings.bytes), rates.gops,
+                       share(rates.gops, ceilings.operations));
 }
 
 std::string profile_text(std::string_view name, const BenchPhase& phase) {
@@ -111,12 +125,21 @@ std::string bench_text(const BenchReport& report, const Arguments& arguments) {
     std::string text;
     if (report.image_seconds)
         text += fmt::format("images  {:9.2f} s for {}\n", *report.image_seconds, arguments.images.size());
-    text += phase_text("prefill", report.prefill, arguments.bench.prompt_tokens, report.ceilings);
-    text += phase_text("decode", report.decode, arguments.bench.generated_tokens, report.ceilings);
+    text += phase_text("prefill", report.prefill, arguments.bench.prompt_tokens, ceilings_of(report));
+    text += phase_text("decode", report.decode, arguments.bench.generated_tokens, ceilings_of(report));
     if (const std::optional<Ceilings>& ceilings = report.ceilings) {
         text +=
             fmt::format("ceiling {:9.1f} GB/s reading {}, {:.1f} GOP/s in int8 with {}\n", ceilings->read_rate / kGiga,
                         format_bytes(ceilings->buffer_bytes), ceilings->int8_rate / kGiga, ceilings->instruction_set);
+    }
+    if (const auto& ceilings = report.gpu_ceilings) {
+        text +=
+            fmt::format("ceiling {:9.1f} GB/s copying on the GPU, {:.1f} GOP/s in {} with cuBLAS\n",
+                        ceilings->memory_rate / kGiga, ceilings->matrix_rate / kGiga, type_name(ceilings->matrix_type));
+    }
+    if (report.placement.uses_gpu()) {
+        text += fmt::format("on      {}{}\n", fmt::join(gpus_of(report.placement), " and "),
+                            report.placement.uses(Placement::kCpu) ? " and the CPU" : "");
     }
     text += fmt::format("memory  {:>9} at its peak, for {} of weights\n", format_bytes(report.peak_bytes),
                         format_bytes(report.weight_bytes));
@@ -127,12 +150,14 @@ std::string bench_text(const BenchReport& report, const Arguments& arguments) {
 
 std::string bench_json(const BenchReport& report, const Arguments& arguments) {
     const Arguments::Bench& bench = arguments.bench;
-    const std::optional<Ceilings>& ceilings = report.ceilings;
     Json json;
     add_phase(json, "prefill", report.prefill, bench.profile);
     add_phase(json, "decode", report.decode, bench.profile);
-    json.update({{"read_ceiling_gbps", ceilings ? Json(ceilings->read_rate / kGiga) : Json()},
-                 {"int8_ceiling_gops", ceilings ? Json(ceilings->int8_rate / kGiga) : Json()},
+    const auto measured = [](double rate) { return rate > 0 ? Json(rate / kGiga) : Json(); };
+    json.update({{"read_ceiling_gbps", measured(ceilings_of(report).bytes)},
+                 {"int8_ceiling_gops", measured(report.ceilings ? report.ceilings->int8_rate : 0)},
+                 {"gpu_ceiling_gops", measured(report.gpu_ceilings ? report.gpu_ceilings->matrix_rate : 0)},
+                 {"gpus", gpus_of(report.placement)},
                  {"prompt_tokens", bench.prompt_tokens},
                  {"generated_tokens", bench.generated_tokens},
                  {"depth", bench.depth},

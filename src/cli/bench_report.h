@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/ceilings.h"
+#include "backend/cuda/ceilings.h"
 #include "cli/arguments.h"
 #include "measure/op_meter.h"
 
@@ -25,9 +26,11 @@ struct BenchReport {
     BenchPhase decode;
     std::optional<double> image_seconds;
     int threads = 0;
+    Placement placement;  ///< Empty without a GPU.
     size_t weight_bytes = 0;
     size_t peak_bytes = 0;
     std::optional<Ceilings> ceilings{};
+    std::optional<cuda::GpuCeilings> gpu_ceilings{};  ///< In place of those.
 };
 
 std::string bench_text(const BenchReport& report, const Arguments& arguments);

@@ -30,7 +30,7 @@ Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpo
                              : std::optional(load_chat_template(checkpoint, tokenizer_, arguments.chat_template))),
       sampling_(options_.sampling.applied_to(default_sampling(checkpoint))),
       ends_(ReplyEnds::of(checkpoint, tokenizer_)),
-      engine_(start_engine(model, arguments.engine)),
+      engine_(start_engine(model, arguments.engine_on_devices())),
       sequence_(engine_->new_sequence()) {
     note_unapplied_settings(checkpoint);
     if (ends_.turn_separator && !options_.raw) options_.stops.push_back(*ends_.turn_separator);

@@ -48,7 +48,7 @@ void logits_command(const Arguments& arguments) {
     Engine engine = [&] {
         const Model model = arguments.adapters.trace(open_with_projector(arguments));
         images = read_media(arguments, model.senses);
-        return Engine(model, arguments.engine);
+        return Engine(model, arguments.engine_on_devices());
     }();
     AtomicFile output(arguments.logits.output_path);
     output.write(npy_header(ids.size(), engine.vocabulary()));

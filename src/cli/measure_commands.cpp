@@ -104,7 +104,7 @@ std::string as_json(const Scores& scores, const TextChunks& chunks) {
 }
 
 void measure_perplexity(const Arguments& arguments, const PerplexityFlags& own) {
-    const EngineOptions options = options_for_chunks(arguments);
+    EngineOptions options = options_for_chunks(arguments);
     if (options.context < kLeastScoredChunk)
         fail("a chunk of {} has no token to score; give -c at least {}", options.context, kLeastScoredChunk);
     const std::string text = read_file(own.text.path);
@@ -124,6 +124,7 @@ void measure_perplexity(const Arguments& arguments, const PerplexityFlags& own) 
         exact_options.kv_type = TensorType::F32;
         reference.emplace(Model::trace(exact), exact_options);
     }
+    options.devices = arguments.devices.choose();
     Engine engine(arguments.adapters.trace(checkpoint), options);
     const Scores scores = score_text(engine, reference ? &*reference : nullptr, chunks, options, progress_over(chunks));
     print(arguments.json ? as_json(scores, chunks) : as_text(scores, chunks));
@@ -157,6 +158,7 @@ void make_imatrix(const Arguments& arguments, const ImatrixFlags& own) {
     if (!own.text.path.empty()) {
         const Checkpoint checkpoint = as_gguf(open_model(arguments.model));  // whose names the format uses
         require_not_an_input(own.output, arguments, checkpoint.path, {own.text.path});
+        arguments.devices.require_cpu("imatrix");
         const EngineOptions options = options_for_chunks(arguments);
         const TextChunks chunks = own.text.cut(read_file(own.text.path), checkpoint, options.context);
         Importance gathered = gather_importance(arguments.adapters.trace(checkpoint), options, chunks,

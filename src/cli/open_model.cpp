@@ -5,9 +5,11 @@
 #include "base/byte_size.h"
 #include "checkpoint/random_weights.h"
 #include "cli/terminal.h"
+#include "convert/as_gguf.h"
 #include "engine/model_defaults.h"
 #include "hub/hub.h"
 #include "models/model.h"
+#include "quantize/recipe.h"
 
 namespace quern::cli {
 
@@ -39,8 +41,16 @@ Checkpoint open_model_settings(const std::string& model) {
     return Checkpoint::open_settings(locate(model, hub::Need::NoWeights));
 }
 
-Checkpoint open_random_model(const std::string& model, TensorType type) {
-    return with_random_weights(locate(model, hub::Need::NoWeights), type);
+Checkpoint open_random_model(const std::string& model, const RandomTypes& types) {
+    Checkpoint checkpoint = with_random_weights(locate(model, hub::Need::NoWeights), types.type);
+    if (!types.mix) return checkpoint;
+    if (checkpoint.format == Checkpoint::Format::Gguf)
+        fail("random weights in a mix need a config.json, not a GGUF file; give --quant one type, such as Q4_K");
+    checkpoint = as_gguf(checkpoint);
+    std::map<std::string, TensorType> chosen;
+    for (const auto& [name, choice] : choose_types(checkpoint, {*types.mix})) chosen[name] = choice.type;
+    give_random_weights(checkpoint, chosen);
+    return checkpoint;
 }
 
 std::filesystem::path update_model(const std::string& model) {

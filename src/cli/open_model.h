@@ -3,6 +3,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.h"
+#include "cli/quant_flags.h"
 
 namespace quern::cli {
 
@@ -11,7 +12,7 @@ Checkpoint open_model(const std::string& model);
 /// The same without the weights, which are not downloaded if they are separate files.
 Checkpoint open_model_settings(const std::string& model);
 /// The settings, with random weights of `type`. A path may also be a bare config.json.
-Checkpoint open_random_model(const std::string& model, TensorType type);
+Checkpoint open_random_model(const std::string& model, const RandomTypes& types);
 /// Fetches the newest revision, and returns where it is.
 std::filesystem::path update_model(const std::string& model);
 

@@ -2,6 +2,7 @@
 
 #include "cli/terminal.h"
 #include "convert/as_gguf.h"
+#include "quant/encode.h"
 #include "quantize/quantized.h"
 
 namespace quern::cli {
@@ -36,6 +37,18 @@ Recipe QuantFlags::complete(Recipe recipe) const {
 Checkpoint QuantFlags::apply(Checkpoint model) const {
     if (!mix) return model;
     return quantized(as_gguf(model), complete({}));
+}
+
+void RandomTypes::set(const std::string& text) {
+    *this = {};
+    if (const std::optional<TensorType> named = parse_type_name(text); named && can_encode(*named)) {
+        type = *named;
+    } else if (const Mix* found = Mix::find(text)) {
+        mix = *found;
+    } else {
+        throw WrongUsage(fmt::format("with --random-weights, --quant takes a mix such as Q4_K_M or one of {}, not '{}'",
+                                     encodable_type_names(), text));
+    }
 }
 
 }  // namespace quern::cli

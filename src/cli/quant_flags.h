@@ -30,4 +30,12 @@ struct QuantFlags {
     bool allow_requantize = false;
 };
 
+/// What --quant means for made-up weights: one type for every matrix, or else a mix.
+struct RandomTypes {
+    void set(const std::string& text);
+
+    TensorType type = TensorType::F16;
+    std::optional<Mix> mix;
+};
+
 }  // namespace quern::cli

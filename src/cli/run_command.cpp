@@ -61,8 +61,8 @@ void attach(Conversation& conversation, const Command& command) {
 
 void chat(Conversation& conversation, const std::string& model) {
     const Engine& engine = conversation.engine();
-    note(fmt::format("{}: {}, context {}, {} threads", model, format_bytes(engine.weight_bytes()), engine.context(),
-                     engine.threads()));
+    note(fmt::format("{}: {}, context {}, {}", model, format_bytes(engine.weight_bytes()), engine.context(),
+                     devices_of(engine)));
     note("Type /help for commands, Ctrl-D to leave.");
     LineEditor editor;
     while (const std::optional<std::string> message = editor.read_message()) {

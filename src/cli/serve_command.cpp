@@ -136,8 +136,10 @@ server::ServedModel open_served(const Arguments& arguments, const std::string& n
     for (const AdapterFlags::File& lora : arguments.adapters.loras) model.lora_files.push_back(lora.path);
     const Sampler refuses_bad_defaults(model.sampling, model.plan().vocabulary());
 
-    note(fmt::format("{}: {}, context {}{}{}", name, format_bytes(model.plan().weight_bytes()), model.plan().context(),
-                     model.plan().memory_limits_context() ? " (all that fits in the memory budget)" : "",
+    const char* cut = model.plan().fit() ? " (all that fits on the GPU)" : " (all that fits in the memory budget)";
+    note(fmt::format("{}: {}, context {}{}{}{}", name, format_bytes(model.plan().weight_bytes()),
+                     model.plan().context(), model.plan().memory_limits_context() ? cut : "",
+                     model.plan().fit() ? ", on " + devices_of(model.plan()) : "",
                      model.chat_template ? "" : ", no chat template"));
     return model;
 }
@@ -167,6 +169,8 @@ void serve_models(Arguments arguments, const ServeFlags& serve) {
     const server::ServerOptions options = complete_options(serve);
     server::Listener listener(serve.host, serve.port);
 
+    arguments.engine = arguments.engine_on_devices();
+    arguments.engine.devices.growth_limit = 1.0 / static_cast<double>(names.size());
     arguments.engine.memory = options.scheduler.memory;
     arguments.engine.snapshots = kServedSnapshots;
     for (AdapterFlags::File& lora : arguments.adapters.loras) lora.strength = serve.loras_start_off ? 0 : lora.strength;

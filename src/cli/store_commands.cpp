@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/cuda/gpu.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "cli/commands.h"
@@ -67,6 +68,28 @@ std::string describe_model(const Checkpoint& checkpoint) {
     return model.senses.vision ? text + ", takes images" : text;
 }
 
+/// What `run` would do with the same flags, at this moment.
+void describe_plan(const Checkpoint& checkpoint, const Arguments& arguments) {
+    const EngineOptions options = arguments.engine_on_devices();
+    std::optional<EnginePlan> plan;
+    print_part("plan", [&] {
+        plan.emplace(arguments.adapters.trace(checkpoint), options);
+        return fmt::format("context {}, {}", plan->context(), devices_of(*plan));
+    });
+    if (!plan || !plan->fit()) return;
+    const Fit& fit = *plan->fit();
+    for (int device = 0; device < fit.placement.device_count(); ++device) {
+        if (!fit.placement.uses(device)) continue;
+        const Footprint& footprint = fit.footprints[device];
+        print_row("  " + fit.placement.name(device), fit.contents[device]);
+        print_row("", fmt::format("{} of weights, {} of state, {} to work in", format_bytes(footprint.weights),
+                                  format_bytes(footprint.state_bytes()), format_bytes(footprint.working)));
+        if (device != Placement::kCpu)
+            print_row("", fmt::format("{}, with room for {}", fit.placement.gpu(device).facts().model,
+                                      format_bytes(fit.rooms[device])));
+    }
+}
+
 }  // namespace
 
 void pull_command(const Arguments& arguments) { print(update_model(arguments.model).string() + "\n"); }
@@ -85,7 +108,12 @@ void show_command(const Arguments& arguments) {
     const Checkpoint checkpoint = open_with_projector(arguments);
     print_row("path", checkpoint.path.string());
     print_row("format", checkpoint.format == Checkpoint::Format::Gguf ? "GGUF" : "safetensors");
-    print_part("model", [&] { return describe_model(checkpoint); });
+    bool can_run = false;
+    print_part("model", [&] {
+        std::string description = describe_model(checkpoint);
+        can_run = true;
+        return description;
+    });
     if (!checkpoint.tensors.empty()) describe_tensors(checkpoint.tensors);
     std::optional<Tokenizer> tokenizer;
     print_part("tokenizer",
@@ -101,6 +129,7 @@ void show_command(const Arguments& arguments) {
         return fmt::format("temperature {}, top-k {}, top-p {}, min-p {}, repeat penalty {}", o.temperature, o.top_k,
                            o.top_p, o.min_p, o.repeat_penalty);
     });
+    if (can_run) describe_plan(checkpoint, arguments);
 }
 
 void remove_command(const Arguments& arguments) {

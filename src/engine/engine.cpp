@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/split_backend.h"
 #include "base/error.h"
 #include "graph/passes.h"
 
@@ -16,15 +16,23 @@ int wanted_among(const Engine::Input& input, int count) {
     return input.wanted == Engine::Logits::Last && count > 0 && count == std::ssize(input.tokens) ? 1 : 0;
 }
 
+std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOptions& options,
+                                              const EnginePlan& plan) {
+    const Graph graph = fuse(prune_rows(model.graph));
+    const CpuOptions cpu{plan.threads(), options.instruction_set, options.watch_inputs, options.step_watcher};
+    return plan.fit() ? make_split_backend(graph, plan.fit()->placement, plan.capacity(), cpu)
+                      : make_cpu_backend(graph, plan.capacity(), cpu);
+}
+
 }  // namespace
 
 Engine::Engine(const Model& model, const EngineOptions& options, const MakeBackend& make_backend)
-    : EnginePlan(model, options),
+    : Engine(model, options, EnginePlan(model, options), make_backend) {}
+
+Engine::Engine(const Model& model, const EngineOptions& options, EnginePlan plan, const MakeBackend& make_backend)
+    : EnginePlan(std::move(plan)),
       state_(capacity().state),
-      backend_(make_backend ? make_backend(model.graph, capacity())
-                            : make_cpu_backend(
-                                  fuse(prune_rows(model.graph)), capacity(),
-                                  {threads(), options.instruction_set, options.watch_inputs, options.step_watcher})),
+      backend_(make_backend ? make_backend(model.graph, capacity()) : make_planned_backend(model, options, *this)),
       batch_(state_.layout()) {}
 
 Sequence Engine::new_sequence() {
@@ -71,9 +79,9 @@ void Engine::plan_step(std::span<const Input> inputs) {
     }
 }
 
-size_t Engine::bytes_needed(std::span<const Input> inputs) {
+StateAmount Engine::state_needed(std::span<const Input> inputs) {
     plan_step(inputs);
-    return state_.bytes_needed(growths_) + tower_.bytes_needed(state_);
+    return state_.needed(growths_) += tower_.needed(state_);
 }
 
 bool Engine::drop_unused_images() { return state_.drop_unheld_images() || tower_.drop_unasked(); }

@@ -11,7 +11,7 @@
 namespace quern {
 
 /// A loaded model. It computes batches of tokens from any of its sequences, and gives each sequence the logits that it
-/// would get alone, however its tokens are chunked. Use it from one thread at a time.
+/// would get alone, however its tokens are chunked; on a GPU, only up to rounding. Use it from one thread at a time.
 class Engine : public EnginePlan {
 public:
     enum class Logits { None, Last, All };
@@ -32,8 +32,10 @@ public:
 
     using MakeBackend = std::function<std::unique_ptr<Backend>(const Graph& traced, const Capacity& capacity)>;
 
-    /// By default, the back end is the CPU's, after every pass.
+    /// By default, the back end is the plan's, after every pass.
     Engine(const Model& model, const EngineOptions& options, const MakeBackend& make_backend = {});
+    /// With a plan that was made earlier from the same model and options, when a GPU may have had other free memory.
+    Engine(const Model& model, const EngineOptions& options, EnginePlan plan, const MakeBackend& make_backend = {});
 
     /// How many times the vision tower has run.
     int images_computed() const { return tower_.images_computed(); }
@@ -54,7 +56,7 @@ public:
     PageStorage& storage();
     /// The most state that a step over these inputs would add. Their images stay protected until `forget_inputs`, or
     /// the next inputs.
-    size_t bytes_needed(std::span<const Input> inputs);
+    StateAmount state_needed(std::span<const Input> inputs);
     void forget_inputs();
     /// Frees images that no sequence holds and no input names, even one that is under way. False if there are none.
     bool drop_unused_images();

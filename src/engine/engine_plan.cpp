@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/byte_size.h"
@@ -25,25 +24,17 @@ int choose_context(const Model& model, int asked) {
     return asked > 0 ? asked : model.context;
 }
 
-Capacity choose_capacity(const Model& model, const EngineOptions& options, int context) {
+StateLimits choose_limits(const Model& model, const EngineOptions& options, int context) {
     QUERN_ASSERT(options.batch > 0 && options.sequences > 0);
     const BatchLimits batch{options.batch, std::min(options.batch, kMostWantedRows),
                             model.senses.vision ? model.senses.vision->patches : 0};
-    const StateLimits limits{batch, context, options.sequences, options.images, options.snapshots};
-    Capacity capacity{batch, StateLayout::of(model.graph, limits), options.kv_type};
-    measure_cpu_state(model.graph, capacity);
-    return capacity;
+    return {batch, context, options.sequences, options.images, options.snapshots};
 }
 
-size_t matrix_bytes(const Graph& graph) {
-    std::set<const Tensor*> matrices;
-    for (const Node& node : graph.nodes) {
-        if (const auto* lookup = std::get_if<op::Lookup>(&node.op)) matrices.insert(lookup->table.get());
-        for (const Matrix& matrix : multiplied_matrices(node.op)) matrices.insert(matrix.get());
-    }
-    size_t bytes = 0;
-    for (const Tensor* matrix : matrices) bytes += stored_bytes(*matrix);
-    return bytes;
+void require_budget_for(size_t bytes, size_t memory) {
+    if (bytes <= memory) return;
+    fail("the model needs at least {} of memory, and the budget is {}; raise --memory, or use a smaller model",
+         format_bytes(bytes), format_bytes(memory));
 }
 
 std::vector<bool> find_image_adapters(const Model& model) {
@@ -68,9 +59,25 @@ EnginePlan::EnginePlan(const Model& model, const EngineOptions& options)
       strengths_(model.strengths),
       adapts_images_(find_image_adapters(model)),
       threads_(options.threads > 0 ? options.threads : default_thread_count()),
-      weight_bytes_(matrix_bytes(model.graph)),
-      capacity_(choose_capacity(model, options, context_)) {
+      weight_bytes_(matrix_bytes(model.graph)) {
+    const StateLimits limits = choose_limits(model, options, context_);
+    fit_ = fit_to_gpus(model, options.devices, {limits, options.context == 0, options.kv_type, options.memory});
+    if (fit_) {
+        adopt_fit(options.memory);
+        return;
+    }
+    capacity_ = {limits.batch, StateLayout::of(model.graph, limits), options.kv_type};
+    measure_cpu_state(model.graph, capacity_);
     if (options.memory > 0) fit_into(options.memory, model.graph);
+}
+
+void EnginePlan::adopt_fit(size_t memory) {
+    capacity_ = fit_->capacity;
+    memory_limits_context_ = fit_->limits.context < context_;
+    context_ = fit_->limits.context;
+    most_images_ = fit_->limits.images;
+    fixed_bytes_ = fit_->footprints[Placement::kCpu].total();
+    if (memory > 0) require_budget_for(fixed_bytes_, memory);
 }
 
 void EnginePlan::fit_into(size_t memory, const Graph& graph) {
@@ -79,10 +86,7 @@ void EnginePlan::fit_into(size_t memory, const Graph& graph) {
         if (group.of == CacheSpec::Of::Tower) fixed_bytes_ += group.pages * group.page_bytes;
     }
     const auto needed = [&](int length) { return fixed_bytes_ + state_bytes(length); };
-    if (needed(1) > memory) {
-        fail("the model needs at least {} of memory, and the budget is {}; raise --memory, or use a smaller model",
-             format_bytes(needed(1)), format_bytes(memory));
-    }
+    require_budget_for(needed(1), memory);
     memory_limits_context_ = needed(context_) > memory;
     while (needed(context_) > memory) context_ = (context_ - 1) / kPagePositions * kPagePositions;
     capacity_.state.size_for(memory - fixed_bytes_);
@@ -108,7 +112,7 @@ size_t EnginePlan::count_images(std::span<const Token> tokens) const {
 void EnginePlan::check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
     const size_t length = position + tokens.size();
     if (std::cmp_greater(length, context_)) {
-        const char* flag = memory_limits_context_ ? " or raise --memory" : " or raise -c";
+        const char* flag = memory_limits_context_ && !fit_ ? " or raise --memory" : " or raise -c";
         throw PromptTooLong(fmt::format("the prompt has {} tokens, but the context holds {}; shorten it{}", length,
                                         context_, std::cmp_less_equal(length, position_limit_) ? flag : ""),
                             length, context_);

@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "backend/step_watcher.h"
+#include "engine/fit.h"
 #include "models/model.h"
 
 namespace quern {
@@ -21,6 +22,7 @@ struct EngineOptions {
     /// `sequences`, and the context is cut to what fits in it.
     size_t memory = 0;
     KvType kv_type;
+    DeviceOptions devices;        ///< With a GPU, `memory` is the host's part, and the context is cut only if it is 0.
     std::string instruction_set;  ///< Empty for the fastest.
     WatchInputs watch_inputs;     ///< Usually empty. Rows that no wanted logits or state depend on are not computed.
     StepWatcher* step_watcher = nullptr;  ///< If set, it must outlive the engine.
@@ -40,11 +42,19 @@ public:
     const Capacity& capacity() const { return capacity_; }
     bool needs_snapshots() const { return capacity_.state.needs_snapshots(); }
 
+    /// Empty if everything is on the CPU.
+    const std::optional<Fit>& fit() const { return fit_; }
+
     size_t weight_bytes() const { return weight_bytes_; }
-    /// Weights and activations. Known only if the options set `memory`.
+    /// What the host's memory holds however little state is in use. Known only if the options set `memory`.
     size_t fixed_bytes() const { return fixed_bytes_; }
-    /// The most state that a sequence of this length needs, without its images.
-    size_t state_bytes(int length) const { return capacity_.state.bytes_for(length, capacity_.batch.rows); }
+    /// What some state adds to that. With a GPU all state has its memory from the start, so this is 0.
+    size_t added_bytes(const StateAmount& amount) const { return fit_ ? 0 : capacity_.state.bytes_of(amount); }
+    /// The most state that a sequence of this length needs, without its images and the tokens that it shares.
+    StateAmount state_for(int length, int shared = 0) const {
+        return capacity_.state.amount_for(length, capacity_.batch.rows, shared);
+    }
+    size_t state_bytes(int length) const { return added_bytes(state_for(length)); }
 
     /// The strength that each adapter was loaded with, in the order of loading.
     const std::vector<float>& usual_strengths() const { return strengths_; }
@@ -60,6 +70,7 @@ public:
 
 private:
     void fit_into(size_t memory, const Graph& graph);
+    void adopt_fit(size_t memory);
 
     int context_;
     bool memory_limits_context_ = false;
@@ -76,6 +87,7 @@ private:
     size_t weight_bytes_;
     size_t fixed_bytes_ = 0;
     Capacity capacity_;
+    std::optional<Fit> fit_;
 };
 
 /// A prompt that is longer than the context.

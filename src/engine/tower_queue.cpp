@@ -15,8 +15,8 @@ void TowerQueue::ask_for(const ImageKey& image) {
     if (!asked_ || is_under_way(image)) asked_ = image;
 }
 
-size_t TowerQueue::bytes_needed(const StateManager& state) const {
-    return asked_ && !is_under_way(*asked_) ? state.image_bytes(*asked_->patches) : 0;
+StateAmount TowerQueue::needed(const StateManager& state) const {
+    return asked_ && !is_under_way(*asked_) ? state.needed_for_image(*asked_->patches) : StateAmount();
 }
 
 bool TowerQueue::drop_unasked() {

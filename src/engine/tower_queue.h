@@ -21,7 +21,7 @@ public:
     /// Of a step's requests, the image that is under way goes first, and otherwise the first one.
     void ask_for(const ImageKey& image);
     /// The state that `advance` would add.
-    size_t bytes_needed(const StateManager& state) const;
+    StateAmount needed(const StateManager& state) const;
     /// Gives up the image that is under way, unless it was asked for. False if that frees nothing.
     bool drop_unasked();
     /// Computes the next part of the image that was asked for, if any was.

@@ -109,7 +109,7 @@ void join_siblings(Graph& graph) {
     for (NodeId id = 0; id < count; ++id) {
         if (is_bare_linear(graph.nodes[id]) && siblings[graph.nodes[id].inputs[0]].size() > 1) {
             const NodeId input = graph.nodes[id].inputs[0];
-            const NodeId joined = graph.add({op::Linear{}, {input}, 0, graph.nodes[id].rows});
+            const NodeId joined = graph.add({op::Linear{}, {input}, 0, graph.nodes[id].rows, graph.nodes[id].layer});
             for (const NodeId sibling_id : siblings[input]) {
                 Node& sibling = graph.nodes[sibling_id];
                 Node& wide = graph.nodes[joined];

@@ -14,6 +14,7 @@ struct Node {
     std::vector<NodeId> inputs;
     int width = 0;
     Rows rows;
+    int layer = 0;  ///< Set by `prune_rows`. What follows the last layer counts as one more.
 };
 
 /// One layer's keys and values.

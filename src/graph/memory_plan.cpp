@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/rounding.h"
 
@@ -14,7 +15,7 @@ constexpr size_t kLine = 16;  // floats in a cache line
 /// For each node, the last node that reads its result, directly or through a Slice.
 std::vector<NodeId> find_last_readers(const Graph& graph) {
     std::vector<NodeId> last(graph.size());
-    last[graph.output] = graph.size();
+    if (graph.size() > 0) last[graph.output] = graph.size();
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
         const Node& node = graph.nodes[id];
         const NodeId reader = std::holds_alternative<op::Slice>(node.op) ? last[id] : id;
@@ -50,6 +51,17 @@ struct RowSpace {
 };
 
 }  // namespace
+
+size_t matrix_bytes(const Graph& graph) {
+    std::set<const Tensor*> matrices;
+    for (const Node& node : graph.nodes) {
+        if (const auto* lookup = std::get_if<op::Lookup>(&node.op)) matrices.insert(lookup->table.get());
+        for (const Matrix& matrix : multiplied_matrices(node.op)) matrices.insert(matrix.get());
+    }
+    size_t bytes = 0;
+    for (const Tensor* matrix : matrices) bytes += stored_bytes(*matrix);
+    return bytes;
+}
 
 MemoryPlan plan_memory(const Graph& graph, BatchLimits limits) {
     const std::vector<NodeId> last_readers = find_last_readers(graph);

@@ -36,4 +36,7 @@ struct MemoryPlan {
 
 MemoryPlan plan_memory(const Graph& graph, BatchLimits limits);
 
+/// Of the matrices that a graph multiplies by or looks up in, as they are stored.
+size_t matrix_bytes(const Graph& graph);
+
 }  // namespace quern

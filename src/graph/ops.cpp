@@ -9,6 +9,18 @@ std::optional<int> op::Linear::sparse_input() const {
     return std::nullopt;
 }
 
+int cache_of(const Op& op) {
+    if (const auto* store = std::get_if<op::Store>(&op)) return store->cache;
+    const auto* attend = std::get_if<op::Attend>(&op);
+    return attend != nullptr ? attend->cache : -1;
+}
+
+int slot_of(const Op& op) {
+    if (const auto* previous = std::get_if<op::Previous>(&op)) return previous->slot;
+    const auto* recur = std::get_if<op::Recur>(&op);
+    return recur != nullptr ? recur->slot : -1;
+}
+
 std::vector<Matrix> multiplied_matrices(const Op& op) {
     std::vector<Matrix> matrices;
     if (const auto* linear = std::get_if<op::Linear>(&op)) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "checkpoint/tensor.h"
+#include "graph/function.h"
 
 namespace quern {
 
@@ -22,27 +23,6 @@ inline Constant make_constant(std::vector<float> values) {
 }
 inline int rows_of(const Matrix& matrix) { return static_cast<int>(matrix->shape[0]); }
 inline int columns_of(const Matrix& matrix) { return static_cast<int>(matrix->shape[1]); }
-
-/// Those up to Max take an operand.
-enum class Function {
-    Add,
-    Multiply,
-    Subtract,
-    Divide,
-    Max,
-    Relu,
-    Silu,
-    GeluTanh,
-    GeluErf,
-    Sigmoid,
-    Tanh,
-    Exp,
-    Sqrt,
-    Square
-};
-
-constexpr bool takes_operand(Function function) { return function <= Function::Max; }
-constexpr bool commutes(Function function) { return function == Function::Add || function == Function::Multiply; }
 
 /// One link of an elementwise chain: value = function(value), or function(value, operand).
 struct Step {
@@ -147,6 +127,7 @@ struct Store {
 struct Attend {
     int cache = 0;
     float scale = 1;
+    float cap = 0;  ///< If not 0, each scaled score s becomes cap * tanh(s / cap).
 };
 
 /// Input 0's row for the sequence's previous token, or zeros at its start.
@@ -220,17 +201,29 @@ struct KeepSighted {};
 /// Input 1's row where the token sees an image, and otherwise input 0's.
 struct MergeSighted {};
 
+/// These two carry a value from one device to others, and only graph/split.h makes them. A Send has no result.
+struct Send {
+    int channel = 0;
+};
+struct Receive {
+    int channel = 0;
+};
+
 }  // namespace op
 
 using Op = std::variant<op::Supplied, op::Lookup, op::Strength, op::Norm, op::Linear, op::Elementwise, op::Sum, op::Mix,
                         op::Angles, op::Rotate, op::Store, op::Attend, op::Previous, op::Recur, op::Route, op::Experts,
-                        op::Slice, op::Join, op::KeepWanted, op::KeepSighted, op::MergeSighted>;
+                        op::Slice, op::Join, op::KeepWanted, op::KeepSighted, op::MergeSighted, op::Send, op::Receive>;
 
 /// Such an op must see every row, whether or not its result is used.
 inline bool writes_state(const Op& op) {
     return std::holds_alternative<op::Store>(op) || std::holds_alternative<op::Previous>(op) ||
            std::holds_alternative<op::Recur>(op);
 }
+
+/// The cache or the slot that an op uses, or -1.
+int cache_of(const Op& op);
+int slot_of(const Op& op);
 
 /// The matrices that an op multiplies by.
 std::vector<Matrix> multiplied_matrices(const Op& op);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "graph/passes.h"
@@ -30,17 +31,20 @@ Graph prune_rows(const Graph& graph) {
     std::vector<NodeId> new_ids(graph.size());
     std::map<NodeId, NodeId> narrowed;  // an all-rows node's KeepWanted, made on first use
 
+    int layer = 0;
     const auto wanted_rows_of = [&](NodeId id) {
         const Node& node = pruned.nodes[id];
         if (node.rows.wanted) return id;
         if (!narrowed.contains(id))
-            narrowed[id] = pruned.add({op::KeepWanted{}, {id}, node.width, {node.rows.of, true}});
+            narrowed[id] = pruned.add({op::KeepWanted{}, {id}, node.width, {node.rows.of, true}, layer});
         return narrowed[id];
     };
 
     for (NodeId id = 0; id < graph.size(); ++id) {
         if (needs[id] == Need::Nothing) continue;
         Node node = graph.nodes[id];
+        layer = static_cast<int>(std::ranges::lower_bound(graph.layer_ends, id) - graph.layer_ends.begin());
+        node.layer = layer;
         node.rows.wanted = needs[id] == Need::WantedRows;
         for (NodeId& input : node.inputs) input = node.rows.wanted ? wanted_rows_of(new_ids[input]) : new_ids[input];
         // A traced KeepWanted has just had its work done for it.

@@ -15,6 +15,7 @@ struct Rows {
     /// Only the tokens whose logits are wanted, or only the patches that are not padding.
     bool wanted = false;
 
+    static Rows at(int index) { return {static_cast<Of>(index / 2), index % 2 == 1}; }
     int index() const { return 2 * static_cast<int>(of) + (wanted ? 1 : 0); }
     bool operator==(const Rows&) const = default;
 };

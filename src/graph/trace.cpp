@@ -171,12 +171,12 @@ void store(Cache cache, Value keys, Value values) {
     record(op::Store{cache.index}, {keys, values}, 0);
 }
 
-Value attend(Value queries, Cache cache, float scale) {
+Value attend(Value queries, Cache cache, float scale, float cap) {
     const CacheSpec spec = queries.graph->caches[cache.index];
     QUERN_ASSERT(queries.width() % (spec.heads * spec.head_size) == 0);
     QUERN_ASSERT((spec.of == CacheSpec::Of::Image) == (queries.rows().of == Rows::Of::SightedTokens));
     QUERN_ASSERT((spec.of == CacheSpec::Of::Tower) == (queries.rows().of == Rows::Of::Patches));
-    return record(op::Attend{cache.index, scale}, {queries}, queries.width());
+    return record(op::Attend{cache.index, scale, cap}, {queries}, queries.width());
 }
 
 Value previous(Value x) { return record(op::Previous{declare_slot(x, {.columns = x.width()})}, {x}, x.width()); }

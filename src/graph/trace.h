@@ -95,7 +95,7 @@ struct Cache {
 
 Cache declare_cache(Graph& graph, CacheSpec spec);
 void store(Cache cache, Value keys, Value values);
-Value attend(Value queries, Cache cache, float scale);
+Value attend(Value queries, Cache cache, float scale, float cap = 0);
 
 Value previous(Value x);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/rounding.h"
 
@@ -12,9 +13,10 @@ namespace quern {
 namespace {
 
 /// In the order of `Op`.
-constexpr std::array kKinds{"supplied", "lookup",  "strength", "norm",  "linear",      "elementwise",  "sum",
-                            "mix",      "angles",  "rotate",   "store", "attend",      "previous",     "recur",
-                            "route",    "experts", "slice",    "join",  "keep_wanted", "keep_sighted", "merge_sighted"};
+constexpr std::array kKinds{"supplied",    "lookup",       "strength",      "norm",    "linear", "elementwise",
+                            "sum",         "mix",          "angles",        "rotate",  "store",  "attend",
+                            "previous",    "recur",        "route",         "experts", "slice",  "join",
+                            "keep_wanted", "keep_sighted", "merge_sighted", "send",    "receive"};
 static_assert(kKinds.size() == std::variant_size_v<Op>);
 
 /// For one row.
@@ -72,6 +74,7 @@ OpCost::OpCost(const Graph& graph, const Node& node, const KvType& kv_type) : ro
     } else if (const auto* mixture = std::get_if<op::Experts>(&node.op)) {
         for (const auto& expert : mixture->experts)
             experts_.push_back(product_cost(std::array{expert.gate, expert.up, expert.down}));
+        chosen_ = mixture->chosen;
         label_.shape = fmt::format("{} of {}, {} x {}", mixture->chosen, experts_.size(), rows_of(matrices.front()),
                                    columns_of(matrices.front()));
     } else if (const auto* lookup = std::get_if<op::Lookup>(&node.op)) {
@@ -109,7 +112,7 @@ Cost OpCost::in(const Batch& batch, std::span<const ConstView> inputs) const {
     const RowSet rows = batch.rows(rows_);
     const auto count = static_cast<int>(rows.size());
     if (cache_ >= 0) return of_attention(batch, rows);
-    if (!experts_.empty()) return of_experts(count, inputs[1]);
+    if (!experts_.empty()) return inputs.empty() ? of_likely_experts(count) : of_experts(count, inputs[1]);
     const double state = bytes_per_sequence_ > 0 ? bytes_per_sequence_ * count_sequences(rows) : 0;
     return {bytes_per_step_ + state + per_row_.bytes * count, per_row_.operations * count};
 }
@@ -126,6 +129,14 @@ Cost OpCost::of_attention(const Batch& batch, RowSet rows) const {
         runs = sight.runs.data();
         read_up_to = std::max(read_up_to, sight.end);
     }
+    return cost;
+}
+
+Cost OpCost::of_likely_experts(int rows) const {
+    const double chance = static_cast<double>(chosen_) / static_cast<double>(experts_.size());
+    Cost cost;
+    for (const Cost& expert : experts_)
+        cost += {expert.bytes * (1 - std::pow(1 - chance, rows)), expert.operations * chance * rows};
     return cost;
 }
 

@@ -39,12 +39,14 @@ public:
     OpCost(const Graph& graph, const Node& node, const KvType& kv_type);
 
     const OpLabel& label() const { return label_; }
+    /// Without the inputs, each row is taken to choose its experts at random.
     Cost in(const Batch& batch, std::span<const ConstView> inputs) const;
 
 private:
     void describe_cache(const CacheSpec& cache, const KvType& type);
     Cost of_attention(const Batch& batch, RowSet rows) const;
     Cost of_experts(int rows, ConstView weights) const;
+    Cost of_likely_experts(int rows) const;
 
     OpLabel label_;
     Rows rows_;
@@ -55,6 +57,7 @@ private:
     int cache_ = -1;     // that it attends to
     Cost per_position_;  // its bytes for each sequence that sees it, and its operations for each row
     std::vector<Cost> experts_;
+    int chosen_ = 0;
 };
 
 }  // namespace quern

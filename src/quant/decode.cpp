@@ -8,37 +8,13 @@ namespace quern {
 
 namespace {
 
-/// The group's step times its scale.
-template <class Format>
-float scale_of(StoredBlock<Format::kLayout> block, int group) {
-    if constexpr (Format::kCoding.group_steps) {
-        return Format::step(block, group);
-    } else if constexpr (requires { Format::scale(block, group); }) {
-        return Format::step(block) * static_cast<int8_t>(Format::scale(block, group));
-    } else if constexpr (Format::kCoding.has_scales()) {
-        return Format::step(block) * static_cast<int8_t>(byte_of(Format::scales(block, group / 4), group));
-    } else {
-        return Format::step(block);
-    }
-}
-
 template <format::Quantized Format>
 void decode_group(StoredBlock<Format::kLayout> block, int group, float* values) {
-    constexpr format::Coding kCoding = Format::kCoding;
-    const float scale = scale_of<Format>(block, group);
-    float min = 0;
-    if constexpr (kCoding.has_mins) {
-        min = Format::min_step(block);
-        if constexpr (kCoding.has_scales()) min *= byte_of(Format::mins(block, group / 4), group);
-    }
-    for (int word = group * kCoding.group / 4; word < (group + 1) * kCoding.group / 4; ++word) {
+    constexpr int kWords = Format::kCoding.group / 4;
+    const GroupScale scale = scale_of<Format>(block, group);
+    for (int word = group * kWords; word < (group + 1) * kWords; ++word) {
         const uint32_t codes = codes_of<Format>(block, word);
-        for (int i = 0; i < 4; ++i) {
-            auto level = static_cast<float>(byte_of(codes, i) - kCoding.zero);
-            if constexpr (requires { Format::decoded(block, i, level); })
-                level = Format::decoded(block, 4 * word + i, level);
-            values[4 * word + i] = scale * level - min;
-        }
+        for (int i = 4 * word; i < 4 * word + 4; ++i) values[i] = decoded_weight<Format>(block, i, codes, scale);
     }
 }
 

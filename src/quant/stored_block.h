@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/half.h"
-#include "quant/formats/format.h"
+#include "quant/unpack.h"
 
 namespace quern {
 
@@ -24,11 +24,12 @@ struct StoredBlock : format::ByteOps {
     static float as_float(uint32_t word) { return std::bit_cast<float>(word); }
     static float low_half(uint32_t word) { return half_to_float(static_cast<uint16_t>(word)); }
     static float high_half(uint32_t word) { return low_half(word >> 16); }
-    static uint32_t lookup(const format::ByteTable& table, uint32_t indices) {
+    template <const format::ByteTable& kTable>
+    static uint32_t lookup(uint32_t indices) {
         uint32_t found = 0;
         for (int shift = 0; shift < 32; shift += 8) {
             if (format::bits(indices, shift + 7, 1) == 0)
-                found |= uint32_t{table[format::bits(indices, shift, 4)]} << shift;
+                found |= uint32_t{kTable[format::bits(indices, shift, 4)]} << shift;
         }
         return found;
     }
@@ -41,18 +42,9 @@ struct StoredBlock : format::ByteOps {
     }
 };
 
-inline uint8_t byte_of(uint32_t word, int index) { return static_cast<uint8_t>(word >> (index % 4 * 8)); }
-
 template <class Format>
 uint32_t codes_of(StoredBlock<Format::kLayout> block, int word) {
-    if constexpr (format::Indexed<Format>) {
-        const int run = word / format::kRunWords;
-        const int i = word % format::kRunWords;
-        return Format::codes(block, run, i,
-                             Format::kCodebook.entries[Format::index(block, run, i / Format::kEntryWords)]);
-    } else {
-        return Format::codes(block, word);
-    }
+    return codes_of<Format>(block, word, codebook_of<Format>().data());
 }
 
 }  // namespace quern

@@ -102,7 +102,7 @@ public:
 
     // The scheduler's notes.
     int64_t request = 0;                ///< Jobs that came together share a number above 0.
-    size_t shared_bytes = 0;            ///< Of its state, what other running jobs held too when it last started.
+    int shared_length = 0;              ///< Of its tokens, how many another running job held too when it last started.
     bool is_following = false;          ///< It is waiting for another job to compute a prefix that they share.
     std::optional<int> awaited_length;  ///< The least that a follower is waiting for it to reach.
     std::optional<Restoration> restoration;

@@ -1,6 +1,9 @@
 #include "scheduler/model_pool.h"
 
+#include <map>
+
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/gpu.h"
 
 namespace quern {
 
@@ -9,7 +12,15 @@ LoadableModel::LoadableModel(Model traced, const EngineOptions& engine_options, 
       options(engine_options),
       plan(model, options),
       identity(digest_of(content, type_name(options.kv_type.keys), type_name(options.kv_type.values),
-                         options.kv_type.rotates, chosen_instruction_set(options.instruction_set))) {}
+                         options.kv_type.rotates, chosen_instruction_set(options.instruction_set))) {
+    // A page's layout, and the last bits of what it holds, depend on what ran where.
+    if (!plan.fit()) return;
+    const Placement& placement = plan.fit()->placement;
+    identity = digest_of(identity, placement.devices);
+    for (int device = 1; device < placement.device_count(); ++device) {
+        if (placement.uses(device)) identity = digest_of(identity, placement.gpu(device).facts().model);
+    }
+}
 
 ModelPool::ModelPool(const LoadableModels& models, size_t budget) : budget_(budget) {
     for (const auto& model : models) {
@@ -21,17 +32,45 @@ ModelPool::ModelPool(const LoadableModels& models, size_t budget) : budget_(budg
 size_t ModelPool::bytes_in_use() const {
     size_t bytes = loading_ ? members_[*loading_].source->plan.fixed_bytes() : 0;
     for (const Member& member : members_) {
-        if (member.engine) bytes += member.engine->fixed_bytes() + member.engine->state().bytes_in_use();
+        if (member.engine)
+            bytes += member.engine->fixed_bytes() + member.engine->added_bytes(member.engine->state().in_use());
     }
     return bytes;
 }
 
-bool ModelPool::evict() {
+bool ModelPool::gpus_hold(const std::set<int>& models) const {
+    std::map<const cuda::Gpu*, size_t> taken;
+    for (const int model : models) {
+        const std::optional<Fit>& fit = members_[model].source->plan.fit();
+        for (int device = 1; fit && device < fit->placement.device_count(); ++device) {
+            if (!fit->placement.uses(device)) continue;
+            if ((taken[&fit->placement.gpu(device)] += fit->footprints[device].total()) > fit->rooms[device])
+                return false;
+        }
+    }
+    return true;
+}
+
+bool ModelPool::pools_hold(int model, const StateAmount& amount) const {
+    const StateManager& state = members_[model].engine->state();
+    return state.layout().holds(state.in_use() += amount);
+}
+
+bool ModelPool::has_room(int model, const StateAmount& amount) const {
+    return pools_hold(model, amount) && bytes_in_use() + members_[model].engine->added_bytes(amount) <= budget_;
+}
+
+bool ModelPool::evict_for(int model, const StateAmount& amount) {
+    // On the CPU, a model's pools are as large as the budget lets them be.
+    return members_[model].engine->fit() && !pools_hold(model, amount) ? evict(model) : evict();
+}
+
+bool ModelPool::evict(std::optional<int> only) {
     int oldest = -1;
     Clock::time_point oldest_use = Clock::time_point::max();
     for (int model = 0; model < size(); ++model) {
         Member& member = members_[model];
-        if (!member.engine) continue;
+        if (!member.engine || only.value_or(model) != model) continue;
         if (member.engine->state().drop_unheld_images()) return true;
         const auto& entries = member.cache.entries();
         if (entries.empty() && member.engine->drop_unused_images()) return true;
@@ -46,12 +85,29 @@ bool ModelPool::evict() {
     return true;
 }
 
-bool ModelPool::make_room(size_t bytes) {
-    while (!has_room(bytes)) {
-        if (!evict()) return false;
+bool ModelPool::make_room(int model, const StateAmount& amount) {
+    while (!has_room(model, amount)) {
+        if (!evict_for(model, amount)) return false;
     }
     discard_free_state();
     return true;
+}
+
+/// Only unloading frees a GPU's memory.
+bool ModelPool::make_room_on_gpus(int model) {
+    while (true) {
+        std::set<int> together{model};
+        std::optional<int> oldest;
+        for (int other = 0; other < size(); ++other) {
+            const Member& member = members_[other];
+            if (!member.engine || !member.engine->fit()) continue;
+            together.insert(other);
+            if (member.running == 0 && (!oldest || member.used < members_[*oldest].used)) oldest = other;
+        }
+        if (!members_[model].source->plan.fit() || gpus_hold(together)) return true;
+        if (!oldest) return false;
+        unload(*oldest);
+    }
 }
 
 void ModelPool::discard_free_state() {
@@ -63,9 +119,13 @@ void ModelPool::discard_free_state() {
 bool ModelPool::start_loading(int model) {
     QUERN_ASSERT(!loading_ && !members_[model].engine);
     const std::shared_ptr<const LoadableModel> source = members_[model].source;
-    if (!make_room(source->plan.fixed_bytes())) return false;
-    load_ =
-        std::async(std::launch::async, [source] { return std::make_unique<Engine>(source->model, source->options); });
+    if (!make_room_on_gpus(model)) return false;
+    while (bytes_in_use() + source->plan.fixed_bytes() > budget_) {
+        if (!evict()) return false;
+    }
+    discard_free_state();
+    load_ = std::async(std::launch::async,
+                       [source] { return std::make_unique<Engine>(source->model, source->options, source->plan); });
     loading_ = model;
     return true;
 }

@@ -5,6 +5,7 @@
 #include <future>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "base/digest.h"
 #include "engine/engine.h"
@@ -48,11 +49,14 @@ public:
 
     size_t budget() const { return budget_; }
     size_t bytes_in_use() const;
-    bool has_room(size_t bytes) const { return bytes_in_use() + bytes <= budget_; }
-    /// Frees a little. False if nothing is left that no running sequence needs.
-    bool evict();
+    /// Whether these models' GPUs hold them all at once.
+    bool gpus_hold(const std::set<int>& models) const;
+    /// For more state in a loaded model.
+    bool has_room(int model, const StateAmount& amount) const;
+    /// Frees a little of what stands in the way of that. False if nothing is left that no running sequence needs.
+    bool evict_for(int model, const StateAmount& amount);
     /// Evicts until there is room, and gives false if there cannot be.
-    bool make_room(size_t bytes);
+    bool make_room(int model, const StateAmount& amount);
     /// Gives what has been freed back to the system.
     void discard_free_state();
 
@@ -65,6 +69,11 @@ public:
     void unload(int model);
 
 private:
+    bool pools_hold(int model, const StateAmount& amount) const;
+    bool make_room_on_gpus(int model);
+    /// From one model, or from any.
+    bool evict(std::optional<int> only = std::nullopt);
+
     std::deque<Member> members_;
     size_t budget_;
     std::optional<int> loading_;

@@ -81,13 +81,9 @@ struct SavedState::Plan {
     std::vector<std::vector<PieceFolder::Match>> matches;  ///< [group, page]
 };
 
-size_t SavedState::page_bytes(int group) const {
-    return group == PageRef::kSlots ? layout_.slot_bytes : layout_.groups[group].page_bytes;
-}
-
 void SavedState::save_page(const PieceKey& key, PageRef page) {
     if (folder_.touch(key)) return;
-    buffer_.resize(page_bytes(page.group));
+    buffer_.resize(layout_.page_bytes(page.group));
     engine_.storage().read(page, buffer_);
     folder_.write(key, buffer_);
 }
@@ -181,9 +177,9 @@ std::optional<Restoration> SavedState::begin_restoring(const Sequence& sequence,
     if (best.length == from) return std::nullopt;
     std::vector<Keys::Image> images = keys.images();
     std::erase_if(images, [&](const auto& image) { return image.position < from || image.position >= best.length; });
-    size_t bytes = engine_.state_bytes(best.length) - layout_.shared_bytes(from);
-    for (const Keys::Image& image : images) bytes += engine_.state().image_bytes(*image.key.patches);
-    if (!make_room(bytes)) return std::nullopt;
+    StateAmount amount = engine_.state_for(best.length, from);
+    for (const Keys::Image& image : images) amount += engine_.state().needed_for_image(*image.key.patches);
+    if (!make_room(amount)) return std::nullopt;
 
     Restoration restoration{sequence.fork()};
     for (const auto& [position, image] : images) {
@@ -207,7 +203,7 @@ std::optional<Restoration> SavedState::begin_restoring(const Sequence& sequence,
 bool SavedState::advance(Restoration& restoration, std::chrono::steady_clock::time_point deadline) {
     do {
         const auto& [key, page] = restoration.unread.back();
-        buffer_.resize(page_bytes(page.group));
+        buffer_.resize(layout_.page_bytes(page.group));
         if (!folder_.read(key, buffer_)) return false;
         engine_.storage().write(page, buffer_);
         restoration.unread.pop_back();

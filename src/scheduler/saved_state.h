@@ -28,7 +28,7 @@ public:
     void save(const Sequence& sequence);
 
     /// Asks for this many bytes of state. False refuses.
-    using MakeRoom = std::function<bool(size_t bytes)>;
+    using MakeRoom = std::function<bool(const StateAmount& amount)>;
     /// Plans to carry a sequence that holds the start of `prefix` as much further as the folder allows. Empty if that
     /// is no further.
     std::optional<Restoration> begin_restoring(const Sequence& sequence, const Prefix& prefix,
@@ -40,7 +40,6 @@ private:
     class Keys;
     struct Plan;
 
-    size_t page_bytes(int group) const;
     void save_page(const PieceKey& key, PageRef page);
     bool has_image(const ImageKey& image) const;
     /// False if it is neither in memory nor on disk.

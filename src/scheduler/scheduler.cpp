@@ -107,7 +107,7 @@ void Scheduler::admit() {
 Scheduler::Admission Scheduler::admit(Job& job) {
     ModelPool::Member& member = pool_[job.model()];
     const EnginePlan& plan = member.source->plan;
-    job.shared_bytes = 0;
+    job.shared_length = 0;
     if (!member.engine) {
         if (pool_.loading()) return Admission::Skipped;
         return fits_beside_running_jobs(job) && pool_.start_loading(job.model()) ? Admission::Skipped
@@ -121,7 +121,7 @@ Scheduler::Admission Scheduler::admit(Job& job) {
     for (Job* other : running_on(job.model())) {
         source.consider(other->sequence());
         const int length = common_length(plan, prefix, other->generation().reusable_prefix());
-        job.shared_bytes = std::max(job.shared_bytes, plan.capacity().state.shared_bytes(length));
+        job.shared_length = std::max(job.shared_length, length);
         if (length > std::max(common, other->sequence().length())) std::tie(leader, common) = std::pair(other, length);
     }
     if (!fits_beside_running_jobs(job)) return Admission::Blocked;
@@ -144,15 +144,20 @@ bool Scheduler::fits_beside_running_jobs(const Job& job) const {
     if (running_ == 0 && !pool_.loading()) return true;
     std::set<int> models;
     if (pool_.loading()) models.insert(*pool_.loading());
-    size_t bytes = 0;
+    std::map<int, StateAmount> states;  // by model
     for (const auto& other : jobs_) {
         if (other.get() != &job && !other->is_running()) continue;
         models.insert(other->model());
         const auto length = static_cast<int>(other->generation().tokens().size());
-        bytes += pool_[other->model()].source->plan.state_bytes(length) - other->shared_bytes;
+        states[other->model()] += pool_[other->model()].source->plan.state_for(length, other->shared_length);
     }
-    for (const int model : models) bytes += pool_[model].source->plan.fixed_bytes();
-    return bytes <= pool_.budget();
+    size_t bytes = 0;
+    for (const int model : models) {
+        const EnginePlan& plan = pool_[model].source->plan;
+        if (!plan.capacity().state.holds(states[model])) return false;
+        bytes += plan.fixed_bytes() + plan.added_bytes(states[model]);
+    }
+    return bytes <= pool_.budget() && pool_.gpus_hold(models);
 }
 
 void Scheduler::restore() {
@@ -168,8 +173,9 @@ void Scheduler::restore(Job& job, Clock::time_point deadline) {
     if (folder_) {
         SavedState saved(*folder_, *member.engine, member.source->identity);
         if (!job.restoration) {
-            job.restoration = saved.begin_restoring(job.sequence(), job.generation().reusable_prefix(),
-                                                    [&](size_t bytes) { return pool_.make_room(bytes); });
+            job.restoration =
+                saved.begin_restoring(job.sequence(), job.generation().reusable_prefix(),
+                                      [&](const StateAmount& amount) { return pool_.make_room(job.model(), amount); });
         }
         if (job.restoration) {
             if (!saved.advance(*job.restoration, deadline)) return job.restoration.reset();
@@ -223,8 +229,9 @@ void Scheduler::step(int model) {
         std::stable_partition(jobs.begin(), jobs.end(),
                               [](Job* job) { return job->generation().unread_tokens() == 1; });
         std::vector<Engine::Input> inputs = next_inputs(model, jobs);
-        if (pool_.has_room(pool_[model].engine->bytes_needed(inputs))) return compute(model, jobs, inputs);
-        if (!pool_.evict()) shed_load();
+        const StateAmount needed = pool_[model].engine->state_needed(inputs);
+        if (pool_.has_room(model, needed)) return compute(model, jobs, inputs);
+        if (!pool_.evict_for(model, needed)) shed_load();
     }
 }
 

@@ -33,14 +33,25 @@ int count_pages(const CacheSpec& cache, const StateLimits& limits) {
 
 }  // namespace
 
+StateAmount& StateAmount::operator+=(const StateAmount& other) {
+    pages.resize(std::max(pages.size(), other.pages.size()));
+    for (size_t group = 0; group < other.pages.size(); ++group) pages[group] += other.pages[group];
+    slots += other.slots;
+    patch_bytes += other.patch_bytes;
+    return *this;
+}
+
 StateLayout StateLayout::of(const Graph& graph, const StateLimits& limits) {
     StateLayout layout;
     layout.snapshots = limits.snapshots;
+    StateLimits one_sequence = limits;
+    one_sequence.sequences = 1;
     for (const CacheSpec& cache : graph.caches) {
         const auto group = std::ranges::find_if(
             layout.groups, [&](const Group& other) { return other.of == cache.of && other.window == cache.window; });
         layout.group_of_cache.push_back(static_cast<int>(group - layout.groups.begin()));
-        if (group == layout.groups.end()) layout.groups.push_back({cache.of, cache.window, count_pages(cache, limits)});
+        if (group != layout.groups.end()) continue;
+        layout.groups.push_back({cache.of, cache.window, count_pages(cache, limits), count_pages(cache, one_sequence)});
     }
     // Besides the snapshots, a step may read one slot and write another.
     if (!graph.slots.empty()) layout.slots = for_all_sequences(limits.snapshots + 2, limits);
@@ -67,22 +78,34 @@ void StateLayout::size_for(size_t bytes) {
     if (slots > 0) slots = fitting(slot_bytes);
 }
 
-size_t StateLayout::bytes_for(int length, int batch) const {
-    size_t bytes = 2 * slot_bytes;
+StateAmount StateLayout::amount_for(int length, int batch, int shared) const {
+    StateAmount amount{.slots = slots > 0 ? 2 : 0};
     for (const Group& group : groups) {
-        if (group.of != CacheSpec::Of::Sequence) continue;
-        const int64_t in_window = group.window > 0 ? pages_for(group.window) + pages_for(batch) + 1 : length;
-        bytes += (std::min(pages_for(length), in_window) + 1) * group.page_bytes;
+        const int64_t own = group.window > 0
+                                ? std::min(pages_for(length), pages_for(group.window) + pages_for(batch) + 1)
+                                : pages_for(length) - shared / kPagePositions;
+        amount.pages.push_back(group.of == CacheSpec::Of::Sequence ? own + 1 : 0);
     }
-    return bytes;
+    return amount;
 }
 
-size_t StateLayout::shared_bytes(int length) const {
-    size_t bytes = 0;
-    for (const Group& group : groups) {
-        if (group.of == CacheSpec::Of::Sequence && group.window == 0)
-            bytes += length / kPagePositions * group.page_bytes;
+StateAmount StateLayout::whole() const {
+    StateAmount amount{.slots = slots};
+    for (const Group& group : groups) amount.pages.push_back(group.pages);
+    return amount;
+}
+
+bool StateLayout::holds(const StateAmount& amount) const {
+    for (size_t group = 0; group < amount.pages.size(); ++group) {
+        if (amount.pages[group] > groups[group].pages) return false;
     }
+    return amount.slots <= slots;
+}
+
+size_t StateLayout::bytes_of(const StateAmount& amount) const {
+    size_t bytes = amount.slots * slot_bytes + amount.patch_bytes;
+    for (size_t group = 0; group < amount.pages.size(); ++group)
+        bytes += amount.pages[group] * groups[group].page_bytes;
     return bytes;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "graph/memory_plan.h"
@@ -18,6 +19,15 @@ struct StateLimits {
     int snapshots = kUsualSnapshots;  ///< Likewise.
 };
 
+/// So much of each kind of state.
+struct StateAmount {
+    StateAmount& operator+=(const StateAmount& other);
+
+    std::vector<int64_t> pages{};  ///< By group. Those past the end have none.
+    int64_t slots = 0;
+    size_t patch_bytes = 0;  ///< Images are found by their patches, so those are kept too.
+};
+
 /// A graph's state as counts of pages, on which the manager and the back end agree.
 struct StateLayout {
     /// Leaves the sizes in bytes to the back end.
@@ -30,16 +40,22 @@ struct StateLayout {
 
     /// Lets each kind of state fill this many bytes, however many sequences that takes.
     void size_for(size_t bytes);
-    /// The most that a sequence with no snapshots or images holds on its way to `length`, in steps of up to `batch`.
-    size_t bytes_for(int length, int batch) const;
-    /// What a sequence saves by sharing this many tokens with another.
-    size_t shared_bytes(int length) const;
+    /// The most that a sequence with no snapshots or images holds on its way to `length`, in steps of up to `batch`,
+    /// less what it saves by having `shared` tokens in common with another.
+    StateAmount amount_for(int length, int batch, int shared = 0) const;
+    /// All that there is room for.
+    StateAmount whole() const;
+    bool holds(const StateAmount& amount) const;
+    size_t bytes_of(const StateAmount& amount) const;
+    /// `group` may be PageRef::kSlots.
+    size_t page_bytes(int group) const { return group < 0 ? slot_bytes : groups[group].page_bytes; }
 
     /// Caches whose rows come and go together. One page holds its positions for all of them.
     struct Group {
         CacheSpec::Of of = CacheSpec::Of::Sequence;
         int window = 0;
         int pages = 0;
+        int pages_in_sight = 0;  ///< The most that one sequence attends to.
         size_t page_bytes = 0;
     };
     std::vector<Group> groups;

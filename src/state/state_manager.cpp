@@ -12,27 +12,26 @@ StateManager::StateManager(StateLayout layout) : layout_(std::move(layout)), slo
     for (const StateLayout::Group& group : layout_.groups) pools_.emplace_back(group.pages);
 }
 
-size_t StateManager::bytes_in_use() const {
-    size_t bytes = slots_.in_use() * layout_.slot_bytes;
-    for (size_t group = 0; group < pools_.size(); ++group)
-        bytes += pools_[group].in_use() * layout_.groups[group].page_bytes;
+StateAmount StateManager::in_use() const {
+    StateAmount amount{.slots = slots_.in_use()};
+    for (const PagePool& pool : pools_) amount.pages.push_back(pool.in_use());
     for (const auto& reserved : reserved_images_) {
-        if (const auto image = reserved.lock()) bytes += image->key.patches->bytes();
+        if (const auto image = reserved.lock()) amount.patch_bytes += image->key.patches->bytes();
     }
-    return bytes;
+    return amount;
 }
 
-size_t StateManager::bytes_needed(std::span<const Growth> growths) {
+StateAmount StateManager::needed(std::span<const Growth> growths) {
     release_passed_pages(growths);
-    size_t bytes = missing_slots(growths) * layout_.slot_bytes;
-    for (int group = 0; group < std::ssize(pools_); ++group)
-        bytes += missing_pages(group, growths) * layout_.groups[group].page_bytes;
-    return bytes;
+    StateAmount amount{.slots = missing_slots(growths)};
+    for (int group = 0; group < std::ssize(pools_); ++group) amount.pages.push_back(missing_pages(group, growths));
+    return amount;
 }
 
-size_t StateManager::image_bytes(const Patches& patches) const {
-    return divide_up(patches.real_rows, kPagePositions) * layout_.groups[layout_.image_group()].page_bytes +
-           patches.bytes();
+StateAmount StateManager::needed_for_image(const Patches& patches) const {
+    StateAmount amount{.pages = std::vector<int64_t>(pools_.size()), .patch_bytes = patches.bytes()};
+    amount.pages[layout_.image_group()] = divide_up(patches.real_rows, kPagePositions);
+    return amount;
 }
 
 std::vector<PageRef> StateManager::take_newly_free() {

@@ -24,11 +24,11 @@ public:
     int free_pages(int group) const { return pools_[group].available(); }
     int free_slots() const { return slots_.available(); }
 
-    /// Of pages, slots and images, with the patches that images are found by.
-    size_t bytes_in_use() const;
+    StateAmount in_use() const;
+    size_t bytes_in_use() const { return layout_.bytes_of(in_use()); }
     /// What `reserve` would add to that. The sequences' windows first free the pages that they have passed.
-    size_t bytes_needed(std::span<const Growth> growths);
-    size_t image_bytes(const Patches& patches) const;
+    StateAmount needed(std::span<const Growth> growths);
+    StateAmount needed_for_image(const Patches& patches) const;
     /// The pages and slots that have become free since the last call, and still are.
     std::vector<PageRef> take_newly_free();
     /// Checks the books: counts the pages and slots whose holders are not exactly these sequences and the images.

@@ -1,99 +1,10 @@
-// Each op, on every instruction set that this processor has, against the reference back end.
+// Each op against the reference back end. The CPU's tests and the GPU's both have these.
 #include <algorithm>
-#include <numeric>
 
-#include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/kernels/kernels.h"
-#include "backend/reference/reference_backend.h"
-#include "checkpoint/made_rows.h"
-#include "graph/passes.h"
-#include "graph/trace.h"
-#include "support/errors.h"
-#include "support/random_tensors.h"
-#include "support/run_graph.h"
+#include "backend/ops_fixture.h"
 
 namespace quern {
 namespace {
-
-using test::Table;
-
-/// A few F32 roundings, each within 6e-8, accumulated over at most a few thousand terms.
-constexpr double kRounding = 3e-6;
-
-/// The weights that a product uses. As in ik_llama.cpp, it scales up two trellis types, and rounds IQ6_K's levels to
-/// whole numbers.
-Matrix as_multiplied(const Matrix& matrix) {
-    if (matrix->type == TensorType::IQ2_KT) return std::make_shared<Tensor>(scaled(*matrix, 1.05F));
-    if (matrix->type == TensorType::IQ3_KT) return std::make_shared<Tensor>(scaled(*matrix, 1.01F));
-    if (matrix->type != TensorType::IQ6_K) return matrix;
-    std::vector<float> values = matrix->decode_all();
-    for (size_t i = 0; i < values.size(); ++i) {
-        const std::byte* block = &matrix->bytes[i / 256 * 212];
-        float scale = 0;
-        decode(TensorType::F16, block, {&scale, 1});
-        scale *= static_cast<int8_t>(block[4 + i % 256 / 16]);
-        if (scale != 0) values[i] = scale * std::round(values[i] / scale);
-    }
-    return std::make_shared<Tensor>(Tensor::of_floats(matrix->shape, values));
-}
-
-class Ops : public testing::TestWithParam<std::string> {
-protected:
-    /// A value whose row for token t is row t of `values`.
-    Value input(int width, const std::vector<float>& values) {
-        tokens.resize(values.size() / width);
-        std::iota(tokens.begin(), tokens.end(), 0);
-        return lookup(graph, {std::make_shared<Tensor>(Tensor::of_floats({std::ssize(tokens), width}, values))});
-    }
-    Value random_input(int rows, int width, float spread = 1) {
-        return input(width, test::random_values(rows * width, random, spread));
-    }
-
-    /// Values that rounding to int8 leaves unchanged, since every 32 of them are whole steps and reach 127.
-    Value int8_input(int rows, int width) {
-        std::vector<float> values(rows * width);
-        for (size_t i = 0; i < values.size(); ++i)
-            values[i] = (i % 32 == 0 ? 127.0F : static_cast<float>(random() % 255) - 127) / 64;
-        return input(width, values);
-    }
-
-    Constant random_constant(int size) { return make_constant(test::random_values(size, random)); }
-    Matrix random_matrix(TensorType type, int rows, int columns) {
-        return std::make_shared<Tensor>(test::random_matrix(type, rows, columns, random));
-    }
-
-    Capacity capacity() const { return test::capacity_for(graph, static_cast<int>(tokens.size()), kv_type); }
-    Table on_cpu(size_t chunk, int threads) const {
-        return test::run_graph(*make_cpu_backend(fuse(prune_rows(graph)), capacity(), {threads, GetParam()}), graph,
-                               tokens, chunk);
-    }
-    Table on_reference() const {
-        return test::run_graph(*make_reference_backend(graph, capacity()), graph, tokens, tokens.size());
-    }
-
-    /// Checks the result, and that it has the same bits however it is computed. Leaves the graph empty.
-    void check(Value output) { check(output, output); }
-    /// The same, where the reference computes `expected`.
-    void check(Value output, Value expected) {
-        graph.output = expected.node;
-        const Table reference = on_reference();
-        graph.output = output.node;
-        const Table whole = on_cpu(tokens.size(), 1);
-        EXPECT_LT(test::worst_relative_error(whole, reference), kRounding);
-        EXPECT_TRUE(test::same_bits(whole, on_cpu(1, 2)));
-        EXPECT_TRUE(test::same_bits(whole, on_cpu(5, 3)));
-        graph = {};
-    }
-
-    void check_product(Value x, const Matrix& matrix, const Constant& bias = nullptr) {
-        check(project(x, {matrix, bias}), project(x, {as_multiplied(matrix), bias}));
-    }
-
-    Graph graph;
-    std::vector<Token> tokens;
-    TensorType kv_type = TensorType::F32;
-    std::minstd_rand random;
-};
 
 TEST_P(Ops, LinearForEveryTypeAndShape) {
     for (const TensorType type : test::every_type()) {
@@ -105,27 +16,6 @@ TEST_P(Ops, LinearForEveryTypeAndShape) {
             SCOPED_TRACE(testing::Message()
                          << type_name(type) << ' ' << rows << 'x' << columns << ", " << count << " tokens");
             check_product(int8_input(count, columns), random_matrix(type, rows, columns), random_constant(rows));
-        }
-    }
-}
-
-TEST_P(Ops, Bf16WeightsMayRoundTheirActivationsUnlessTheCacheIsF32) {
-    const bool may_round = cpu::select_kernels(GetParam()).rounding_product != nullptr;
-    for (const TensorType cache : {TensorType::F32, TensorType::F16}) {
-        kv_type = cache;
-        for (const auto [rows, columns, count] : {std::array{3, 1, 2}, {17, 61, 23}, {70, 519, 7}, {5, 256, 137}}) {
-            std::vector<float> values = test::random_values(count * columns, random);
-            values.front() = 1 + 0x1p-8F;  // ties, one of which goes down and one up
-            values.back() = 1 + 0x3p-8F;
-            std::vector<float> used = values;
-            for (float& value : used) {
-                if (value == 0) continue;  // which has no exponent
-                const float unit = std::ldexp(1.0F, std::ilogb(value) - 7);
-                if (may_round && cache != TensorType::F32) value = std::nearbyint(value / unit) * unit;
-            }
-            const op::Projection weights{random_matrix(TensorType::BF16, rows, columns), random_constant(rows)};
-            const Value found = project(input(columns, values), weights);
-            check(found, project(input(columns, used), weights));
         }
     }
 }
@@ -165,7 +55,7 @@ TEST_P(Ops, ActivationsRoundToTheNearestStep) {
     graph.output =
         project(x, {std::make_shared<Tensor>(test::tensor_of(TensorType::Q8_0, {32, 32}, identity)), nullptr}).node;
     const Table exact = on_reference();
-    const Table found = on_cpu(tokens.size(), 1);
+    const Table found = on_device(10, 1);
     for (size_t row = 0; row < exact.size(); ++row) {
         const float step = std::max(std::ranges::max(exact[row]), -std::ranges::min(exact[row])) / 127;
         for (size_t i = 0; i < 32; ++i)
@@ -177,7 +67,7 @@ TEST_P(Ops, QuantizingKeepsZerosAndShowsNaN) {
     std::vector<float> values(512);
     values[300] = std::nanf("");
     graph.output = project(input(256, values), {random_matrix(TensorType::Q4_K, 1, 256), nullptr}).node;
-    const Table found = on_cpu(2, 1);
+    const Table found = on_device(2, 1);
     EXPECT_EQ(found[0][0], 0);
     EXPECT_TRUE(std::isnan(found[1][0]));
 }
@@ -261,7 +151,7 @@ TEST_P(Ops, RecurrenceInEveryForm) {
 TEST_P(Ops, RoutingChoosesNoMoreExpertsWhenItsLogitsAreNaN) {
     for (const auto among : {op::Route::Among::Chosen, op::Route::Among::All}) {
         graph.output = route(input(4, {NAN, NAN, NAN, NAN, 1, NAN, 2, 3}), {2, {}, among}).node;
-        for (const auto& weights : on_cpu(2, 1)) EXPECT_EQ(std::ranges::count(weights, 0.0F), 2);
+        for (const auto& weights : on_device(2, 1)) EXPECT_EQ(std::ranges::count(weights, 0.0F), 2);
     }
 }
 
@@ -320,6 +210,36 @@ TEST_P(Ops, AttentionAcrossPagesSpansAndWindows) {
     }
 }
 
+TEST_P(Ops, AttentionCapsItsScores) {
+    for (const TensorType type : {TensorType::F32, TensorType::F16}) {
+        kv_type = type;
+        const Cache cache = declare_cache(graph, {2, 12});
+        const Value keys = random_input(40, 24, 3);
+        store(cache, keys, random_input(40, 24));
+        check(attend(random_input(40, 48, 3), cache, 0.7F, 2.5F));
+    }
+}
+
+TEST_P(Ops, ExpertsAddTheirAdaptersUpdates) {
+    strengths = {0.5F, -2};
+    const auto update = [&](int adapter, int rank, int inputs, int outputs) {
+        return op::Experts::Update{
+            {adapter, 0.1F}, rank, random_constant(inputs * rank), random_constant(rank * outputs)};
+    };
+    op::Experts mixture{{}, 2};
+    while (mixture.experts.size() < 4) {
+        mixture.experts.push_back({random_matrix(TensorType::F32, 21, 10), random_matrix(TensorType::F32, 21, 10),
+                                   random_matrix(TensorType::F32, 13, 21)});
+    }
+    mixture.experts[0].gate_updates = {update(0, 3, 10, 21), update(1, 2, 10, 21)};
+    mixture.experts[2].gate_updates = {update(1, 1, 10, 21)};
+    mixture.experts[2].up_updates = {update(1, 4, 10, 21)};
+    mixture.experts[3].down_updates = {update(0, 2, 21, 13)};
+    const Value x = random_input(20, 10);
+    const Value mixed = experts(x, route(random_input(20, 4), {2}), mixture);
+    check(mixed * Value{&graph, graph.add({op::Strength{1, 0.25F}, {}, 13, {}})});
+}
+
 TEST_P(Ops, AnF16CacheSaturatesInsteadOfOverflowing) {
     kv_type = TensorType::F16;
     const Cache cache = declare_cache(graph, {1, 3});
@@ -338,21 +258,10 @@ TEST_P(Ops, AttentionIgnoresWhatAPageHeldBefore) {
     graph.output = attend(x, cache, 1).node;
     tokens.pop_back();
 
-    const auto backend = make_cpu_backend(prune_rows(graph), test::capacity_for(graph, 64, kv_type), {1, GetParam()});
+    const auto backend = make_backend(test::capacity_for(graph, 64, kv_type), 1);
     ASSERT_TRUE(std::isnan(test::run_graph(*backend, graph, std::vector<Token>(64, 20), 64).back().back()));
-    EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, 7), on_cpu(20, 1)));
+    EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, 7), on_device(7, 1)));
 }
-
-TEST(CpuBackend, RefusesWeightsThatCannotFitInMemory) {
-    const auto petabyte = std::make_shared<Tensor>(test::tensor_of(TensorType::F32, {1 << 24, 1 << 24}, {}));
-    Graph graph;
-    graph.output = project(lookup(graph, {petabyte}), {petabyte, nullptr}).node;
-    EXPECT_ERROR(make_cpu_backend(graph, test::capacity_for(graph, 1, TensorType::F16), {}),
-                 "the weights need 1125899.9 GB");
-}
-
-INSTANTIATE_TEST_SUITE_P(Cpu, Ops, testing::ValuesIn(cpu::available_kernels()),
-                         [](const auto& info) { return info.param; });
 
 }  // namespace
 }  // namespace quern

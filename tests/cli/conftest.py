@@ -28,6 +28,7 @@ class Quern:
 
     def __init__(self, home):
         self.environment = {"HOME": str(home), "HF_HUB_OFFLINE": "1", "OLLAMA_MODELS": str(home / "ollama")}
+        self.environment["CUDA_VISIBLE_DEVICES"] = ""  # most tests count on the CPU's exactness
 
     def start(self, *arguments, **options):
         return subprocess.Popen([self.program, *map(str, arguments)], env=self.environment, **options)

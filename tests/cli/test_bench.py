@@ -196,8 +196,15 @@ def test_ceilings_keep_within_a_memory_limit(quern, tiny):
     assert re.fullmatch(r"ceiling +[\d.]+ GB/s reading 100(.0)? MB, [\d.]+ GOP/s in int8 with \w+", ceiling)
 
 
+def test_a_mix_gives_each_matrix_the_type_that_quantize_would(quern, config):
+    # A tied head is Q6_K, as are the values and the down projection of a last layer; that one's rows need Q8_0.
+    report = bench(quern, config(), "--random-weights", "--quant", "Q4_K_M")
+    bits = (VOCABULARY + WIDTH) * 6.5625 + (3 * WIDTH + 2 * HIDDEN) * 4.5 + HIDDEN * 8.5
+    assert report["weight_bytes"] == WIDTH * bits / 8
+
+
 def test_mistakes_are_named(quern, config, tiny):
-    for name in ("Q4_K_M", "IQ1_S"):
+    for name in ("Q4_K_XL", "IQ1_S"):
         line = quern.error("bench", config(), "--quant", name, "--random-weights", status=2)
         assert name in line and "Q6_K" in line
     assert "hidden_size" in quern.error("bench", config(hidden_size=None), "--random-weights")

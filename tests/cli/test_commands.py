@@ -20,7 +20,7 @@ def test_help_fits_a_screen(quern, command):
         (["run"], "MODEL"),
         (["run", "m", "--frobnicate"], "--frobnicate"),
         (["run", "m", "one", "two\nlines"], "two lines"),
-        (["run", "m", "-ngl", "0"], "-ngl"),
+        (["run", "m", "-nkvo"], "-nkvo"),
         (["run", "m", "--stop", ""], "--stop"),
         (["run", "m", "--temp", "0,7"], "--temp takes a number"),
         (["run", "m", "-t", "-3"], "-t takes a whole number"),

@@ -8,8 +8,8 @@
 #include "checkpoint/gguf.h"
 #include "graph/passes.h"
 #include "models/families.h"
-#include "support/random_tensors.h"
 #include "support/tiny_models.h"
+#include "support/wide_models.h"
 
 namespace quern {
 namespace {
@@ -17,9 +17,11 @@ namespace {
 namespace fs = std::filesystem;
 using test::cases_with;
 using test::engine_options;
+using test::logits_in_company;
 using test::logits_of;
 using test::logits_up_to;
 using test::Prompt;
+using test::reworded;
 using test::same_bits;
 using test::Table;
 
@@ -28,32 +30,6 @@ constexpr double kTolerance = 1e-4;
 constexpr int kExactTokens = 270;
 
 Table rows_of(const Table& table, int begin, int end) { return {table.begin() + begin, table.begin() + end}; }
-
-/// The same images among other text: every token that is not an image's is changed.
-Prompt reworded(const Engine& engine, Prompt prompt) {
-    for (Token& token : prompt.tokens) {
-        if (engine.count_images({&token, 1}) == 0) token = (token + 1) % engine.vocabulary();
-    }
-    return prompt;
-}
-
-/// The sequence's logits when it shares its steps and interleaves its pages with two others.
-Table logits_in_company(Engine& engine, const Prompt& prompt) {
-    using enum Engine::Logits;
-    const Prompt other = reworded(engine, prompt);
-    Sequence before = engine.new_sequence();
-    Sequence own = engine.new_sequence();
-    Sequence after = engine.new_sequence();
-    Table table;
-    for (size_t round = 0; own.length() < prompt.size(); ++round) {
-        engine.run({other.next(engine, before, 1, Last), prompt.next(engine, own, round % 3 == 0 ? 1 : 19, All),
-                    other.next(engine, after, 7, round % 2 == 0 ? None : All)},
-                   [&](size_t input, int, std::span<const float> row) {
-                       if (input == 1) table.emplace_back(row.begin(), row.end());
-                   });
-    }
-    return table;
-}
 
 /// A fork and its parent go different ways in the same steps, and either of them may come first.
 void expect_exact_forks(Engine& engine, const Prompt& prompt, const Table& whole) {
@@ -181,28 +157,9 @@ TEST_P(Family, IsExactOnFloatWeights) {
 
 class WideFamily : public Family {
 protected:
-    /// Random weights at sizes that every type divides. The matrices whose rows do divide take `types` in turn.
-    Model random_model(const std::vector<TensorType>& types) const {
-        std::minstd_rand random;
-        size_t matrices = 0;
-        Checkpoint checkpoint;
-        checkpoint.format = Checkpoint::Format::Safetensors;
-        checkpoint.settings = Metadata::from_json_file(folder / "wide.json");
-        checkpoint.make_tensor = [&](const std::string&, const Shape& shape) {
-            if (shape.size() == 1) return Tensor::of_floats(shape, test::random_values(shape[0], random));
-            TensorType type = types[matrices++ % types.size()];
-            if (shape.back() % block_size(type)->weights != 0) type = TensorType::F16;
-            const int64_t rows = std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
-            Tensor tensor = test::random_matrix(type, rows, shape.back(), random);
-            tensor.shape = shape;
-            return tensor;
-        };
-        return Model::trace(checkpoint);
-    }
-
     void expect_exact_on(TensorType type) const {
         SCOPED_TRACE(type_name(type));
-        const Model model = random_model({type});
+        const Model model = test::random_wide_model(folder, {type});
         expect_exact(model, prompt_for(model, 30), TensorType::F16);
     }
 };
@@ -221,7 +178,7 @@ TEST_P(WideFamily, IsExactOnFloatsShortBlocksLongBlocksAndRowHeaders) {
 
 TEST_P(WideFamily, IsExactOnMixedTypesAcrossPagesAndSpans) {
     using enum TensorType;
-    const Model model = random_model({Q4_K, Q6_K, Q4_0, Q5_K, Q8_0});
+    const Model model = test::random_wide_model(folder, {Q4_K, Q6_K, Q4_0, Q5_K, Q8_0});
     expect_exact(model, prompt_for(model, kExactTokens), F16);
 }
 

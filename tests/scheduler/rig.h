@@ -117,7 +117,9 @@ inline size_t memory_for(const std::string& name, int length) {
         Engine engine(model->model, model->options);
         size_t largest = 0;
         for (int image = 0; image < 3; ++image)
-            largest = std::max(largest, engine.state().image_bytes(*case_image(model->model, case_path(name), image)));
+            largest = std::max(
+                largest,
+                engine.added_bytes(engine.state().needed_for_image(*case_image(model->model, case_path(name), image))));
         bytes += largest;
     }
     return bytes;

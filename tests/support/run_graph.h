@@ -8,14 +8,16 @@
 
 namespace quern::test {
 
-inline Capacity capacity_for(const Graph& graph, int tokens, TensorType kv_type) {
+inline Capacity capacity_for(const Graph& graph, int tokens, KvType kv_type) {
     return {{tokens, tokens}, StateLayout::of(graph, {{tokens, tokens}, tokens}), kv_type};
 }
 
 /// The output for every token of one sequence, fed to a back end `chunk` at a time.
-inline Table run_graph(Backend& backend, const Graph& graph, std::span<const Token> tokens, size_t chunk) {
+inline Table run_graph(Backend& backend, const Graph& graph, std::span<const Token> tokens, size_t chunk,
+                       const std::vector<float>& strengths = {}) {
     StateManager state(capacity_for(graph, static_cast<int>(tokens.size()), TensorType::F32).state);
     Sequence sequence(state);
+    sequence.set_strengths(strengths);
     Table table;
     for (size_t start = 0; start < tokens.size(); start += chunk) {
         const auto part = tokens.subspan(start, std::min(chunk, tokens.size() - start));

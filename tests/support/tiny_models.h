@@ -74,6 +74,32 @@ inline Table logits_up_to(Engine& engine, Sequence& sequence, const Prompt& prom
     return table;
 }
 
+/// The same images among other text: every token that is not an image's is changed.
+inline Prompt reworded(const Engine& engine, Prompt prompt) {
+    for (Token& token : prompt.tokens) {
+        if (engine.count_images({&token, 1}) == 0) token = (token + 1) % engine.vocabulary();
+    }
+    return prompt;
+}
+
+/// The sequence's logits when it shares its steps and interleaves its pages with two others.
+inline Table logits_in_company(Engine& engine, const Prompt& prompt) {
+    using enum Engine::Logits;
+    const Prompt other = reworded(engine, prompt);
+    Sequence before = engine.new_sequence();
+    Sequence own = engine.new_sequence();
+    Sequence after = engine.new_sequence();
+    Table table;
+    for (size_t round = 0; own.length() < prompt.size(); ++round) {
+        engine.run({other.next(engine, before, 1, Last), prompt.next(engine, own, round % 3 == 0 ? 1 : 19, All),
+                    other.next(engine, after, 7, round % 2 == 0 ? None : All)},
+                   [&](size_t input, int, std::span<const float> row) {
+                       if (input == 1) table.emplace_back(row.begin(), row.end());
+                   });
+    }
+    return table;
+}
+
 inline Table logits_of(const Model& model, const EngineOptions& options, const Prompt& prompt,
                        const Engine::MakeBackend& make_backend = {}) {
     Engine engine(model, options, make_backend);

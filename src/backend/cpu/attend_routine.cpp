@@ -203,7 +203,8 @@ private:
 
     /// Returns `results`.
     View attend(const Work& work, const SpanQueries& queries, int head, View results) const {
-        SpanAttention job{spec_.head_size, queries.count, own(work, kQueries), queries.visible.data(), {}, {}, results};
+        SpanAttention job{spec_.head_size, queries.count, own(work, kQueries), queries.visible.data(), {}, {},
+                          results,         op_.cap};
         for (int i = queries.any.begin / kPagePositions; i * kPagePositions < queries.any.end; ++i) {
             job.keys[i] = resources_.state.keys(op_.cache, head, queries.pages[i]);
             job.values[i] = resources_.state.values(op_.cache, head, queries.pages[i]);

@@ -9,22 +9,27 @@ namespace quern {
 namespace cpu {
 namespace {
 
-Resources load_resources(const Graph& graph, const Capacity& capacity, const CpuOptions& options, ThreadTeam& team) {
+Resources load_resources(const Graph& graph, const Capacity& capacity, const CpuOptions& options, Channels channels,
+                         ThreadTeam& team) {
     Kernels kernels = select_kernels(options.instruction_set);
     // An F32 cache is how a user asks for full precision.
     if (kernels.rounding_product != nullptr && capacity.kv_type.keys != TensorType::F32)
         kernels.product = kernels.rounding_product;
-    return {kernels, PackedWeights(graph, team, kernels.streams), StateMemory(graph, capacity), capacity.batch,
-            options.watch_inputs};
+    return {kernels,
+            PackedWeights(graph, team, kernels.streams),
+            StateMemory(graph, capacity),
+            capacity.batch,
+            options.watch_inputs,
+            std::move(channels)};
 }
 
 /// The calling thread goes through a step's stages, and shares their loops with the team. All memory is reserved here,
 /// so a step allocates nothing.
-class CpuBackend : public Backend {
+class CpuBackend : public Backend, public Share {
 public:
-    CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options)
+    CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options, Channels channels = {})
         : team_(options.threads),
-          resources_(load_resources(graph, capacity, options, team_)),
+          resources_(load_resources(graph, capacity, options, std::move(channels), team_)),
           plan_(plan_memory(graph, capacity.batch)),
           arena_(Mapping::of_zeros(sizeof(float) * plan_.arena_size)),
           output_(view_of(graph.output)),
@@ -47,16 +52,29 @@ public:
     }
 
     ConstView run(const Batch& batch) override {
+        start_step(batch);
+        if (!batch.is_image()) {
+            run_stages(token_stages_, batch);
+            return output_;
+        }
+        const auto start_of = [&](int part) {
+            return tower_stages_.begin() + std::ssize(tower_stages_) * part / Batch::kImageParts;
+        };
+        run_tower({start_of(batch.image_part()), start_of(batch.image_part() + 1)}, batch);
+        return {};
+    }
+
+    void start_step(const Batch& batch) override {
         // An image's state may have been restored without the tower.
         if (batch.is_image() || !batch.rows({Rows::Of::SightedTokens}).empty())
             resources_.weights.pack_for_images(team_);
-        if (batch.is_image()) {
-            run_tower_part(batch);
-            return {};
-        }
         for (const PageCopy& copy : batch.page_copies()) resources_.state.copy(copy);
-        run_stages(token_stages_, batch);
-        return output_;
+    }
+
+    void run_nodes(const Batch& batch, NodeId first, NodeId end) override {
+        const std::span<const Stage> all = batch.is_image() ? tower_stages_ : token_stages_;
+        const auto at = [&](NodeId id) { return std::ranges::lower_bound(all, id, {}, &Stage::node); };
+        batch.is_image() ? run_tower({at(first), at(end)}, batch) : run_stages({at(first), at(end)}, batch);
     }
 
     PageStorage* storage() override { return &resources_.state; }
@@ -87,13 +105,10 @@ private:
             node.op);
     }
 
-    void run_tower_part(const Batch& batch) {
-        const auto start_of = [&](int part) { return tower_stages_.size() * part / Batch::kImageParts; };
-        run_stages(
-            std::span(tower_stages_).first(start_of(batch.image_part() + 1)).subspan(start_of(batch.image_part())),
-            batch);
+    void run_tower(std::span<const Stage> stages, const Batch& batch) {
+        run_stages(stages, batch);
         // A tower's activations are large, and seldom needed.
-        if (batch.image_part() == Batch::kImageParts - 1)
+        if (!stages.empty() && &stages.back() == &tower_stages_.back())
             arena_.evict(arena_.bytes().subspan(sizeof(float) * plan_.patches_offset));
     }
 
@@ -157,6 +172,11 @@ std::string chosen_instruction_set(const std::string& choice) { return cpu::sele
 
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const Capacity& capacity, const CpuOptions& options) {
     return std::make_unique<cpu::CpuBackend>(graph, capacity, options);
+}
+
+std::unique_ptr<Share> make_cpu_share(const Graph& graph, const Capacity& capacity, const CpuOptions& options,
+                                      Channels channels) {
+    return std::make_unique<cpu::CpuBackend>(graph, capacity, options, std::move(channels));
 }
 
 }  // namespace quern

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backend/backend.h"
+#include "backend/share.h"
 #include "backend/step_watcher.h"
 
 namespace quern {
@@ -21,5 +22,7 @@ void measure_cpu_state(const Graph& graph, Capacity& capacity);
 std::string chosen_instruction_set(const std::string& choice);
 
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const Capacity& capacity, const CpuOptions& options);
+std::unique_ptr<Share> make_cpu_share(const Graph& graph, const Capacity& capacity, const CpuOptions& options,
+                                      Channels channels);
 
 }  // namespace quern

@@ -6,6 +6,7 @@
 
 #include "backend/cpu/packed_weights.h"
 #include "backend/cpu/state_memory.h"
+#include "backend/share.h"
 
 namespace quern::cpu {
 
@@ -16,6 +17,7 @@ struct Resources {
     StateMemory state;
     BatchLimits limits;
     WatchInputs watch_inputs;
+    Channels channels;
 
     InputWatcher watcher_of(const Matrix& matrix) const { return watch_inputs ? watch_inputs(*matrix) : nullptr; }
 };

@@ -173,6 +173,18 @@ public:
             };
     }
 
+    RowFunction operator()(const op::Send& op) const {
+        return [to = resources_.channels[op.channel], width = input_widths_[0]](const Work& work, int row, float*) {
+            std::copy_n(work.inputs[0].row(row), width, to.row(row));
+        };
+    }
+
+    RowFunction operator()(const op::Receive& op) const {
+        return [from = resources_.channels[op.channel], width = width_](const Work& /*work*/, int row, float* y) {
+            std::copy_n(from.row(row), width, y);
+        };
+    }
+
 private:
     RowFunction keep_from(Rows from) const {
         return [from, width = width_](const Work& work, int row, float* y) {

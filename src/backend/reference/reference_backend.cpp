@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backend/reference/reference_caches.h"
+#include "base/error.h"
 
 namespace quern {
 
@@ -296,6 +297,10 @@ private:
     Vector compute(const op::MergeSighted& /*op*/, const Place& at) const {
         return input(at, input(at, 1).empty() ? 0 : 1);
     }
+
+    // It runs only whole graphs.
+    static Vector compute(const op::Send& /*op*/, const Place& /*at*/) { fail("a split graph has no reference"); }
+    static Vector compute(const op::Receive& /*op*/, const Place& at) { return compute(op::Send{}, at); }
 
     Graph graph_;
     ReferenceCaches caches_;

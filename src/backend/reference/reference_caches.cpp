@@ -91,6 +91,7 @@ Vector ReferenceCaches::attend(const op::Attend& op, const Batch& batch, const R
         Vector weights(seen.size());
         for (size_t j = 0; j < seen.size(); ++j)
             weights[j] = op.scale * std::inner_product(query, query + spec.head_size, &seen[j]->keys[shared], 0.0);
+        for (double& weight : weights) weight = op.cap > 0 ? op.cap * std::tanh(weight / op.cap) : weight;
         const double largest = std::ranges::max(weights);
         for (double& weight : weights) weight = std::exp(weight - largest);
         const double total = std::accumulate(weights.begin(), weights.end(), 0.0);

@@ -33,24 +33,24 @@ inline constexpr std::array<int8_t, 16> kIq3SSizes{1, 3, 5, 7, 9, 11, 13, 15, -1
 
 /// Bit 3 of each nibble of byte k becomes one of 8 signs: sign k in the low nibble, and sign 4 + k in the high one. The
 /// signs are byte `n` of a word. The nibbles' other bits are noise.
-auto spread_signs(const auto& block, auto signs, int n) {
+constexpr auto spread_signs(const auto& block, auto signs, int n) {
     // Each nibble keeps one bit of a copy of the byte, and a sum carries that up to its top.
     return (block.pick_bytes(signs, each_byte(n)) & 0x88442211U) + 0x00446677U;
 }
 
 /// Word i of a run, as sizes under signs, from an entry for 8 weights. The run's signs are a byte for each 8.
-auto signed_half(const auto& block, auto entry, auto signs, int i) {
+constexpr auto signed_half(const auto& block, auto entry, auto signs, int i) {
     return byte_bits(entry | (spread_signs(block, signs, i / 2) & each_byte(0x88)), i % 2 * 4, 4);
 }
 
 /// The same from an entry for 4 weights.
-auto signed_whole(const auto& block, auto entry, auto signs, int i) {
+constexpr auto signed_whole(const auto& block, auto entry, auto signs, int i) {
     return entry | byte_bits(spread_signs(block, signs, i / 2), i % 2 * 4 + 3, 1, 3);
 }
 
 /// Where 8 weights have an even number of minuses, only seven signs are stored. This adds the eighth to each byte.
 template <class Word>
-Word with_eighths(Word sevens) {
+constexpr Word with_eighths(Word sevens) {
     const Word twos = sevens ^ sevens << 1;
     const Word fours = twos ^ twos << 2;
     return sevens | ((fours ^ fours << 4) & each_byte(0x80));
@@ -58,7 +58,7 @@ Word with_eighths(Word sevens) {
 
 /// The same for four sevens that lie end to end.
 template <class Word>
-Word run_signs(Word word) {
+constexpr Word run_signs(Word word) {
     const Word halves = bits(word, 0, 14) | bits(word, 14, 14, 16);
     return with_eighths(halves + (halves & 0x3F803F80U));
 }
@@ -70,10 +70,10 @@ struct IQ2_XXS {
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 7, .zero = 64, .has_mins = false};
     static constexpr const auto& kCodebook = kIq2XxsCodebook;
     static constexpr int kEntryWords = 2;
-    static auto step(const auto& block) { return block.half(0) * 0.125F; }
-    static auto scale(const auto& block, int g) { return bits(block.word(2 * g + 1), 28, 4, 1) + 1; }
-    static auto index(const auto& block, int run, int e) { return field(block, 2 * run, 8, e); }
-    static auto codes(const auto& block, int run, int i, auto entry) {
+    static constexpr auto step(const auto& block) { return block.half(0) * 0.125F; }
+    static constexpr auto scale(const auto& block, int g) { return bits(block.word(2 * g + 1), 28, 4, 1) + 1; }
+    static constexpr auto index(const auto& block, int run, int e) { return field(block, 2 * run, 8, e); }
+    static constexpr auto codes(const auto& block, int run, int i, auto entry) {
         return level_codes<kIq2Sizes, 64>(block, signed_half(block, entry, run_signs(block.word(2 * run + 1)), i));
     }
 };
@@ -85,10 +85,12 @@ struct IQ2_XS {
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 7, .zero = 64, .has_mins = false};
     static constexpr const auto& kCodebook = kIq2XsCodebook;
     static constexpr int kEntryWords = 2;
-    static auto step(const auto& block) { return block.half(0) * 0.125F; }
-    static auto scale(const auto& block, int g) { return field(block, 16, 4, g, 1) + 1; }
-    static auto index(const auto& block, int run, int e) { return bits(block.word(2 * run + e / 2), e % 2 * 16, 9); }
-    static auto codes(const auto& block, int run, int i, auto entry) {
+    static constexpr auto step(const auto& block) { return block.half(0) * 0.125F; }
+    static constexpr auto scale(const auto& block, int g) { return field(block, 16, 4, g, 1) + 1; }
+    static constexpr auto index(const auto& block, int run, int e) {
+        return bits(block.word(2 * run + e / 2), e % 2 * 16, 9);
+    }
+    static constexpr auto codes(const auto& block, int run, int i, auto entry) {
         // These bytes are the signs of entries 0, 2, 1 and 3.
         const auto signs =
             with_eighths((block.word(2 * run) >> 9 & 0x007F007FU) | (block.word(2 * run + 1) >> 1 & 0x7F007F00U));
@@ -104,12 +106,12 @@ struct IQ2_S {
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 7, .zero = 64, .has_mins = false};
     static constexpr const auto& kCodebook = kIq2SCodebook;
     static constexpr int kEntryWords = 2;
-    static auto step(const auto& block) { return block.half(0) * 0.125F; }
-    static auto scale(const auto& block, int g) { return field(block, 18, 4, g, 1) + 1; }
-    static auto index(const auto& block, int run, int e) {
+    static constexpr auto step(const auto& block) { return block.half(0) * 0.125F; }
+    static constexpr auto scale(const auto& block, int g) { return field(block, 18, 4, g, 1) + 1; }
+    static constexpr auto index(const auto& block, int run, int e) {
         return field(block, run, 8, e) | field(block, 16, 2, 4 * run + e, 8);
     }
-    static auto codes(const auto& block, int run, int i, auto entry) {
+    static constexpr auto codes(const auto& block, int run, int i, auto entry) {
         return level_codes<kIq2Sizes, 64>(block, signed_half(block, entry, block.word(8 + run), i));
     }
 };
@@ -121,10 +123,10 @@ struct IQ3_XXS {
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 7, .zero = 64, .has_mins = false};
     static constexpr const auto& kCodebook = kIq3XxsCodebook;
     static constexpr int kEntryWords = 1;
-    static auto step(const auto& block) { return block.half(0) * 0.25F; }
-    static auto scale(const auto& block, int g) { return bits(block.word(16 + g), 28, 4, 1) + 1; }
-    static auto index(const auto& block, int run, int e) { return field(block, 2 * run, 8, e); }
-    static auto codes(const auto& block, int run, int i, auto entry) {
+    static constexpr auto step(const auto& block) { return block.half(0) * 0.25F; }
+    static constexpr auto scale(const auto& block, int g) { return bits(block.word(16 + g), 28, 4, 1) + 1; }
+    static constexpr auto index(const auto& block, int run, int e) { return field(block, 2 * run, 8, e); }
+    static constexpr auto codes(const auto& block, int run, int i, auto entry) {
         return level_codes<kIq3XxsSizes, 64>(block, signed_whole(block, entry, run_signs(block.word(16 + run)), i));
     }
 };
@@ -136,12 +138,12 @@ struct IQ3_S {
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 5, .zero = 16, .has_mins = false};
     static constexpr const auto& kCodebook = kIq3SCodebook;
     static constexpr int kEntryWords = 1;
-    static auto step(const auto& block) { return block.half(0); }
-    static auto scale(const auto& block, int g) { return field(block, 26, 4, g, 1) + 1; }
-    static auto index(const auto& block, int run, int e) {
+    static constexpr auto step(const auto& block) { return block.half(0); }
+    static constexpr auto scale(const auto& block, int g) { return field(block, 26, 4, g, 1) + 1; }
+    static constexpr auto index(const auto& block, int run, int e) {
         return field(block, 2 * run, 8, e) | field(block, 16, 1, 8 * run + e, 8);
     }
-    static auto codes(const auto& block, int run, int i, auto entry) {
+    static constexpr auto codes(const auto& block, int run, int i, auto entry) {
         return level_codes<kIq3SSizes, 16>(block, signed_whole(block, entry, block.word(18 + run), i));
     }
 };
@@ -152,10 +154,10 @@ struct Iq1 {
     static constexpr int kEntryWords = 2;
 
     /// The indices' low bytes start at word 0. `high` has an index's top 3 bits from bit `from`.
-    static auto index_under(auto high, int from, const auto& block, int run, int e) {
+    static constexpr auto index_under(auto high, int from, const auto& block, int run, int e) {
         return field(block, run, 8, e) | bits(high, from, 3, 8);
     }
-    static auto moved(auto entry, int i, auto down) {
+    static constexpr auto moved(auto entry, int i, auto down) {
         return byte_bits(entry, i % 2 * 4, 4, 3) + (each_byte(16 - 8 + 1) - (-down & each_byte(2)));
     }
 };
@@ -166,12 +168,12 @@ struct IQ1_S : Iq1 {
     static constexpr TensorType kType = TensorType::IQ1_S;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 12, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 5, .zero = 16, .has_mins = false};
-    static auto step(const auto& block) { return block.half(0) * 0.125F; }
-    static auto scale(const auto& block, int g) { return bits(field(block, 8, 16, g), 12, 3, 1) + 1; }
-    static auto index(const auto& block, int run, int e) {
+    static constexpr auto step(const auto& block) { return block.half(0) * 0.125F; }
+    static constexpr auto scale(const auto& block, int g) { return bits(field(block, 8, 16, g), 12, 3, 1) + 1; }
+    static constexpr auto index(const auto& block, int run, int e) {
         return index_under(block.word(8 + run / 2), run % 2 * 16 + 3 * e, block, run, e);
     }
-    static auto codes(const auto& block, int run, int i, auto entry) {
+    static constexpr auto codes(const auto& block, int run, int i, auto entry) {
         return moved(entry, i, field(block, 8, 1, 16 * run + 15));
     }
 };
@@ -182,15 +184,17 @@ struct IQ1_M : Iq1 {
     static constexpr TensorType kType = TensorType::IQ1_M;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 0, .words = 14, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 5, .zero = 16, .has_mins = false};
-    static auto step(const auto& block) {
+    static constexpr auto step(const auto& block) {
         const auto nibble = [&](int n) { return field(block, 12, 4, 4 * n + 3, 4 * n); };
         return block.low_half(nibble(0) | nibble(1) | nibble(2) | nibble(3)) * 0.125F;
     }
-    static auto scale(const auto& block, int g) { return bits(field(block, 12, 16, g / 4), g % 4 * 3, 3, 1) + 1; }
-    static auto index(const auto& block, int run, int e) {
+    static constexpr auto scale(const auto& block, int g) {
+        return bits(field(block, 12, 16, g / 4), g % 4 * 3, 3, 1) + 1;
+    }
+    static constexpr auto index(const auto& block, int run, int e) {
         return index_under(block.word(8 + run / 2), run % 2 * 16 + 4 * e, block, run, e);
     }
-    static auto codes(const auto& block, int run, int i, auto entry) {
+    static constexpr auto codes(const auto& block, int run, int i, auto entry) {
         return moved(entry, i, bits(field(block, 8, 16, run), i / 2 * 4 + 3, 1));
     }
 };
@@ -200,12 +204,12 @@ struct IQ1_S_32 : Iq1 {
     static constexpr TensorType kType = TensorType::IQ1_S_32;
     static constexpr Layout kLayout{.weights = 32, .head_halves = 0, .words = 1, .tail_halves = 1, .header_bytes = 2};
     static constexpr Coding kCoding{.weights = 32, .group = 16, .bits = 5, .zero = 16, .has_mins = false};
-    static auto step(const auto& block) { return RowHalf::step(block) * 0.125F; }
-    static auto scale(const auto& block, int /*g*/) { return bits(block.half_bits(0), 12, 3, 1) + 1; }
-    static auto index(const auto& block, int run, int e) {
+    static constexpr auto step(const auto& block) { return RowHalf::step(block) * 0.125F; }
+    static constexpr auto scale(const auto& block, int /*g*/) { return bits(block.half_bits(0), 12, 3, 1) + 1; }
+    static constexpr auto index(const auto& block, int run, int e) {
         return index_under(block.half_bits(0), 3 * e, block, run, e);
     }
-    static auto codes(const auto& block, int /*run*/, int i, auto entry) {
+    static constexpr auto codes(const auto& block, int /*run*/, int i, auto entry) {
         return moved(entry, i, bits(block.half_bits(0), 15, 1));
     }
 };
@@ -216,12 +220,12 @@ struct IQ1_M_32 : Iq1 {
     static constexpr Layout kLayout{
         .weights = 32, .head_halves = 0, .words = 1, .tail_halves = 1, .tail_bytes = 1, .header_bytes = 2};
     static constexpr Coding kCoding{.weights = 32, .group = 16, .bits = 5, .zero = 16, .has_mins = false};
-    static auto step(const auto& block) { return RowHalf::step(block) * 0.125F; }
-    static auto scale(const auto& block, int g) { return bits(block.byte(0), 4 * g, 4); }
-    static auto index(const auto& block, int run, int e) {
+    static constexpr auto step(const auto& block) { return RowHalf::step(block) * 0.125F; }
+    static constexpr auto scale(const auto& block, int g) { return bits(block.byte(0), 4 * g, 4); }
+    static constexpr auto index(const auto& block, int run, int e) {
         return index_under(block.half_bits(0), 4 * e, block, run, e);
     }
-    static auto codes(const auto& block, int /*run*/, int i, auto entry) {
+    static constexpr auto codes(const auto& block, int /*run*/, int i, auto entry) {
         return moved(entry, i, bits(block.half_bits(0), i / 2 * 4 + 3, 1));
     }
 };

@@ -11,12 +11,15 @@
 //     header()             the `Block` of its row's header
 //     as_float(w)          a word's bits as an F32
 //     low_half(w), high_half(w)    or as two F16s
-//     lookup(table, w)     for each byte, the entry of a `ByteTable` at its low nibble, or 0 if its top bit is set
+//     lookup<table>(w)     for each byte, the entry of a `ByteTable` at its low nibble, or 0 if its top bit is set
 //
 // and the members of `ByteOps`.
 //
 // A `Block` is either one row's block, whose words are integers, or the same block of several rows, whose words are
 // vectors with a row in each lane. Formats use only lane-wise operators, so one text serves both.
+//
+// A GPU runs that text too. So every function is constexpr, which lets nvcc compile it for the device, and none reads a
+// table but through its `Block`.
 #pragma once
 
 #include <array>
@@ -97,26 +100,26 @@ constexpr uint32_t each_byte(uint32_t byte) { return byte * 0x01010101U; }
 
 /// `count` bits of a word, from bit `from`, moved to bit `to`.
 template <class Word>
-Word bits(Word word, int from, int count, int to = 0) {
+constexpr Word bits(Word word, int from, int count, int to = 0) {
     return (from < to ? word << (to - from) : word >> (from - to)) & (((1U << count) - 1) << to);
 }
 
 /// The same within each byte.
 template <class Word>
-Word byte_bits(Word word, int from, int count, int to = 0) {
+constexpr Word byte_bits(Word word, int from, int count, int to = 0) {
     return (from < to ? word << (to - from) : word >> (from - to)) & each_byte(((1U << count) - 1) << to);
 }
 
 /// Four bits of a word, from bit `from`, each moved to bit `to` of its own byte.
 template <class Word>
-Word spread_bits(Word word, int from, int to) {
+constexpr Word spread_bits(Word word, int from, int to) {
     // The product has copies of the four bits 7 apart.
     return (bits(word, from, 4) * (0x00204081U << to)) & each_byte(1U << to);
 }
 
 /// The same for four fields that are 2 or 4 bits wide, each moved to the bottom of its byte.
 template <class Word>
-Word spread_fields(Word word, int from, int width) {
+constexpr Word spread_fields(Word word, int from, int width) {
     const Word halves = bits(word, from, 2 * width) | bits(word, from + 2 * width, 2 * width, 16);
     return (halves | halves << (8 - width)) & each_byte((1U << width) - 1);
 }
@@ -124,7 +127,7 @@ Word spread_fields(Word word, int from, int width) {
 /// What some processors do in far fewer instructions than these take.
 struct ByteOps {
     /// Each byte of `order`, replaced with that one of the word's bytes.
-    static auto pick_bytes(auto word, uint32_t order) {
+    static constexpr auto pick_bytes(auto word, uint32_t order) {
         const auto copies = [&](uint32_t n) {
             uint32_t places = 0;
             for (int to = 0; to < 32; to += 8) places |= (bits(order, to, 8) == n ? 1U : 0U) << to;
@@ -134,14 +137,14 @@ struct ByteOps {
     }
 
     /// The sum of each word's bytes, which are below 64, in a byte of its own.
-    static auto byte_sums(auto a, auto b, auto c, auto d) {
+    static constexpr auto byte_sums(auto a, auto b, auto c, auto d) {
         const auto sum = [](auto word, int n) { return bits(word * each_byte(1), 24, 8, 8 * n); };
         return sum(a, 0) | sum(b, 1) | sum(c, 2) | sum(d, 3);
     }
 
     /// A byte can hold five ternary digits as a fraction of 256, and multiplying it by 3^n brings digit n to the top.
     /// This is each byte's digit for the same byte of `powers`.
-    static auto ternary_digits(auto bytes, uint32_t powers) {
+    static constexpr auto ternary_digits(auto bytes, uint32_t powers) {
         const auto digit = [&](int n) {
             return bits(bits((bytes >> 8 * n) * bits(powers, 8 * n, 8), 0, 8) * 3, 8, 2, 8 * n);
         };
@@ -150,38 +153,38 @@ struct ByteOps {
 };
 
 /// Field `n` of those that lie end to end from word `first` on, moved to bit `to`. Their width divides 32.
-auto field(const auto& block, int first, int width, int n, int to = 0) {
+constexpr auto field(const auto& block, int first, int width, int n, int to = 0) {
     return bits(block.word(first + n * width / 32), n * width % 32, width, to);
 }
 
 /// The same for nibbles, where `bytes` bytes hold the first half of them in their low nibbles.
-auto split_nibble(const auto& block, int first, int bytes, int n, int to = 0) {
+constexpr auto split_nibble(const auto& block, int first, int bytes, int n, int to = 0) {
     return bits(block.word(first + n % bytes / 4), n % 4 * 8 + n / bytes * 4, 4, to);
 }
 
 /// Word i of the codes that are nibbles from word `first` on. They lie in runs of `run` words: a run's low nibbles come
 /// first, and then its high ones.
-auto nibbles(const auto& block, int first, int run, int i) {
+constexpr auto nibbles(const auto& block, int first, int run, int i) {
     return byte_bits(block.word(first + i / (2 * run) * run + i % run), i / run % 2 * 4, 4);
 }
 
 /// The same for pairs of bits, from the lowest pair of a run to the highest.
-auto bit_pairs(const auto& block, int first, int run, int i, int to = 0) {
+constexpr auto bit_pairs(const auto& block, int first, int run, int i, int to = 0) {
     return byte_bits(block.word(first + i / (4 * run) * run + i % run), i / run % 4 * 2, 2, to);
 }
 
 /// The same for single bits, in one run of 8 words.
-auto single_bits(const auto& block, int first, int i, int to) {
+constexpr auto single_bits(const auto& block, int first, int i, int to) {
     return byte_bits(block.word(first + i % 8), i / 8, 1, to);
 }
 
 /// For formats whose step is in the row's header.
 struct RowHalf {
-    static auto step(const auto& block) { return block.header().half(0); }
+    static constexpr auto step(const auto& block) { return block.header().half(0); }
 };
 
 struct RowFloat {
-    static auto step(const auto& block) { return block.as_float(block.header().word(0)); }
+    static constexpr auto step(const auto& block) { return block.as_float(block.header().word(0)); }
 };
 
 using ByteTable = std::array<uint8_t, 16>;
@@ -194,6 +197,9 @@ constexpr ByteTable codes_of(const std::array<int8_t, kCount>& levels, int zero,
     return codes;
 }
 
+template <const auto& kLevels, int kZero, size_t kFirst>
+inline constexpr ByteTable kCodes = codes_of(kLevels, kZero, kFirst);
+
 /// The bits in which those codes differ from the next 16.
 template <const auto& kLevels, int kZero, size_t kFirst>
 inline constexpr ByteTable kCodeChanges = [] {
@@ -204,22 +210,22 @@ inline constexpr ByteTable kCodeChanges = [] {
 
 /// Each byte of `indices`, replaced with the code of that one of up to 64 levels.
 template <const auto& kLevels, int kZero, size_t kFirst = 0, class Word>
-Word level_codes(const auto& block, Word indices) {
+constexpr Word level_codes(const auto& block, Word indices) {
     if constexpr (kFirst + 16 >= kLevels.size()) {
-        static constexpr ByteTable kCodes = codes_of(kLevels, kZero, kFirst);
-        return block.lookup(kCodes, indices);
+        return block.template lookup<kCodes<kLevels, kZero, kFirst>>(indices);
     } else {
         // Every index is taken to be among the next 16, and those that are lower are then put right.
         return level_codes<kLevels, kZero, kFirst + 16>(block, indices) ^
-               block.lookup(kCodeChanges<kLevels, kZero, kFirst>, indices + each_byte(128 - 16 - kFirst));
+               block.template lookup<kCodeChanges<kLevels, kZero, kFirst>>(indices + each_byte(128 - 16 - kFirst));
     }
 }
 
 /// The same for 32 levels, in one operation less, from the indices' low nibbles and their fifth bits at bit 7.
 template <const auto& kLevels, int kZero, class Word>
-Word level_codes(const auto& block, Word low, Word fifths) {
+constexpr Word level_codes(const auto& block, Word low, Word fifths) {
     static_assert(kLevels.size() == 32);
-    return level_codes<kLevels, kZero, 16>(block, low) ^ block.lookup(kCodeChanges<kLevels, kZero, 0>, low | fifths);
+    return level_codes<kLevels, kZero, 16>(block, low) ^
+           block.template lookup<kCodeChanges<kLevels, kZero, 0>>(low | fifths);
 }
 
 }  // namespace quern::format

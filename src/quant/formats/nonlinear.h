@@ -14,8 +14,10 @@ struct IQ4_NL {
     static constexpr TensorType kType = TensorType::IQ4_NL;
     static constexpr Layout kLayout{.weights = 32, .head_halves = 1, .words = 4, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 32, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
-    static auto step(const auto& block) { return block.half(0); }
-    static auto codes(const auto& block, int i) { return level_codes<kIq4Levels, 128>(block, nibbles(block, 0, 4, i)); }
+    static constexpr auto step(const auto& block) { return block.half(0); }
+    static constexpr auto codes(const auto& block, int i) {
+        return level_codes<kIq4Levels, 128>(block, nibbles(block, 0, 4, i));
+    }
 };
 
 /// The step, the top bit pairs of 8 scales, their low nibbles, then each group's nibbles as in Q4_0.
@@ -23,11 +25,13 @@ struct IQ4_XS {
     static constexpr TensorType kType = TensorType::IQ4_XS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 2, .words = 33, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
-    static auto step(const auto& block) { return block.half(0); }
-    static auto scale(const auto& block, int g) {
+    static constexpr auto step(const auto& block) { return block.half(0); }
+    static constexpr auto scale(const auto& block, int g) {
         return (field(block, 0, 4, g) | bits(block.half_bits(1), 2 * g, 2, 4)) - 32;
     }
-    static auto codes(const auto& block, int i) { return level_codes<kIq4Levels, 128>(block, nibbles(block, 1, 4, i)); }
+    static constexpr auto codes(const auto& block, int i) {
+        return level_codes<kIq4Levels, 128>(block, nibbles(block, 1, 4, i));
+    }
 };
 
 }  // namespace quern::format

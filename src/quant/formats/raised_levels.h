@@ -29,26 +29,26 @@ inline constexpr std::array<int8_t, 32> kIq2KlSeconds{-23, 13, -63, -10, 13,  47
                                                       -10, 1,  13,  -63, -23, 1,   28,  47,  -23, 13};
 
 /// `amount` in each byte if `flag` is 1, and nothing if it is 0.
-auto lift(const auto& block, auto flag, uint32_t amount) { return block.pick_bytes(flag * amount, 0); }
+constexpr auto lift(const auto& block, auto flag, uint32_t amount) { return block.pick_bytes(flag * amount, 0); }
 
 /// The codes of each width, from their indices and the group's flag.
-auto iq2_codes(const auto& block, auto indices, auto flag) {
+constexpr auto iq2_codes(const auto& block, auto indices, auto flag) {
     return level_codes<kIq2Levels, 32>(block, indices) + lift(block, flag, 5);
 }
-auto iq3_codes(const auto& block, auto indices, auto flag) {
+constexpr auto iq3_codes(const auto& block, auto indices, auto flag) {
     return level_codes<kIq3Levels, 64>(block, indices) + lift(block, flag, 4);
 }
-auto iq4_codes(const auto& block, auto indices, auto flag) {
+constexpr auto iq4_codes(const auto& block, auto indices, auto flag) {
     return level_codes<kIq4Levels, 128>(block, indices) + lift(block, flag, 4);
 }
-auto iq5_codes(const auto& block, auto low, auto fifths, auto flag) {
+constexpr auto iq5_codes(const auto& block, auto low, auto fifths, auto flag) {
     return level_codes<kIq5Levels, 128>(block, low, fifths) + lift(block, flag, 2);
 }
 
 /// A K block starts with the step and the flags.
 struct FlaggedBlock {
-    static auto step(const auto& block) { return block.half(0); }
-    static auto flag(const auto& block, int i) { return bits(block.half_bits(1), i / 4, 1); }
+    static constexpr auto step(const auto& block) { return block.half(0); }
+    static constexpr auto flag(const auto& block, int i) { return bits(block.half_bits(1), i / 4, 1); }
 };
 
 /// Then the scales, and bit pairs as in Q2_K.
@@ -56,8 +56,10 @@ struct IQ2_K : FlaggedBlock {
     static constexpr TensorType kType = TensorType::IQ2_K;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 2, .words = 18, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 6, .zero = 32, .has_mins = false};
-    static auto scale(const auto& block, int g) { return field(block, 0, 4, g) - 8; }
-    static auto codes(const auto& block, int i) { return iq2_codes(block, bit_pairs(block, 2, 8, i), flag(block, i)); }
+    static constexpr auto scale(const auto& block, int g) { return field(block, 0, 4, g) - 8; }
+    static constexpr auto codes(const auto& block, int i) {
+        return iq2_codes(block, bit_pairs(block, 2, 8, i), flag(block, i));
+    }
 };
 
 /// Then the scales' signs, nibbles s for their sizes 2s + 1, bit pairs, and top bits.
@@ -65,11 +67,11 @@ struct IQ3_K : FlaggedBlock {
     static constexpr TensorType kType = TensorType::IQ3_K;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 3, .words = 26, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 7, .zero = 64, .has_mins = false};
-    static auto scale(const auto& block, int g) {
+    static constexpr auto scale(const auto& block, int g) {
         // The negative of an odd number has every bit flipped but the lowest.
         return (field(block, 0, 4, g, 1) ^ -bits(block.half_bits(2), g, 1)) | 1;
     }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto codes(const auto& block, int i) {
         return iq3_codes(block, bit_pairs(block, 2, 8, i) | single_bits(block, 18, i, 2), flag(block, i));
     }
 };
@@ -79,8 +81,12 @@ struct IQ4_K : FlaggedBlock {
     static constexpr TensorType kType = TensorType::IQ4_K;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 2, .words = 35, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 8, .zero = 128, .has_mins = false};
-    static auto scale(const auto& block, int g) { return (field(block, 1, 4, g) | field(block, 0, 2, g, 4)) - 32; }
-    static auto codes(const auto& block, int i) { return iq4_codes(block, nibbles(block, 3, 4, i), flag(block, i)); }
+    static constexpr auto scale(const auto& block, int g) {
+        return (field(block, 1, 4, g) | field(block, 0, 2, g, 4)) - 32;
+    }
+    static constexpr auto codes(const auto& block, int i) {
+        return iq4_codes(block, nibbles(block, 3, 4, i), flag(block, i));
+    }
 };
 
 /// Then scales as in IQ4_K, nibbles as in Q4_K, and top bits.
@@ -89,8 +95,8 @@ struct IQ5_K : FlaggedBlock {
     static constexpr Layout kLayout{.weights = 256, .head_halves = 2, .words = 43, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 8, .zero = 128, .has_mins = false};
     static constexpr bool kCostly = true;
-    static auto scale(const auto& block, int g) { return IQ4_K::scale(block, g); }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto scale(const auto& block, int g) { return IQ4_K::scale(block, g); }
+    static constexpr auto codes(const auto& block, int i) {
         return iq5_codes(block, nibbles(block, 3, 8, i), single_bits(block, 35, i, 7), flag(block, i));
     }
 };
@@ -101,13 +107,15 @@ struct IQ6_K : FlaggedBlock {
     static constexpr Layout kLayout{.weights = 256, .head_halves = 2, .words = 52, .tail_halves = 0};
     static constexpr Coding kCoding{.weights = 256, .group = 16, .bits = 8, .zero = 128, .has_mins = false};
     static constexpr bool kCostly = true;
-    static auto scales(const auto& block, int i) { return block.word(i); }
-    static auto indices(const auto& block, int i) { return nibbles(block, 4, 8, i) | bit_pairs(block, 36, 8, i, 4); }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto scales(const auto& block, int i) { return block.word(i); }
+    static constexpr auto indices(const auto& block, int i) {
+        return nibbles(block, 4, 8, i) | bit_pairs(block, 36, 8, i, 4);
+    }
+    static constexpr auto codes(const auto& block, int i) {
         return level_codes<kIq6Levels, 128>(block, indices(block, i)) + lift(block, flag(block, i), 1);
     }
     /// The cubic that the levels were rounded from.
-    static float decoded(const auto& block, int i, float /*level*/) {
+    static constexpr float decoded(const auto& block, int i, float /*level*/) {
         const auto x = static_cast<float>(bits(indices(block, i / 4), i % 4 * 8, 8));
         return std::fma(std::fma(std::fma(0.0011972F, x, -0.11218F), x, 6.2568F), x, -127.0F) + flag(block, i / 4);
     }
@@ -118,10 +126,10 @@ struct IQ2_KS : RowHalf {
     static constexpr TensorType kType = TensorType::IQ2_KS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 17, .tail_halves = 0, .header_bytes = 2};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 6, .zero = 32, .has_mins = false};
-    static auto scale(const auto& block, int g) {
+    static constexpr auto scale(const auto& block, int g) {
         return (field(block, 0, 4, g) | bits(block.half_bits(0), 8 + g, 1, 4)) - 16;
     }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto codes(const auto& block, int i) {
         return iq2_codes(block, bit_pairs(block, 1, 8, i), bits(block.half_bits(0), i / 8, 1));
     }
 };
@@ -131,10 +139,10 @@ struct IQ3_KS : RowHalf {
     static constexpr TensorType kType = TensorType::IQ3_KS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 25, .tail_halves = 0, .header_bytes = 2};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 7, .zero = 64, .has_mins = false};
-    static auto scale(const auto& block, int g) {
+    static constexpr auto scale(const auto& block, int g) {
         return (split_nibble(block, 0, 4, g) | bits(block.half_bits(0), g, 1, 4)) - 16;
     }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto codes(const auto& block, int i) {
         const auto indices = bit_pairs(block, 1, 8, i) | single_bits(block, 17, i, 2);
         return iq3_codes(block, indices, bits(block.half_bits(0), 8 + i / 8, 1));
     }
@@ -145,8 +153,8 @@ struct IQ4_KS : RowFloat {
     static constexpr TensorType kType = TensorType::IQ4_KS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 0, .words = 34, .tail_halves = 0, .header_bytes = 4};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
-    static auto scale(const auto& block, int g) { return (field(block, 0, 8, g) & 0xFE) - 127; }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto scale(const auto& block, int g) { return (field(block, 0, 8, g) & 0xFE) - 127; }
+    static constexpr auto codes(const auto& block, int i) {
         return iq4_codes(block, nibbles(block, 2, 4, i), field(block, 0, 1, i / 8 * 8));
     }
 };
@@ -156,8 +164,8 @@ struct IQ5_KS : RowFloat {
     static constexpr TensorType kType = TensorType::IQ5_KS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 0, .words = 42, .tail_halves = 0, .header_bytes = 4};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
-    static auto scale(const auto& block, int g) { return IQ4_KS::scale(block, g); }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto scale(const auto& block, int g) { return IQ4_KS::scale(block, g); }
+    static constexpr auto codes(const auto& block, int i) {
         return iq5_codes(block, nibbles(block, 2, 8, i), single_bits(block, 34, i, 7), field(block, 0, 1, i / 8 * 8));
     }
 };
@@ -168,12 +176,12 @@ struct IQ4_KSS : RowFloat {
     static constexpr TensorType kType = TensorType::IQ4_KSS;
     static constexpr Layout kLayout{.weights = 256, .head_halves = 0, .words = 32, .tail_halves = 0, .header_bytes = 4};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 8, .zero = 128, .has_mins = false};
-    static auto scale(const auto& block, int g) {
+    static constexpr auto scale(const auto& block, int g) {
         const auto lowest = [&](int k) { return (block.word(4 * g + k) & 0x00010001U) << (2 * k); };
         const auto apart = lowest(0) | lowest(1) | lowest(2) | lowest(3);
         return ((apart | apart >> 15) & 0xFE) - 127;
     }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto codes(const auto& block, int i) {
         const auto fields = block.word(i / 8 * 4 + i % 4) & 0xFFFEFFFEU;
         return iq4_codes(block, byte_bits(fields ^ fields >> 1, i / 4 % 2 * 4, 4), block.word(i / 8 * 4) & 1);
     }
@@ -186,10 +194,10 @@ struct IQ2_KL : RowHalf {
     static constexpr Layout kLayout{.weights = 256, .head_halves = 1, .words = 21, .tail_halves = 0, .header_bytes = 2};
     static constexpr Coding kCoding{.weights = 256, .group = 32, .bits = 7, .zero = 64, .has_mins = false};
     static constexpr bool kCostly = true;
-    static auto scale(const auto& block, int g) {
+    static constexpr auto scale(const auto& block, int g) {
         return (split_nibble(block, 0, 4, g) | bits(block.half_bits(0), 2 * g, 2, 4)) - 32;
     }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto codes(const auto& block, int i) {
         const auto low = nibbles(block, 1, 4, i / 2);
         const auto fifths = byte_bits(block.word(17 + i / 2 % 4), i / 8, 1, 7);
         const auto firsts = level_codes<kIq2KlFirsts, 64>(block, low, fifths);

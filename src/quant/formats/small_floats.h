@@ -16,12 +16,14 @@ struct MXFP4 {
     static constexpr TensorType kType = TensorType::MXFP4;
     static constexpr Layout kLayout{.weights = 32, .head_halves = 0, .words = 4, .tail_halves = 0, .head_bytes = 1};
     static constexpr Coding kCoding{.weights = 32, .group = 32, .bits = 5, .zero = 16, .has_mins = false};
-    static auto step(const auto& block) {
+    static constexpr auto step(const auto& block) {
         const auto e = block.byte(0);
         return block.as_float(e < 2 ? (e + 1) << 21
                                     : (e - 1) << 23);  // half of the scale, so the first two are subnormal
     }
-    static auto codes(const auto& block, int i) { return level_codes<kE2m1Levels, 16>(block, nibbles(block, 0, 4, i)); }
+    static constexpr auto codes(const auto& block, int i) {
+        return level_codes<kE2m1Levels, 16>(block, nibbles(block, 0, 4, i));
+    }
 };
 
 /// MXFP4 with its nibbles in the weights' order, as in Ollama's first files and in safetensors.
@@ -29,8 +31,8 @@ struct MXFP4_OLLAMA {
     static constexpr TensorType kType = TensorType::MXFP4_OLLAMA;
     static constexpr Layout kLayout{.weights = 32, .head_halves = 0, .words = 4, .tail_halves = 0, .head_bytes = 1};
     static constexpr Coding kCoding{.weights = 32, .group = 32, .bits = 5, .zero = 16, .has_mins = false};
-    static auto step(const auto& block) { return MXFP4::step(block); }
-    static auto codes(const auto& block, int i) {
+    static constexpr auto step(const auto& block) { return MXFP4::step(block); }
+    static constexpr auto codes(const auto& block, int i) {
         return level_codes<kE2m1Levels, 16>(block, spread_fields(block.word(i / 2), i % 2 * 16, 4));
     }
 };
@@ -41,18 +43,20 @@ struct NVFP4 {
     static constexpr Layout kLayout{.weights = 64, .head_halves = 0, .words = 9, .tail_halves = 0};
     static constexpr Coding kCoding{
         .weights = 64, .group = 16, .bits = 5, .zero = 16, .has_mins = false, .group_steps = true};
-    static auto step(const auto& block, int g) {
+    static constexpr auto step(const auto& block, int g) {
         const auto scale = field(block, 0, 8, g);
         return block.as_float(bits(scale == 0x7F ? scale & 0 : scale, 0, 7, 20)) * (kE4m3Factor / 2);
     }
-    static auto codes(const auto& block, int i) { return level_codes<kE2m1Levels, 16>(block, nibbles(block, 1, 2, i)); }
+    static constexpr auto codes(const auto& block, int i) {
+        return level_codes<kE2m1Levels, 16>(block, nibbles(block, 1, 2, i));
+    }
 };
 
 /// NVFP4 with its matrix's scale in each row's header.
 struct NVFP4_SCALED : NVFP4 {
     static constexpr TensorType kType = TensorType::NVFP4_SCALED;
     static constexpr Layout kLayout{.weights = 64, .head_halves = 0, .words = 9, .tail_halves = 0, .header_bytes = 4};
-    static auto step(const auto& block, int g) { return NVFP4::step(block, g) * RowFloat::step(block); }
+    static constexpr auto step(const auto& block, int g) { return NVFP4::step(block, g) * RowFloat::step(block); }
 };
 
 /// An F32 scale, then an E4M3 byte for each weight.
@@ -60,7 +64,7 @@ template <TensorType kId, int kWeights>
 struct ScaledE4m3 {
     static constexpr TensorType kType = kId;
     static constexpr Layout kLayout{.weights = kWeights, .head_halves = 0, .words = 1 + kWeights / 4, .tail_halves = 0};
-    static auto value(const auto& block, int i) {
+    static constexpr auto value(const auto& block, int i) {
         const auto word = block.word(1 + i / 4);
         const auto size = bits(word, i % 4 * 8, 7, 20);
         const auto magnitude = size == 0x7FU << 20 ? size | 0x7F800000U : size;

@@ -82,7 +82,8 @@ struct SpanAttention {
     const Visible* visible;
     std::array<const std::byte*, kSpanPages> keys;
     std::array<const std::byte*, kSpanPages> values;
-    View results;  ///< With room for the head size rounded up to whole strips.
+    View results;   ///< With room for the head size rounded up to whole strips.
+    float cap = 0;  ///< As in op::Attend.
 };
 
 /// op::Recur for one head, over consecutive tokens of a sequence.

@@ -10,6 +10,12 @@
 
 namespace quern::cpu {
 
+template <class V>
+[[gnu::noinline]] void cap_scores(float* scores, int begin, int end, float cap) {
+    for (int i = begin; i < end; i += V::kLanes)
+        store(scores + i, cap * hyperbolic_tangent<V>(load<typename V::Floats>(scores + i) / cap));
+}
+
 /// Turns the scores at [begin, end), both multiples of the strip size, into weights relative to the largest.
 template <class V>
 void weigh_scores(float* scores, int begin, int end, SpanAttention::Visible visible, float* result) {
@@ -136,6 +142,7 @@ template <class V, int kQueries, class Ahead>
     const SpanAttention::Visible strips = whole_strips({begin, end});
     const View results = span.results.from(first_query, 0);
     for (int query = 0; query < kQueries; ++query) {
+        if (span.cap > 0) cap_scores<V>(scores.row(query), strips.begin, strips.end, span.cap);
         weigh_scores<V>(scores.row(query), strips.begin, strips.end, visible[query], results.row(query));
         std::memset(results.row(query) + SpanAttention::kValues, 0,
                     sizeof(float) * round_up(span.head_size, kStripRows));

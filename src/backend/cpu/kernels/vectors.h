@@ -199,7 +199,10 @@ struct StripBlock {
     static auto ternary_digits(typename V::Words bytes, uint32_t powers) {
         return ByteOpsOf<V>::ternary_digits(bytes, powers);
     }
-    static auto lookup(const format::ByteTable& table, typename V::Words indices) { return V::lookup(table, indices); }
+    template <const format::ByteTable& kTable>
+    static auto lookup(typename V::Words indices) {
+        return V::lookup(kTable, indices);
+    }
 
     const std::byte* field(int offset, int size) const {
         return bytes + offset * kStripRows + vector * V::kLanes * size;

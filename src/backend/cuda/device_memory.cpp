@@ -1,0 +1,144 @@
+#include "backend/cuda/device_memory.h"
+
+#include <algorithm>
+
+#include "backend/cuda/upload.h"
+#include "base/checked.h"
+#include "base/rounding.h"
+#include "quant/formats.h"
+#include "quant/unpack.h"
+
+namespace quern::cuda {
+
+namespace {
+
+constexpr std::string_view kWhat = "the memory that the GPU needs";
+constexpr size_t kAlignment = 256;
+
+using Expert = op::Experts::Expert;
+constexpr std::array kExpertMatrices{&Expert::gate, &Expert::up, &Expert::down};
+constexpr std::array kExpertUpdates{&Expert::gate_updates, &Expert::up_updates, &Expert::down_updates};
+
+}  // namespace
+
+const DeviceMemory::Buffer& DeviceMemory::buffer(Key key, int64_t rows, size_t row_bytes) {
+    Buffer& buffer = buffers_[key];
+    QUERN_ASSERT(!is_loaded_ || (rows <= buffer.rows && row_bytes <= buffer.row_bytes));
+    buffer.rows = std::max(buffer.rows, rows);
+    buffer.row_bytes = std::max(buffer.row_bytes, row_bytes);
+    return buffer;
+}
+
+const std::byte* DeviceMemory::weight(const void* source, size_t bytes) {
+    const auto [found, is_new] = weights_.try_emplace(source, Weight{bytes});
+    QUERN_ASSERT(!is_loaded_ || !is_new);
+    if (is_new) sources_.push_back(source);
+    return found->second.data;
+}
+
+const std::byte* DeviceMemory::table(std::span<const std::byte> numbers) {
+    if (numbers.empty()) return nullptr;
+    if (!weights_.contains(numbers.data())) tables_.push_back(numbers);
+    return weight(numbers.data(), numbers.size());
+}
+
+const float* DeviceMemory::constant(const Constant& constant) {
+    return constant ? reinterpret_cast<const float*>(table(std::as_bytes(std::span(*constant)))) : nullptr;
+}
+
+DeviceMatrix DeviceMemory::matrix(const Matrix& matrix) {
+    if (!weights_.contains(matrix.get())) matrices_.push_back(matrix.get());
+    DeviceMatrix result = layout_of(*matrix);
+    result.data = weight(matrix.get(), bytes_of(result, result.rows));
+    format::with(matrix->type, [&]<class Format>(Format) {
+        result.codebook = reinterpret_cast<const uint32_t*>(table(std::as_bytes(codebook_of<Format>())));
+    });
+    return result;
+}
+
+/// Each matrix's updates are appended to `updates`, and its pointer to them is left for the caller.
+std::vector<ExpertMatrix> DeviceMemory::describe(const op::Experts& mixture, int which, std::vector<Update>& updates) {
+    std::vector<ExpertMatrix> matrices;
+    for (const Expert& expert : mixture.experts) {
+        const std::vector<op::Experts::Update>& own = expert.*kExpertUpdates[which];
+        matrices.push_back({matrix(expert.*kExpertMatrices[which]), nullptr, static_cast<int>(own.size())});
+        for (const auto& [strength, rank, down, up] : own)
+            updates.push_back({strength.adapter, strength.scale, rank, constant(down), constant(up)});
+    }
+    return matrices;
+}
+
+const DeviceMemory::ExpertTables& DeviceMemory::experts(const op::Experts& mixture) {
+    const auto [found, is_new] = mixtures_.try_emplace(&mixture);
+    for (int which = 0; is_new && which < 3; ++which) {
+        ExpertTable& table = found->second[which];
+        std::vector<Update> updates;
+        for (const ExpertMatrix& expert : describe(mixture, which, updates)) {
+            if (std::ranges::count(table.kinds, expert.matrix.type, &DeviceMatrix::type) == 0)
+                table.kinds.push_back(expert.matrix);
+        }
+        table.has_updates = !updates.empty();
+        table.on_device = reinterpret_cast<const ExpertMatrix*>(
+            weight(&table, sizeof(ExpertMatrix) * mixture.experts.size() + sizeof(Update) * updates.size()));
+    }
+    return found->second;
+}
+
+size_t DeviceMemory::weight_bytes() const {
+    size_t bytes = 0;
+    for (const auto& [source, weight] : weights_) bytes = checked_add(bytes, round_up(weight.bytes, kAlignment), kWhat);
+    return bytes;
+}
+
+size_t DeviceMemory::buffer_bytes() const {
+    size_t bytes = 0;
+    for (const auto& [key, buffer] : buffers_)
+        bytes = checked_add(bytes, checked_mul(buffer.rows, buffer.row_bytes, kWhat), kWhat);
+    return bytes;
+}
+
+/// The driver rounds large allocations up, so a model's weights are one. A small model's are kept apart, which lets a
+/// memory checker see where each ends.
+void DeviceMemory::allocate_weights(Queue& queue) {
+    constexpr size_t kSmallModel = size_t{16} << 20;
+    std::byte* next = weight_bytes() > kSmallModel ? queue.allocate(weight_bytes()) : nullptr;
+    for (const void* source : sources_) {
+        Weight& weight = weights_.at(source);
+        weight.data = next != nullptr ? next : queue.allocate(weight.bytes);
+        if (next != nullptr) next += round_up(weight.bytes, kAlignment);
+    }
+}
+
+void DeviceMemory::load(const Gpu& gpu, Queue& queue, int threads) {
+    is_loaded_ = true;
+    for (auto& [key, buffer] : buffers_) {
+        const size_t bytes = buffer.rows * buffer.row_bytes;
+        if (bytes > 0) buffer.data = queue.allocate(bytes);
+        // Saved pages are written out whole, and must not carry what another program left behind.
+        if (bytes > 0 && (key.first == Use::Arrivals || key.first == Use::Pages)) queue.fill(buffer.data, bytes, 0);
+    }
+    allocate_weights(queue);
+    for (const std::span<const std::byte> table : tables_)
+        queue.copy(weights_.at(table.data()).data, table.data(), table.size());
+    for (auto& [mixture, tables] : mixtures_) {
+        for (int which = 0; which < 3; ++which) {
+            auto* on_device = reinterpret_cast<ExpertMatrix*>(weights_.at(&tables[which]).data);
+            std::vector<Update> updates;
+            std::vector<ExpertMatrix> matrices = describe(*mixture, which, updates);
+            auto* next_update = reinterpret_cast<Update*>(on_device + matrices.size());
+            queue.copy(next_update, updates.data(), sizeof(Update) * updates.size());
+            for (ExpertMatrix& matrix : matrices) {
+                matrix.updates = next_update;
+                next_update += matrix.update_count;
+            }
+            queue.copy(on_device, matrices.data(), sizeof(ExpertMatrix) * matrices.size());
+            tables[which].on_device = on_device;
+        }
+    }
+    std::vector<Upload> uploads;
+    uploads.reserve(matrices_.size());
+    for (const Tensor* matrix : matrices_) uploads.push_back({matrix, weights_.at(matrix).data});
+    upload(uploads, gpu, queue, threads);
+}
+
+}  // namespace quern::cuda

@@ -1,0 +1,73 @@
+// All that the back end asks of the CUDA runtime. Only device/ includes CUDA's headers, so the rest builds anywhere.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/cuda/launches.h"
+#include "backend/cuda/placement.h"
+
+namespace quern::cuda {
+
+/// A stream of work on one GPU, which is done in order, some time before `finish` returns. Any call may throw.
+class Queue {
+public:
+    /// Rows of bytes, on the device or on the host.
+    using Source = RowsView<const std::byte>;
+    using Target = RowsView<std::byte>;
+    using Replay = std::function<void()>;
+
+    virtual ~Queue() = default;
+
+    /// On the device, for as long as the queue lasts.
+    virtual std::byte* allocate(size_t bytes) = 0;
+    virtual void fill(std::byte* to, size_t bytes, uint8_t value) = 0;
+    /// Ordinary host memory is read before this returns. Pinned memory must stay as it is until the copy is done.
+    virtual void copy(void* to, const void* from, size_t bytes) = 0;
+    virtual void copy_rows(Target to, Source from, size_t row_bytes, int rows) = 0;
+    virtual void launch(const Launch& launch) = 0;
+    /// Captures what `enqueue` would add to the queue as a graph, which each call of the result adds. The result is
+    /// empty if there is no memory for that, and must not outlast the queue.
+    virtual Replay record(const std::function<void()>& enqueue) = 0;
+    virtual void finish() = 0;
+};
+
+class Gpu {
+public:
+    struct Facts {
+        bool multiplies_bfloats() const { return capability >= 80; }
+
+        int index = 0;
+        std::string model;
+        int capability = 0;  ///< Such as 75 for Turing.
+        int multiprocessors = 0;
+        bool has_library = false;  ///< Whether cuBLAS is there.
+    };
+
+    explicit Gpu(Facts facts) : facts_(std::move(facts)) {}
+    virtual ~Gpu() = default;
+
+    const Facts& facts() const { return facts_; }
+    std::string name() const { return "CUDA" + std::to_string(facts_.index); }
+
+    virtual size_t free_bytes() const = 0;
+    virtual std::unique_ptr<Queue> open_queue() const = 0;
+    /// Host memory that every GPU can copy without the host's help.
+    virtual std::shared_ptr<std::byte> allocate_pinned(size_t bytes) const = 0;
+
+private:
+    Facts facts_;
+};
+
+struct FoundGpus {
+    Gpus gpus;
+    std::string why_none;
+    bool is_fault = false;  ///< There are none although a driver is installed.
+};
+
+/// A program gets this from device/runtime.cpp, or without nvcc from device/absent.cpp.
+FoundGpus find_gpus();
+
+}  // namespace quern::cuda

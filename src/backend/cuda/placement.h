@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "state/layout.h"
+
+namespace quern {
+
+namespace cuda {
+class Gpu;
+using Gpus = std::vector<std::shared_ptr<const Gpu>>;
+}  // namespace cuda
+
+/// Where each node of a graph runs.
+struct Placement {
+    static constexpr int kCpu = 0;
+    /// Left free on a GPU, for the driver, cuBLAS, captured graphs and a desktop.
+    static constexpr size_t kSpareBytes = size_t{512} << 20;
+
+    int device_count() const { return static_cast<int>(gpus.size()) + 1; }
+    const cuda::Gpu& gpu(int device) const { return *gpus[device - 1]; }
+    std::string name(int device) const;
+    bool uses(int device) const;
+    bool uses_gpu() const;
+
+    cuda::Gpus gpus;           ///< They are the devices from 1 on.
+    std::vector<int> devices;  ///< By node.
+};
+
+/// What a device's share of a graph takes.
+struct Footprint {
+    size_t state_bytes() const { return state.bytes_of(state.whole()); }
+    size_t total() const { return weights + working + state_bytes(); }
+
+    size_t weights = 0;
+    size_t working = 0;  ///< Activations, scratch space and tables.
+    StateLayout state;   ///< With the sizes of its own part of each page.
+};
+
+/// Refuses a footprint that is more than `room`.
+void require_room(const Footprint& footprint, size_t room, const cuda::Gpu& gpu);
+
+}  // namespace quern

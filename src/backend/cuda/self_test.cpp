@@ -1,0 +1,143 @@
+#include "backend/cuda/self_test.h"
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "backend/cuda/split_backend.h"
+#include "base/error.h"
+#include "graph/passes.h"
+#include "graph/trace.h"
+#include "quant/encode.h"
+#include "state/state_manager.h"
+
+namespace quern::cuda {
+
+namespace {
+
+constexpr int kWidth = 256;
+constexpr int kHead = 64;
+constexpr int kOutputs = 32;  // of each part
+/// A prompt, which passes a span of attention; a few tokens; then single ones, of which the last is a replay.
+constexpr std::array kSteps{130, 3, 1, 1};
+constexpr int kTokens = std::accumulate(kSteps.begin(), kSteps.end(), 0);
+/// The two back ends round activations differently, which accounts for up to a quarter of this.
+constexpr double kTolerance = 0.05;
+
+/// Its parts lie side by side, so an error in one is neither passed on to the others nor hidden by them.
+class Specimen {
+public:
+    Specimen() {
+        using enum TensorType;
+        const Value tokens = lookup(graph_, {matrix(Q8_0, kTokens, kWidth)});
+        const Value x =
+            normalize(tokens, {op::Norm::Kind::Rms, kWidth, 1e-5F, make_constant(random_values(kWidth, 1))});
+        const auto product = [&](TensorType type, int rows) {
+            return project(x, {matrix(type, rows, kWidth), nullptr});
+        };
+        for (const TensorType type : {F32, F16, BF16, Q4_0, Q8_0, Q4_K, Q6_K, IQ4_XS})
+            add(type_name(type) + " product", product(type, kOutputs));
+        add("gated product", activate(Function::Silu, product(F16, kOutputs)) * product(BF16, kOutputs));
+
+        const Cache cache = declare_cache(graph_, {1, kHead});
+        const Value turns = angles(graph_, {make_constant(random_values(kHead / 2, 0.1F))});
+        store(cache, rotate(slice(x, 0, kHead), turns, {kHead, kHead / 2}), slice(x, kHead, kHead));
+        add("attention", attend(slice(x, 2 * kHead, 2 * kHead), cache, 0.3F));
+
+        const auto part = [&](int index) { return slice(x, index * kOutputs, kOutputs); };
+        add("recurrence", recur({kOutputs, part(0), sigmoid(part(1)), previous(part(2)), part(3)}));
+
+        op::Experts mixture{{}, 2};
+        while (mixture.experts.size() < 3)
+            mixture.experts.push_back(
+                {matrix(Q4_0, kOutputs, kWidth), matrix(F16, kOutputs, kWidth), matrix(F16, kOutputs, kOutputs)});
+        // Both back ends decode a table to the same bits, so they choose the same experts.
+        add("mixture of experts", experts(x, route(slice(tokens, 0, 3), {2}), mixture));
+
+        graph_.output = join(parts_).node;
+    }
+
+    const Graph& graph() const { return graph_; }
+
+    /// Names the first part that differs.
+    std::optional<std::string> compare(ConstView found, ConstView expected, int rows) const {
+        for (size_t part = 0, first = 0; part < parts_.size(); first += parts_[part++].width()) {
+            double error = 0;
+            double size = 0;
+            for (int row = 0; row < rows; ++row) {
+                for (size_t i = first; i < first + parts_[part].width(); ++i) {
+                    error += std::pow(found.row(row)[i] - expected.row(row)[i], 2);
+                    size += std::pow(expected.row(row)[i], 2);
+                }
+            }
+            if (!(std::sqrt(error / size) < kTolerance))
+                return fmt::format("its {} differs from the CPU's in a step of {} tokens", names_[part], rows);
+        }
+        return std::nullopt;
+    }
+
+private:
+    std::vector<float> random_values(int count, float size) {
+        std::vector<float> values(count);
+        for (float& value : values) value = size * (static_cast<float>(random_() % 2048) / 1024 - 1);
+        return values;
+    }
+
+    Matrix matrix(TensorType type, int rows, int columns) {
+        auto bytes = std::make_shared<std::vector<std::byte>>(rows * row_bytes(type, columns));
+        encode(type, random_values(rows * columns, 0.2F), bytes->data());
+        Tensor tensor;
+        tensor.type = type;
+        tensor.shape = {rows, columns};
+        tensor.bytes = *bytes;
+        tensor.memory = std::move(bytes);
+        return make_matrix(std::move(tensor));
+    }
+
+    void add(std::string name, Value part) {
+        names_.push_back(std::move(name));
+        parts_.push_back(part);
+    }
+
+    std::minstd_rand random_;
+    Graph graph_;
+    std::vector<std::string> names_;
+    std::vector<Value> parts_;
+};
+
+std::optional<std::string> run_both(const std::shared_ptr<const Gpu>& gpu) {
+    const Specimen specimen;
+    const Graph graph = fuse(prune_rows(specimen.graph()));
+    const BatchLimits limits{kSteps[0], kSteps[0]};
+    const Capacity capacity{limits, StateLayout::of(graph, {limits, kTokens})};
+    const auto on_cpu = make_cpu_backend(graph, capacity, {});
+    const auto on_gpu = make_split_backend(graph, {{gpu}, std::vector(graph.size(), 1)}, capacity, {});
+
+    std::vector<Token> tokens(kTokens);
+    std::iota(tokens.begin(), tokens.end(), 0);
+    StateManager state(capacity.state);
+    Sequence sequence(state);
+    for (const int count : kSteps) {
+        const bool has_room = state.reserve(std::array{StateManager::Growth{&sequence, count}});
+        QUERN_ASSERT(has_room);
+        const auto next = std::span(tokens).subspan(sequence.length(), count);
+        Batch batch(state.layout());
+        batch.add(sequence, next, count);
+        if (auto fault = specimen.compare(on_gpu->run(batch), on_cpu->run(batch), count)) return fault;
+        sequence.commit(next);
+    }
+    return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> self_test(const std::shared_ptr<const Gpu>& gpu) {
+    try {
+        return run_both(gpu);
+    } catch (const Error& error) {
+        const std::string_view message = error.what();
+        return std::string(message.substr(0, message.rfind("; ")));  // the remedy is the caller's
+    }
+}
+
+}  // namespace quern::cuda

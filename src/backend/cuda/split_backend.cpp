@@ -1,0 +1,136 @@
+#include "backend/cuda/split_backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cuda/gpu_share.h"
+#include "base/error.h"
+#include "graph/split.h"
+
+namespace quern {
+
+namespace {
+
+SplitGraph split_for(const Graph& graph, const Placement& placement, const Capacity& capacity) {
+    return split(graph, placement.devices, placement.device_count(), capacity.batch, Batch::kImageParts);
+}
+
+std::vector<Footprint> measure_shares(const SplitGraph& split, const Placement& placement, Capacity capacity) {
+    const Graph& on_cpu = split.shares[Placement::kCpu];
+    measure_cpu_state(on_cpu, capacity);
+    size_t floats = plan_memory(on_cpu, capacity.batch).arena_size;
+    for (const size_t box : split.box_floats) floats += box;
+    std::vector<Footprint> footprints{{matrix_bytes(on_cpu), sizeof(float) * floats, capacity.state}};
+    for (int device = 1; device < placement.device_count(); ++device)
+        footprints.push_back(cuda::measure_share(split.shares[device], capacity, placement.gpu(device)));
+    return footprints;
+}
+
+/// Gives each device its turns. One waits for another, since each turn needs what the one before has sent.
+class SplitBackend : public Backend, public PageStorage {
+public:
+    SplitBackend(const Graph& graph, const Placement& placement, const Capacity& capacity, CpuOptions options)
+        : watcher_(std::exchange(options.step_watcher, nullptr)), shares_(placement.device_count()) {
+        QUERN_ASSERT(!options.watch_inputs);
+        SplitGraph split = split_for(graph, placement, capacity);
+        footprints_ = measure_shares(split, placement, capacity);
+        const cuda::Gpu& any_gpu = placement.gpu(std::ranges::max(placement.devices));
+        for (const size_t floats : split.box_floats) boxes_.push_back(any_gpu.allocate_pinned(sizeof(float) * floats));
+        Channels channels;
+        for (const auto& [width, box] : split.channels)
+            channels.push_back({reinterpret_cast<float*>(boxes_[box].get()), static_cast<size_t>(width)});
+        output_ = channels[split.output_channel];
+        turns_ = std::move(split.turns);
+
+        // The GPUs come first, since they are the likelier to lack room.
+        for (int device = placement.device_count() - 1; device >= 0; --device) {
+            const Graph& share = split.shares[device];
+            if (share.size() == 0) continue;
+            if (device == Placement::kCpu) {
+                shares_[device] = make_cpu_share(share, capacity, options, channels);
+                continue;
+            }
+            // Other programs may have taken some since the plan was made.
+            const cuda::Gpu& gpu = placement.gpu(device);
+            const size_t free = gpu.free_bytes();
+            require_room(footprints_[device], free - std::min(free, Placement::kSpareBytes / 4), gpu);
+            shares_[device] = cuda::make_gpu_share(share, capacity, gpu, options.threads, channels);
+        }
+        if (watcher_ == nullptr) return;
+        watcher_->loaded(graph);
+        for (const Node& node : graph.nodes) watched_rows_.push_back(node.rows);
+    }
+
+    ConstView run(const Batch& batch) override {
+        std::bitset<Rows::kKinds> kinds;
+        for (int kind = 0; kind < Rows::kKinds; ++kind) kinds[kind] = !batch.rows(Rows::at(kind)).empty();
+        if (kinds.none()) return output_;
+        const bool is_watched = watcher_ != nullptr && !batch.is_image();
+        for (NodeId id = 0; is_watched && id < std::ssize(watched_rows_); ++id) {
+            if (kinds[watched_rows_[id].index()]) watcher_->will_compute(id, batch, {});
+        }
+        if (is_watched) watcher_->starting();
+        for (const std::unique_ptr<Share>& share : shares_) {
+            if (share) share->start_step(batch);
+        }
+        for (const SplitGraph::Turn& turn : turns_) {
+            if ((turn.kinds & kinds).any() && turn.tower_part == (batch.is_image() ? batch.image_part() : -1))
+                shares_[turn.device]->run_nodes(batch, turn.first, turn.end);
+        }
+        if (is_watched) watcher_->finished();
+        return output_;
+    }
+
+    PageStorage* storage() override { return this; }
+
+    void read(PageRef page, std::span<std::byte> bytes) const override {
+        for_each_part(page,
+                      [&](PageStorage& part, size_t at, size_t size) { part.read(page, bytes.subspan(at, size)); });
+    }
+    void write(PageRef page, std::span<const std::byte> bytes) override {
+        for_each_part(page,
+                      [&](PageStorage& part, size_t at, size_t size) { part.write(page, bytes.subspan(at, size)); });
+    }
+    void discard(PageRef page) override {
+        for_each_part(page, [&](PageStorage& part, size_t /*at*/, size_t /*size*/) { part.discard(page); });
+    }
+
+private:
+    void for_each_part(PageRef page, const std::function<void(PageStorage&, size_t at, size_t size)>& visit) const {
+        for (size_t device = 0, at = 0; device < shares_.size(); ++device) {
+            const size_t size = footprints_[device].state.page_bytes(page.group);
+            if (size > 0) visit(*shares_[device]->storage(), at, size);
+            at += size;
+        }
+    }
+
+    StepWatcher* watcher_;
+    std::vector<Rows> watched_rows_;  // by node
+    std::vector<Footprint> footprints_;
+    std::vector<std::shared_ptr<std::byte>> boxes_;
+    std::vector<std::unique_ptr<Share>> shares_;  // by device; null where it has nothing to do
+    std::vector<SplitGraph::Turn> turns_;
+    ConstView output_;
+};
+
+}  // namespace
+
+std::vector<Footprint> measure_split(const Graph& graph, const Placement& placement, Capacity& capacity) {
+    std::vector<Footprint> footprints = measure_shares(split_for(graph, placement, capacity), placement, capacity);
+    const auto whole_page = [&](int group) {
+        size_t bytes = 0;
+        for (const Footprint& footprint : footprints) bytes += footprint.state.page_bytes(group);
+        return bytes;
+    };
+    for (int group = 0; group < std::ssize(capacity.state.groups); ++group)
+        capacity.state.groups[group].page_bytes = whole_page(group);
+    capacity.state.slot_bytes = whole_page(PageRef::kSlots);
+    return footprints;
+}
+
+std::unique_ptr<Backend> make_split_backend(const Graph& graph, const Placement& placement, const Capacity& capacity,
+                                            const CpuOptions& options) {
+    return std::make_unique<SplitBackend>(graph, placement, capacity, options);
+}
+
+}  // namespace quern

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "cli/flags.h"
+#include "engine/engine_plan.h"
+
+namespace quern::cli {
+
+/// --device, and llama.cpp's flags for what goes on a GPU.
+class DeviceFlags {
+public:
+    void declare(Flags& flags);
+
+    /// Finds the GPUs and tests them. Says on standard error why any that might be expected is not used.
+    DeviceOptions choose() const;
+    /// For work that only the CPU can do: refuses flags that ask for a GPU.
+    void require_cpu(std::string_view work) const;
+
+private:
+    static constexpr int kCpu = -1;  // among CUDA's indices
+
+    struct Override {
+        std::string pattern;
+        int gpu;
+    };
+
+    void set_device(const std::string& text);
+    void add_overrides(const std::string& text);
+    bool asks_for_gpu() const;
+    cuda::Gpus find() const;
+    void apply_to(DeviceOptions& options) const;
+
+    enum class Kind { Auto, Cpu, Cuda };
+    Kind kind_ = Kind::Auto;
+    std::vector<int> listed_;
+    std::optional<int> layers_;
+    bool has_cpu_experts_ = false;
+    int cpu_expert_layers_ = 0;
+    std::vector<Override> overrides_;
+    std::optional<int> main_gpu_;
+    std::vector<double> shares_;
+    bool uses_one_gpu_ = false;
+};
+
+/// The devices that a plan uses, such as "CUDA0" or "CUDA0 and 8 threads".
+std::string devices_of(const EnginePlan& plan);
+
+}  // namespace quern::cli

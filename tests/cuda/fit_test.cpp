@@ -1,0 +1,210 @@
+// What goes where, on GPUs that seem to have little memory.
+#include "cuda/test_gpu.h"
+#include "scheduler/rig.h"
+#include "support/errors.h"
+#include "support/scratch_folder.h"
+#include "support/wide_models.h"
+
+namespace quern {
+namespace {
+
+using test::make_gpu;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+/// Eight layers of 0.5 MB of dense weights, with a mixture of 1.6 MB in each.
+Model mixture_model() {
+    test::ScratchFolder folder;
+    folder.write("wide.json", R"({"model_type": "qwen3_moe", "vocab_size": 1000, "hidden_size": 256,
+        "intermediate_size": 64, "moe_intermediate_size": 128, "num_experts": 8, "num_experts_per_tok": 2,
+        "num_hidden_layers": 8, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64,
+        "max_position_embeddings": 20000, "rms_norm_eps": 1e-6, "rope_theta": 10000, "tie_word_embeddings": false})");
+    return test::random_wide_model(folder.path(), {TensorType::F16});
+}
+
+class Fitting : public testing::Test {
+protected:
+    Fitting() {
+        options.batch = 32;
+        options.threads = 1;
+    }
+
+    EnginePlan plan_on(const std::vector<size_t>& rooms) {
+        options.devices.gpus.clear();
+        for (const size_t room : rooms)
+            options.devices.gpus.push_back(
+                make_gpu({.index = static_cast<int>(options.devices.gpus.size()), .room = room}));
+        return {model, options};
+    }
+    /// The CPU's come first.
+    std::vector<std::string> contents_on(const std::vector<size_t>& rooms) {
+        return plan_on(rooms).fit().value().contents;
+    }
+    size_t bytes_when_whole() { return plan_on({kAmple}).fit()->footprints[1].total(); }
+
+    static constexpr size_t kAmple = size_t{1} << 30;
+    static constexpr size_t kMega = 1'000'000;
+    const Model model = mixture_model();
+    EngineOptions options;
+};
+
+TEST_F(Fitting, TakesDenseWeightsThenExpertsThenContext) {
+    // A layer's cache takes 1,024 bytes a token, so with 4,096 tokens a layer takes 4.8 MB.
+    EXPECT_FALSE(plan_on({3 * kMega}).fit().has_value());
+    EXPECT_EQ(plan_on({3 * kMega}).context(), 20000);
+    EXPECT_THAT(contents_on({16 * kMega})[1], testing::StartsWith("layers 5-7"));
+    EXPECT_THAT(contents_on({45 * kMega}),
+                ElementsAre(HasSubstr("experts of layers 0-4"), HasSubstr("layers 0-7; experts of layers 5-7")));
+    EXPECT_THAT(contents_on({45 * kMega})[1], HasSubstr("head"));
+
+    const EnginePlan cut = plan_on({100 * kMega});
+    EXPECT_THAT(cut.fit()->contents[1], HasSubstr("layers 0-7; experts of layers 0-7"));
+    EXPECT_NEAR(cut.context(), 4096 + (100 - 52.5) * kMega / 8192, 200);
+    EXPECT_TRUE(cut.memory_limits_context());
+    EXPECT_ERROR(cut.check(0, std::vector<Token>(19000), 0), "raise -c");
+
+    EXPECT_THAT(contents_on({kAmple}),
+                ElementsAre("no weights", "layers 0-7; experts of layers 0-7; embeddings; head"));
+    EXPECT_EQ(plan_on({kAmple}).context(), 20000);
+}
+
+TEST_F(Fitting, KeepsAContextThatWasAskedFor) {
+    options.context = 20000;
+    const EnginePlan plan = plan_on({100 * kMega});
+    EXPECT_EQ(plan.context(), 20000);
+    EXPECT_THAT(plan.fit()->contents[1], testing::StartsWith("layers 4-7"));
+}
+
+TEST_F(Fitting, TakesWhatItPlannedAndNoMore) {
+    for (size_t room = 6 * kMega; room < 80 * kMega; room += 13 * kMega) {
+        const auto gpu = make_gpu({.room = room});
+        options.devices.gpus = {gpu};
+        const Engine engine(model, options);
+        EXPECT_LE(gpu->tally.held_bytes, room);
+        EXPECT_NEAR(gpu->tally.held_bytes, engine.fit()->footprints[1].total(), 20'000) << "which is alignment";
+    }
+}
+
+TEST_F(Fitting, FollowsTheFlags) {
+    options.devices.layers = 3;
+    EXPECT_EQ(contents_on({kAmple})[1], "layers 5-7; experts of layers 5-7");
+    options.devices.layers = 8;
+    options.devices.cpu_expert_layers = 6;
+    EXPECT_EQ(contents_on({kAmple})[0], "experts of layers 0-5; head");
+    options.devices.layers = 0;
+    EXPECT_FALSE(plan_on({kAmple}).fit().has_value());
+}
+
+TEST_F(Fitting, PatternsMatchTheNamesOfBothFormats) {
+    const Model tiny = test::trace_case(test::case_path("qwen3_moe"));
+    options.devices.gpus = {make_gpu()};
+    const auto on_cpu = [&](std::vector<DeviceOptions::Override> overrides) {
+        options.devices.overrides = std::move(overrides);
+        return EnginePlan(tiny, options).fit()->contents[0];
+    };
+    EXPECT_EQ(on_cpu({{R"(blk\.1\.ffn_.*_exps)", 0}}), "experts of layer 1");
+    EXPECT_EQ(on_cpu({{R"(layers\.1\.mlp\.experts)", 0}}), "experts of layer 1");
+    EXPECT_EQ(on_cpu({{R"(blk\.0\.)", 1}, {"attn_v", 0}}), "part of layer 1");
+    EXPECT_ERROR(on_cpu({{"ssm", 0}}), "matches no matrix");
+    EXPECT_ERROR(on_cpu({{"(", 0}}), "not a regular expression");
+}
+
+TEST_F(Fitting, SpreadsLayersOverGpusOnlyIfItMustOrIsAsked) {
+    EXPECT_THAT(contents_on({kAmple / 2, kAmple}), ElementsAre("no weights", "no weights", HasSubstr("layers 0-7")));
+    const size_t whole = bytes_when_whole();
+    EXPECT_THAT(contents_on({whole * 3 / 10, whole * 9 / 10}),
+                ElementsAre("no weights", "layers 0-1; experts of layers 0-1",
+                            "layers 2-7; experts of layers 2-7; embeddings; head"));
+    options.devices.shares = {5, 3, 0};
+    EXPECT_THAT(contents_on({kAmple, kAmple, kAmple}),
+                ElementsAre("no weights", HasSubstr("layers 0-4"), HasSubstr("head"), "no weights"));
+    options.devices.main_device = 3;
+    EXPECT_EQ(contents_on({kAmple, kAmple, kAmple})[3], "embeddings; head");
+}
+
+TEST_F(Fitting, RunsOutOfMemoryAtLoad) {
+    options.devices.layers = 99;
+    EXPECT_ERROR(plan_on({30 * kMega}), "CUDA0 has room for 30 MB, and the model needs 5");
+
+    options.devices.layers.reset();
+    const auto gpu = make_gpu();
+    options.devices.gpus = {gpu};
+    const EnginePlan plan(model, options);
+    gpu->tally.held_bytes = gpu->room + Placement::kSpareBytes - 10 * kMega;  // another program has started
+    EXPECT_ERROR(Engine(model, options, plan), "CUDA0 has room for");
+    EXPECT_ERROR(test::first_gpu().open_queue()->allocate(size_t{1} << 46), "has no room for another");
+}
+
+/// With no more state than one full sequence needs.
+std::shared_ptr<const LoadableModel> served(const std::string& name, DeviceOptions devices, int context = 200) {
+    EngineOptions options = test::engine_options(1, 48, TensorType::F32);
+    options.sequences = 1;
+    options.context = context;
+    options.memory = test::kAmple;
+    options.devices = std::move(devices);
+    options.devices.growth_limit = 0;
+    return std::make_shared<const LoadableModel>(test::trace_case(test::case_path(name)), options);
+}
+
+void expect_as_alone(const LoadableModel& model, const Request& request, const Report& report) {
+    Engine engine(model.model, {.threads = 1, .context = model.options.context, .kv_type = TensorType::F32});
+    Sequence sequence = engine.new_sequence();
+    Generation generation(engine, sequence, request);
+    while (generation.status() == Generation::Status::Running) Generation::step(engine, {&generation, 1});
+    const std::vector<Score> expected = generation.take_scores();
+    ASSERT_EQ(report.scores.size(), expected.size());
+    for (size_t i = 0; i < expected.size(); ++i) {
+        ASSERT_EQ(report.scores[i].token, expected[i].token);
+        EXPECT_NEAR(report.scores[i].logprob, expected[i].logprob, 1e-3);
+    }
+}
+
+class ServedOnGpu : public testing::TestWithParam<std::string> {};
+
+TEST_P(ServedOnGpu, RequestsTakeTurnsInAFullPool) {
+    test::Rig rig({served(GetParam(), {.gpus = {make_gpu()}})}, {.memory = test::kAmple});
+    std::vector<std::pair<Request, test::Ticket>> running;
+    for (unsigned seed = 0; seed < 5; ++seed) {
+        const Request request = rig.request(58, 9, seed);  // which goes on into a second page
+        running.emplace_back(request, rig.add(request));
+    }
+    rig.drain();
+    for (auto& [request, ticket] : running) expect_as_alone(rig.model(), request, ticket.whole());
+}
+
+TEST_P(ServedOnGpu, SplitStateComesBackFromDisk) {
+    const test::ScratchFolder folder;
+    const SchedulerOptions options{.memory = test::kAmple, .cache_folder = folder.path()};
+    const auto split = served(GetParam(), {.gpus = {make_gpu()}, .layers = 1});
+    Request request = test::random_request(*split, 70, 1, 1);
+    test::Rig({split}, options).run(request);
+    request.prompt.push_back(1);
+    const Report restored = test::Rig({split}, options).run(request);
+    EXPECT_GE(restored.usage.cached_tokens, 64);
+    expect_as_alone(*split, request, restored);
+    // Another placement lays its pages out differently.
+    EXPECT_EQ(test::Rig({served(GetParam(), {.gpus = {make_gpu()}})}, options).run(request).usage.cached_tokens, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Kinds, ServedOnGpu, testing::ValuesIn(test::kKinds),
+                         [](const auto& info) { return info.param; });
+
+TEST(ServedOnOneGpu, ModelsThatDoNotFitTogetherTakeTurns) {
+    const auto gpu = make_gpu();
+    const auto bytes_of = [&](const std::string& name) {
+        return served(name, {.gpus = {gpu}})->plan.fit()->footprints[1].total();
+    };
+    gpu->room = std::max(bytes_of("llama"), bytes_of("qwen2")) + 1000;
+    test::Rig rig({served("llama", {.gpus = {gpu}}), served("qwen2", {.gpus = {gpu}})}, {.memory = test::kAmple});
+    std::vector<test::Ticket> tickets;
+    for (const int model : {0, 1, 0})
+        tickets.push_back(rig.add(test::random_request(*rig.models[model], 9, 3, 1), model));
+    while (!rig.scheduler.is_idle()) {
+        rig.scheduler.turn();
+        EXPECT_FALSE(rig.counts(0).is_loaded && rig.counts(1).is_loaded);
+    }
+    for (test::Ticket& ticket : tickets) EXPECT_EQ(ticket.whole().usage.output_tokens, 3);
+}
+
+}  // namespace
+}  // namespace quern

@@ -1,0 +1,201 @@
+// Runs backend/ops_test.cpp on a GPU, and adds the cases that only its kernels have.
+#include "backend/cuda/self_test.h"
+#include "backend/cuda/split_backend.h"
+#include "backend/ops_fixture.h"
+#include "cuda/test_gpu.h"
+#include "support/errors.h"
+
+namespace quern {
+
+namespace {
+
+using enum TensorType;
+using test::make_gpu;
+
+std::unique_ptr<Backend> backend_on(const std::shared_ptr<const cuda::Gpu>& gpu, const Graph& traced,
+                                    const Capacity& capacity) {
+    const Graph graph = fuse(prune_rows(traced));
+    return make_split_backend(graph, {{gpu}, std::vector(graph.size(), 1)}, capacity, {});
+}
+
+/// The worst row's error, over the usual size of a row. Rounded operands give errors in proportion to a sum's terms,
+/// even in a row whose terms happen to cancel.
+double worst_error(const Table& found, const Table& expected) {
+    double worst = 0;
+    double size = 0;
+    for (size_t row = 0; row < expected.size(); ++row) {
+        double error = 0;
+        for (size_t i = 0; i < expected[row].size(); ++i) {
+            error += std::pow(double{found.at(row).at(i)} - expected[row][i], 2);
+            size += std::pow(double{expected[row][i]}, 2);
+        }
+        if (std::isnan(error)) return error;
+        worst = std::max(worst, error);
+    }
+    return worst > 0 ? std::sqrt(worst * static_cast<double>(expected.size()) / size) : 0;
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> Ops::make_backend(const Capacity& capacity, int /*threads*/) const {
+    static const auto gpu = make_gpu();
+    return backend_on(gpu, graph, capacity);
+}
+
+/// One row, a few and many take different kernels. Those for many depend on the GPU, if they multiply.
+void Ops::expect_result(const Table& reference) const {
+    const auto expect_on = [&](const test::TestGpu::Options& options, size_t chunk) {
+        SCOPED_TRACE(testing::Message() << "chunks of " << chunk << (options.has_library ? "" : ", no cuBLAS"));
+        const auto gpu = make_gpu(options);
+        const auto backend = backend_on(gpu, graph, capacity());
+        const Table found = test::run_graph(*backend, graph, tokens, chunk, strengths);
+        if (gpu->tally.roundoff == 0) {
+            EXPECT_LT(test::worst_relative_error(found, reference), kRounding);
+        } else {
+            EXPECT_LT(worst_error(found, reference), 4 * gpu->tally.roundoff);
+        }
+        if (chunk > 1) EXPECT_TRUE(test::same_bits(found, test::run_graph(*backend, graph, tokens, chunk, strengths)));
+        return gpu->tally;
+    };
+    if (tokens.size() <= 50 || !graph.caches.empty()) expect_on({}, 1);
+    if (tokens.size() > 13) expect_on({}, 13);
+    if (expect_on({}, tokens.size()).count<cuda::LibraryProduct>() > 0)
+        expect_on({.has_library = false}, tokens.size());
+}
+
+namespace {
+
+TEST_P(Ops, FloatWeightsGoToTensorCoresUnlessTheCacheIsF32) {
+    for (const TensorType type : {F16, BF16, F8_E4M3_32}) {
+        kv_type = F16;
+        // Activations far outside F16's range, in both directions.
+        for (const float size : {1.0F, 1e9F, 1e-9F})
+            check_product(random_input(70, 160, size), random_matrix(type, 75, 160));
+        check_product(random_input(17, type == F8_E4M3_32 ? 32 : 45),
+                      random_matrix(type, 9, type == F8_E4M3_32 ? 32 : 45), random_constant(9));
+
+        graph.output = project(random_input(20, 32), {random_matrix(type, 8, 32), nullptr}).node;
+        for (const TensorType cache : {F32, F16}) {
+            kv_type = cache;
+            const auto turing = make_gpu({.is_turing = true});
+            const Table found = test::run_graph(*backend_on(turing, graph, capacity()), graph, tokens, 20);
+            EXPECT_EQ(turing->tally.roundoff, cache == F32 ? 0 : 0x1p-11) << "Turing has no BF16";
+            EXPECT_LT(worst_error(found, on_reference()), kRounding + 4 * turing->tally.roundoff);
+        }
+        graph = {};
+    }
+}
+
+TEST_P(Ops, LongRowsTakeEverySlice) {
+    for (const TensorType type : {BF16, Q4_0, Q4_K, IQ2_XS}) {
+        for (const int columns : {1792, 4352}) check_product(int8_input(9, columns), random_matrix(type, 18, columns));
+    }
+}
+
+TEST_P(Ops, ProductsWithMorePartsAndStepsThanALaunchHolds) {
+    kv_type = F16;
+    for (const int count : {3, 20}) {
+        const Value x = normalize(random_input(count, 64), {op::Norm::Kind::Rms, 64, 0.01F, random_constant(64)});
+        std::vector<Value> parts;
+        for (const TensorType type : {F32, F16, BF16, F16, F32, BF16})
+            parts.push_back(project(x, {random_matrix(type, 7, 64), random_constant(7)}));
+        check(join(parts));
+
+        const Value z = random_input(count, 64);
+        Value chained = project(z, {random_matrix(F16, 33, 64), random_constant(33)});
+        for (int step = 0; step < 8; ++step) chained = chained + random_constant(33);
+        check(chained * project(z, {random_matrix(F16, 33, 64), random_constant(33)}));
+    }
+}
+
+TEST_P(Ops, ExpertsInTiles) {
+    kv_type = F16;
+    constexpr int kTokens = 90;
+    std::vector<float> logits = test::random_values(kTokens * 40, random);
+    for (int token = 0; token < kTokens; ++token) {
+        logits[40 * token + 37] = token % 9 == 0 ? 500 : 1.5F;  // which leaves the other chosen ones no weight
+        logits[40 * token + 1] = -9;
+    }
+    op::Experts mixture{{}, 3};
+    while (mixture.experts.size() < 40) {
+        mixture.experts.push_back({random_matrix(mixture.experts.size() % 2 == 0 ? Q4_0 : Q8_0, 70, 160),
+                                   random_matrix(F16, 70, 160), random_matrix(BF16, 67, 70)});
+    }
+    check(experts(int8_input(kTokens, 160), route(input(40, logits), {3}), mixture));
+}
+
+TEST_P(Ops, AttentionForEveryHeadSizeAndCacheType) {
+    /// Multiples of 1/256. A rotation's sums of those are exact, so both back ends round the same numbers.
+    const auto coarse_input = [&](int rows, int width) {
+        std::vector<float> values = test::random_values(rows * width, random, 1, 0.25F);
+        for (float& value : values) value = std::round(value * 256) / 256;
+        return input(width, values);
+    };
+    for (const int size : {6, 40, 64, 80, 128, 256, 264}) {
+        for (const auto& [keys, values] : {std::pair{F16, F16}, {Q8_0, Q4_0}, {Q4_0, Q8_0}, {Q8_0, F32}}) {
+            SCOPED_TRACE(testing::Message() << size << ' ' << type_name(keys) << ' ' << type_name(values));
+            kv_type.keys = keys;
+            kv_type.values = values;
+            kv_type.rotates = size != 80;
+            const int length = keys == F16 ? 67 : 18;
+            const Cache cache = declare_cache(graph, {2, size});
+            const Value stored_keys = coarse_input(length, 2 * size);
+            store(cache, stored_keys, coarse_input(length, 2 * size));
+            check(attend(coarse_input(length, 2 * size), cache, 2 / std::sqrt(static_cast<float>(size))));
+        }
+    }
+}
+
+TEST_P(Ops, TiledAttentionIgnoresWhatAPageHeldBefore) {
+    kv_type = F16;
+    std::vector<float> values = test::random_values(21 * 8, random);
+    values.back() = std::nanf("");
+    const Value x = input(8, values);
+    const Cache cache = declare_cache(graph, {1, 8});
+    store(cache, x, x);
+    graph.output = attend(x, cache, 1).node;
+    tokens.pop_back();
+    const auto backend = make_backend(test::capacity_for(graph, 64, kv_type), 1);
+    ASSERT_TRUE(std::isnan(test::run_graph(*backend, graph, std::vector<Token>(64, 20), 64).back().back()));
+    EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, 20), on_device(20, 1)));
+}
+
+TEST_P(Ops, RecurrenceWithLargeHeads) {
+    const auto any = [&](float spread) { return random_input(6, 130, spread); };
+    check(recur({130, any(1), any(0.3F) + 0.65, any(1), any(1), Recurrence::Removal{any(0.1F), any(0.1F)}}));
+}
+
+TEST_P(Ops, AMatrixLargerThanAPanel) {
+    constexpr int kColumns = 4096;
+    constexpr int kRows = 8192 + 70;
+    const Matrix matrix = random_matrix(Q2_0, kRows, kColumns);
+    const Value x = int8_input(17, kColumns);
+    graph.output = project(x, {matrix, nullptr}).node;
+    const auto gpu = make_gpu();
+    const Table found = test::run_graph(*backend_on(gpu, graph, capacity()), graph, tokens, 17);
+    EXPECT_EQ(gpu->tally.count<cuda::UnpackPanel>(), gpu->facts().has_library ? 2 : 0);
+    const Table on_cpu = test::run_graph(*make_cpu_backend(graph, capacity(), {}), graph, tokens, 17);
+    EXPECT_LT(worst_error(found, on_cpu), 4 * 0x1p-11);
+}
+
+TEST_P(Ops, HeadsThatNoKernelTakesAreRefusedAtLoad) {
+    const Value x = random_input(2, 1032);
+    const Cache cache = declare_cache(graph, {1, 1032});
+    store(cache, x, x);
+    graph.output = attend(x, cache, 1).node;
+    EXPECT_ERROR(on_device(1, 1), "heads of at most 1024 features, not 1032");
+}
+
+TEST(SelfTest, PassesAndTriesEveryKernel) {
+    for (const bool has_library : {true, false}) {
+        const auto gpu = make_gpu({.has_library = has_library});
+        EXPECT_EQ(cuda::self_test(gpu), std::nullopt);
+        if (gpu->facts().has_library) EXPECT_EQ(std::ranges::count(gpu->tally.by_kind, 0), 0);
+        EXPECT_GT(gpu->tally.replays, gpu->tally.recordings);
+    }
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Ops, testing::Values("gpu"), [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace quern
