@@ -1,4 +1,4 @@
-"""Times transformers, in eager PyTorch and BF16, on random weights of some shapes. It is a baseline for `quern bench`."""
+"""Times transformers, in eager PyTorch and BF16, on random weights of some shapes, as a baseline for `quern bench`."""
 
 import argparse
 import json

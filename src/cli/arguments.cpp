@@ -150,6 +150,7 @@ void add_commands(Parser& parser, Arguments& arguments) {
     on_model(command("pull", pull_command, "Download or update a model"));
     command("list", list_command, "List the models on this machine");
     Flags show = on_model(command("show", show_command, "Describe a model, and where it would run"));
+    show.text("--mmproj", "FILE", arguments.projector, "The vision tower, if it has a file of its own");
     add_quant_flags(show, arguments);
     add_engine_flags(show, arguments);
     on_model(command("rm", remove_command, "Delete a downloaded model"));

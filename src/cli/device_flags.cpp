@@ -110,13 +110,16 @@ void DeviceFlags::declare(Flags& flags) {
         .hidden();
 }
 
-bool DeviceFlags::asks_for_gpu() const {
-    return kind_ == Kind::Cuda || layers_ > 0 || !shares_.empty() || main_gpu_ ||
+bool DeviceFlags::counts_gpus() const {
+    return !listed_.empty() || !shares_.empty() || main_gpu_ ||
            std::ranges::any_of(overrides_, [](const Override& item) { return item.gpu != kCpu; });
 }
 
+bool DeviceFlags::asks_for_gpu() const { return kind_ == Kind::Cuda || layers_ > 0 || counts_gpus(); }
+
 void DeviceFlags::require_cpu(std::string_view work) const {
-    if (kind_ != Kind::Cpu && asks_for_gpu()) fail("{} runs on the CPU only; use --device cpu", work);
+    if (kind_ == Kind::Cuda) fail("{} runs on the CPU only; use --device cpu", work);
+    if (kind_ == Kind::Auto && asks_for_gpu()) note(fmt::format("quern: {} runs on the CPU only", work));
 }
 
 cuda::Gpus DeviceFlags::find() const {
@@ -138,6 +141,7 @@ cuda::Gpus DeviceFlags::find() const {
 
 void DeviceFlags::apply_to(DeviceOptions& options) const {
     options.layers = layers_;
+    options.is_required = kind_ == Kind::Cuda && layers_ != 0;
     options.cpu_expert_layers = has_cpu_experts_ ? kAllLayers : cpu_expert_layers_;
     for (const auto& [pattern, gpu] : overrides_)
         options.overrides.push_back({pattern, gpu == kCpu ? Placement::kCpu : device_of(gpu, options.gpus)});
@@ -154,8 +158,6 @@ DeviceOptions DeviceFlags::choose() const {
     DeviceOptions options;
     options.gpus = find();
     if (options.gpus.empty()) return {};
-    // Flags that count GPUs would mean something else with one left out.
-    const bool needs_all = !listed_.empty() || !shares_.empty() || main_gpu_ || !overrides_.empty();
     std::vector<std::string> faults;
     std::erase_if(options.gpus, [&](const auto& gpu) {
         const std::optional<std::string> fault = cuda::self_test(gpu);
@@ -163,7 +165,8 @@ DeviceOptions DeviceFlags::choose() const {
             faults.push_back(fmt::format("{} ({}) failed its self-test: {}", gpu->name(), gpu->facts().model, *fault));
         return fault.has_value();
     });
-    if (needs_all && !faults.empty()) options.gpus.clear();
+    // Flags that count GPUs would mean something else with one left out.
+    if (counts_gpus() && !faults.empty()) options.gpus.clear();
     for (const std::string& fault : faults)
         note(fmt::format("quern: {}; using {}", fault, options.gpus.empty() ? "the CPU" : "the other GPUs"));
     if (options.gpus.empty()) return {};

@@ -12,7 +12,7 @@ public:
 
     /// Finds the GPUs and tests them. Says on standard error why any that might be expected is not used.
     DeviceOptions choose() const;
-    /// For work that only the CPU can do: refuses flags that ask for a GPU.
+    /// For work that only the CPU can do: refuses --device cuda, and remarks on other flags for a GPU.
     void require_cpu(std::string_view work) const;
 
 private:
@@ -25,6 +25,7 @@ private:
 
     void set_device(const std::string& text);
     void add_overrides(const std::string& text);
+    bool counts_gpus() const;
     bool asks_for_gpu() const;
     cuda::Gpus find() const;
     void apply_to(DeviceOptions& options) const;

@@ -14,6 +14,7 @@
 #include "cli/outputs.h"
 #include "cli/stats.h"
 #include "cli/terminal.h"
+#include "scheduler/share_gpus.h"
 #include "server/server.h"
 
 namespace quern::cli {
@@ -119,15 +120,24 @@ Digest content_of(const Checkpoint& stored, const Arguments& arguments) {
     return hasher.digest();
 }
 
-server::ServedModel open_served(const Arguments& arguments, const std::string& name, bool saves_state) {
-    Checkpoint checkpoint = open_as_stored(arguments);
-    const Digest content = saves_state ? content_of(checkpoint, arguments) : Digest();
-    checkpoint = arguments.quant.apply(std::move(checkpoint));
-    note_unapplied_settings(checkpoint);
-    server::ServedModel model(
-        checkpoint,
-        std::make_shared<const LoadableModel>(arguments.adapters.trace(checkpoint), arguments.engine, content),
-        arguments.chat_template);
+/// The models as they will run, all traced before any is planned, since they share the GPUs.
+struct OpenModels {
+    void add(const Arguments& arguments, bool saves_state) {
+        Checkpoint stored = open_as_stored(arguments);
+        contents.push_back(saves_state ? content_of(stored, arguments) : Digest());
+        checkpoints.push_back(arguments.quant.apply(std::move(stored)));
+        note_unapplied_settings(checkpoints.back());
+        traced.push_back(arguments.adapters.trace(checkpoints.back()));
+    }
+
+    std::vector<Checkpoint> checkpoints;
+    std::vector<Digest> contents;
+    std::vector<Model> traced;
+};
+
+server::ServedModel make_served(const Arguments& arguments, const std::string& name, const Checkpoint& checkpoint,
+                                std::shared_ptr<const LoadableModel> loadable) {
+    server::ServedModel model(checkpoint, std::move(loadable), arguments.chat_template);
     model.name = name;
     model.given_name = arguments.model;
     model.sampling = arguments.run.sampling.applied_to(model.sampling);
@@ -136,12 +146,30 @@ server::ServedModel open_served(const Arguments& arguments, const std::string& n
     for (const AdapterFlags::File& lora : arguments.adapters.loras) model.lora_files.push_back(lora.path);
     const Sampler refuses_bad_defaults(model.sampling, model.plan().vocabulary());
 
-    const char* cut = model.plan().fit() ? " (all that fits on the GPU)" : " (all that fits in the memory budget)";
+    const char* cut = model.plan().fit() ? " (all that fits)" : " (all that fits in the memory budget)";
     note(fmt::format("{}: {}, context {}{}{}{}", name, format_bytes(model.plan().weight_bytes()),
                      model.plan().context(), model.plan().memory_limits_context() ? cut : "",
                      model.plan().fit() ? ", on " + devices_of(model.plan()) : "",
                      model.chat_template ? "" : ", no chat template"));
     return model;
+}
+
+std::vector<server::ServedModel> open_served(Arguments arguments, const ServeFlags& serve,
+                                             const std::vector<std::string>& names) {
+    OpenModels open;
+    for (const std::string& model : serve.models) {
+        arguments.model = model;
+        open.add(arguments, !serve.options.scheduler.cache_folder.empty());
+    }
+    const std::vector<EngineOptions> options = share_gpus(open.traced, arguments.engine);
+    std::vector<server::ServedModel> models;
+    for (size_t i = 0; i < names.size(); ++i) {
+        arguments.model = serve.models[i];
+        models.push_back(make_served(
+            arguments, names[i], open.checkpoints[i],
+            std::make_shared<const LoadableModel>(std::move(open.traced[i]), options[i], open.contents[i])));
+    }
+    return models;
 }
 
 server::ServerOptions complete_options(const ServeFlags& serve) {
@@ -170,15 +198,11 @@ void serve_models(Arguments arguments, const ServeFlags& serve) {
     server::Listener listener(serve.host, serve.port);
 
     arguments.engine = arguments.engine_on_devices();
-    arguments.engine.devices.growth_limit = 1.0 / static_cast<double>(names.size());
+    arguments.engine.devices.shared_contexts = options.scheduler.parallel;
     arguments.engine.memory = options.scheduler.memory;
     arguments.engine.snapshots = kServedSnapshots;
     for (AdapterFlags::File& lora : arguments.adapters.loras) lora.strength = serve.loras_start_off ? 0 : lora.strength;
-    std::vector<server::ServedModel> models;
-    for (const std::string& name : names) {
-        arguments.model = serve.models[models.size()];
-        models.push_back(open_served(arguments, name, !options.scheduler.cache_folder.empty()));
-    }
+    const std::vector<server::ServedModel> models = open_served(arguments, serve, names);
     note(fmt::format("Memory budget {}, {} threads", format_bytes(options.scheduler.memory),
                      models[0].plan().threads()));
     if (!listener.is_loopback() && options.access.api_keys.empty())

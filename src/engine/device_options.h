@@ -21,8 +21,13 @@ struct DeviceOptions {
     std::optional<int> main_device;   ///< For the head, the embeddings and a vision tower.
     /// By GPU, in proportion to the layers that it gets. If there are none, free memory decides.
     std::vector<double> shares;
-    bool spreads = false;     ///< Uses every GPU, even if one would hold the model.
-    double growth_limit = 1;  ///< The share of a GPU up to which a model takes more than it must.
+    bool spreads = false;      ///< Uses every GPU, even if one would hold the model.
+    bool is_required = false;  ///< It is an error if nothing fits.
+
+    // For a server.
+    int shared_contexts = 1;       ///< The state grows up to this many times what the engine's options ask for.
+    bool takes_extra = true;       ///< Otherwise it stops at the weights and a short context.
+    std::vector<size_t> reserved;  ///< By device, for other models. It may be empty.
 };
 
 }  // namespace quern

@@ -1,13 +1,15 @@
 #include "engine/fit.h"
 
 #include <algorithm>
-#include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/split_backend.h"
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/rounding.h"
+#include "engine/balance.h"
 #include "engine/offload.h"
 #include "graph/passes.h"
 
@@ -15,30 +17,25 @@ namespace quern {
 
 namespace {
 
+constexpr int kCpu = Placement::kCpu;
 /// A context that the user did not ask for is cut to this before any weights are left on the CPU.
 constexpr int kShortContext = 4096;
 constexpr int kFewImages = 2;
 /// A shared state's size is counted in these parts of one full sequence.
 constexpr int kParts = 16;
-constexpr int kServedSequences = 4;
 
 /// How much goes on the GPUs. Raising any of these takes more of their memory.
 struct Amounts {
     int layers = 0;
     int head = 0;
     int tower = 0;
-    std::vector<int> expert_layers;  // by device, from its last layer back
+    int expert_layers = 0;                 // from the last layer back
+    std::vector<int> own_expert_layers{};  // by device, from its own last layer back
     int context_pages = 0;
     int images = 0;
     int tables = 0;
     int state_parts = kParts;
 };
-
-size_t bytes_of_nodes(const Graph& graph, const std::function<bool(const Node&)>& is_counted) {
-    Graph part;
-    std::ranges::copy_if(graph.nodes, std::back_inserter(part.nodes), is_counted);
-    return matrix_bytes(part);
-}
 
 class Fitter {
 public:
@@ -47,12 +44,12 @@ public:
           request_(request),
           graph_(fuse(prune_rows(model.graph))),
           placer_(model, graph_, options),
-          layers_(static_cast<int>(model.graph.layer_ends.size())),
-          tower_bytes_(bytes_of_nodes(graph_, [](const Node& node) { return node.rows.of == Rows::Of::Patches; })),
-          head_bytes_(bytes_of_nodes(graph_, [&](const Node& node) { return node.layer == layers_; })) {
+          layers_(static_cast<int>(model.graph.layer_ends.size())) {
         for (const auto& gpu : options.gpus) {
             const size_t free = gpu->free_bytes();
-            rooms_.push_back(free - std::min(free, Placement::kSpareBytes));
+            const size_t reserved = options.reserved.empty() ? 0 : options.reserved[rooms_.size()];
+            whole_rooms_.push_back(free - std::min(free, Placement::kSpareBytes));
+            rooms_.push_back(whole_rooms_.back() - std::min(whole_rooms_.back(), reserved));
         }
     }
 
@@ -61,12 +58,12 @@ public:
         std::iota(all.begin(), all.end(), 1);
         // Layers run one after another, so a second GPU adds room but no speed.
         if (all.size() > 1 && !options_.spreads && options_.shares.empty()) {
-            const auto roomiest = static_cast<int>(std::ranges::max_element(rooms_) - rooms_.begin());
+            const auto roomiest = static_cast<int>(std::max_element(rooms_.begin() + 1, rooms_.end()) - rooms_.begin());
             start_on({options_.main_device.value_or(roomiest)});
-            if (fits(false) && fill()) return result();
+            if (fits() && fill()) return result();
         }
         start_on(all);
-        const Fit least = measure();
+        const Fit least = measure(deal());
         for (const int device : all)
             require_room(least.footprints[device], rooms_[device], least.placement.gpu(device));
         fill();
@@ -79,13 +76,13 @@ private:
         devices_ = std::move(devices);
         const StateLimits& limits = request_.limits;
         const int asked = options_.layers.value_or(0);
-        amounts_ = {
-            .layers = std::min(asked, layers_),
-            .head = asked > layers_ ? 1 : 0,
-            .expert_layers = std::vector(rooms_.size(), asked),
-            .context_pages = divide_up(
-                request_.may_cut_context ? std::min(limits.context, kShortContext) : limits.context, kPagePositions),
-            .images = std::min(limits.images, kFewImages)};
+        const int context = request_.may_cut_context ? std::min(limits.context, kShortContext) : limits.context;
+        amounts_ = {.layers = std::min(asked, layers_),
+                    .head = asked > layers_ ? 1 : 0,
+                    .expert_layers = asked,
+                    .own_expert_layers = std::vector<int>(rooms_.size()),
+                    .context_pages = divide_up(context, kPagePositions),
+                    .images = std::min(limits.images, kFewImages)};
     }
 
     /// True if all that bears on speed or on the context has fitted.
@@ -94,71 +91,87 @@ private:
         if (amounts_.layers > 0) {
             if (!options_.layers) is_whole &= raise(amounts_.head, 1);
             is_whole &= raise(amounts_.tower, 1);
-            for (const int device : devices_)
-                is_whole &= options_.layers || raise(amounts_.expert_layers[device], layers_);
+            if (!options_.layers) is_whole &= raise(amounts_.expert_layers, layers_);
         }
-        is_whole &= raise(amounts_.context_pages, divide_up(request_.limits.context, kPagePositions), true);
+        // Where the user has dealt the layers, one GPU may be full while others have room for their own experts.
+        for (const int device : options_.shares.empty() ? std::vector<int>() : devices_)
+            raise(amounts_.own_expert_layers[device], layers_);
+
+        const int most_pages =
+            options_.takes_extra ? divide_up(request_.limits.context, kPagePositions) : amounts_.context_pages;
+        if (!fits(true)) amounts_.context_pages = 1;  // the host's budget holds less
+        is_whole &= raise(amounts_.context_pages, most_pages, true);
+        if (!options_.takes_extra) return is_whole;
         raise(amounts_.images, request_.limits.images, true);
         if (amounts_.layers == layers_ && layers_ > 0) raise(amounts_.tables, 1, true);
-        if (request_.host_bytes > 0) raise(amounts_.state_parts, kServedSequences * kParts, true);
+        raise(amounts_.state_parts, options_.shared_contexts * kParts, true);
         return is_whole;
     }
 
     /// Makes an amount as large as fits. True if that is `most`.
-    bool raise(int& amount, int most, bool is_extra = false) {
+    bool raise(int& amount, int most, bool counts_host = false) {
         int fitting = amount;
         for (int too_much = most + 1, next = most; fitting + 1 < too_much; next = std::midpoint(fitting, too_much)) {
             amount = next;
-            (fits(is_extra) ? fitting : too_much) = next;
+            (fits(counts_host) ? fitting : too_much) = next;
         }
         amount = fitting;
         return amount >= most;
     }
 
-    bool fits(bool is_extra) const {
-        const Fit fit = measure();
+    bool fits(bool counts_host = false) const {
+        const Fit fit = measure(deal());
         for (int device = 1; device < std::ssize(rooms_); ++device) {
-            const double room = static_cast<double>(rooms_[device]) * (is_extra ? options_.growth_limit : 1);
-            if (static_cast<double>(fit.footprints[device].total()) > room) return false;
+            if (fit.footprints[device].total() > rooms_[device]) return false;
         }
-        return !is_extra || request_.host_bytes == 0 || fit.footprints[Placement::kCpu].total() <= request_.host_bytes;
+        return !counts_host || request_.host_bytes == 0 || fit.footprints[kCpu].total() <= request_.host_bytes;
     }
 
-    int main_device() const {
-        const auto has_share = [&](int device) { return options_.shares.empty() || options_.shares[device - 1] > 0; };
-        return options_.main_device.value_or(*std::find_if(devices_.rbegin(), devices_.rend(), has_share));
+    /// Settles which GPU has what.
+    Offload deal() const {
+        const int last = devices_.back();
+        if (devices_.size() == 1) return offload({amounts_.layers}, options_.main_device.value_or(last));
+        if (!options_.shares.empty()) {
+            const auto has_share = [&](int device) { return options_.shares[device - 1] > 0; };
+            return offload(deal_in_proportion(amounts_.layers, options_.shares),
+                           options_.main_device.value_or(*std::find_if(devices_.rbegin(), devices_.rend(), has_share)));
+        }
+        std::vector<int> counts(devices_.size());
+        counts.back() = amounts_.layers;
+        const PartSizes sizes = size_parts(graph_, layers_, measure(offload(counts, last)), last);
+        const std::vector<double> rooms(rooms_.begin() + 1, rooms_.end());
+        Deal best{{}, std::numeric_limits<double>::infinity()};
+        int main = last;
+        for (const int device : options_.main_device ? std::vector{*options_.main_device} : devices_) {
+            std::vector<double> taken(rooms.size());
+            taken[device - 1] = sizes.outside_layers;
+            Deal deal = balance(std::span(sizes.layers).last(amounts_.layers), rooms, taken, sizes.overhead);
+            if (deal.fullness <= best.fullness) std::tie(best, main) = std::pair(std::move(deal), device);
+        }
+        return offload(best.counts, main);
     }
 
-    double share_of(int device) const {
-        if (!options_.shares.empty()) return options_.shares[device - 1];
-        const size_t taken = device == main_device() ? amounts_.head * head_bytes_ + amounts_.tower * tower_bytes_ : 0;
-        return static_cast<double>(rooms_[device] - std::min(rooms_[device], taken)) + 1;
-    }
-
-    Offload offload() const {
-        Offload result{std::vector(layers_ + 1, Placement::kCpu), std::vector(layers_ + 1, Placement::kCpu),
-                       amounts_.tower * main_device(), amounts_.tables * main_device()};
-        result.layers[layers_] = result.experts[layers_] = amounts_.head * main_device();
-        double total = 0;
-        for (const int device : devices_) total += share_of(device);
-        double so_far = 0;
-        for (int layer = layers_ - amounts_.layers; const int device : devices_) {
-            so_far += share_of(device);
-            const int end = layers_ - amounts_.layers + static_cast<int>(std::lround(amounts_.layers * so_far / total));
-            for (; layer < end; ++layer) {
+    /// `counts` has the layers of each of `devices_`.
+    Offload offload(const std::vector<int>& counts, int main) const {
+        Offload result{std::vector(layers_ + 1, kCpu), std::vector(layers_ + 1, kCpu), amounts_.tower * main,
+                       amounts_.tables * main};
+        result.layers[layers_] = result.experts[layers_] = amounts_.head * main;
+        for (int layer = layers_ - amounts_.layers, index = 0; const int device : devices_) {
+            for (const int end = layer + counts[index++]; layer < end; ++layer) {
                 result.layers[layer] = device;
-                if (layer >= options_.cpu_expert_layers && end - layer <= amounts_.expert_layers[device])
-                    result.experts[layer] = device;
+                const bool has_room =
+                    layers_ - layer <= amounts_.expert_layers || end - layer <= amounts_.own_expert_layers[device];
+                if (has_room && layer >= options_.cpu_expert_layers) result.experts[layer] = device;
             }
         }
         return result;
     }
 
-    Fit measure() const {
+    Fit measure(const Offload& offload) const {
         StateLimits limits = request_.limits;
         limits.context = std::min(limits.context, amounts_.context_pages * kPagePositions);
         limits.images = amounts_.images;
-        Fit fit{{options_.gpus, placer_.devices(offload())},
+        Fit fit{{options_.gpus, placer_.devices(offload)},
                 {limits.batch, StateLayout::of(graph_, limits), request_.kv_type},
                 limits};
         const auto grow = [&](int& count) { count = static_cast<int>(int64_t{count} * amounts_.state_parts / kParts); };
@@ -171,9 +184,13 @@ private:
     }
 
     std::optional<Fit> result() const {
-        Fit fit = measure();
+        Fit fit = measure(deal());
+        if (!fit.placement.uses_gpu() && options_.is_required) {
+            fail("a GPU has room for {}, which holds no layer of this model; lower -c, or use --device cpu",
+                 format_bytes(std::ranges::max(rooms_)));
+        }
         if (!fit.placement.uses_gpu()) return std::nullopt;
-        fit.rooms = rooms_;
+        fit.rooms = whole_rooms_;
         for (int device = 0; device < fit.placement.device_count(); ++device)
             fit.contents.push_back(describe_share(graph_, layers_, fit.placement, device));
         return fit;
@@ -184,10 +201,10 @@ private:
     const Graph graph_;
     const Placer placer_;
     const int layers_;
-    const size_t tower_bytes_;
-    const size_t head_bytes_;
-    std::vector<size_t> rooms_{0};  // by device
-    std::vector<int> devices_;      // those that get layers
+    // By device: with and without what other models will take.
+    std::vector<size_t> whole_rooms_{0};
+    std::vector<size_t> rooms_{0};
+    std::vector<int> devices_;  // that may get layers
     Amounts amounts_;
 };
 

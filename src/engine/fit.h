@@ -21,8 +21,7 @@ struct FitRequest {
     StateLimits limits;
     bool may_cut_context = false;
     KvType kv_type;
-    /// If not 0, the host's budget. The state is then shared by many sequences, and is given room for a few full ones.
-    size_t host_bytes = 0;
+    size_t host_bytes = 0;  ///< If not 0, the budget for the CPU's share.
 };
 
 /// Puts as much on the GPUs as the options and their free memory allow, in this order: layers without their experts,

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "state/page_pool.h"
 
 namespace quern {
 
@@ -112,6 +113,53 @@ std::vector<int> Placer::devices(const Offload& offload) const {
     std::vector<int> devices(graph_.size());
     std::ranges::transform(leaders_, devices.begin(), device_of);
     return devices;
+}
+
+PartSizes size_parts(const Graph& graph, int layers, const Fit& fit, int device) {
+    const Footprint& footprint = fit.footprints[device];
+    const StateLayout& state = footprint.state;
+    PartSizes sizes{std::vector<double>(layers + 1)};
+    // By group, or PageRef::kSlots, and then by layer. A layer's part of a page is in proportion to its features.
+    std::map<int, std::map<int, double>> features;
+    std::set<const Tensor*> matrices;
+    std::set<int> caches;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+        const Node& node = graph.nodes[id];
+        if (fit.placement.devices[id] != device) continue;
+        const bool in_tower = node.rows.of == Rows::Of::Patches;
+        const int layer = in_tower || std::holds_alternative<op::Lookup>(node.op) ? layers : node.layer;
+        for (const Matrix& matrix : matrices_of(node)) {
+            if (matrices.insert(matrix.get()).second) sizes.layers[layer] += static_cast<double>(stored_bytes(*matrix));
+        }
+        if (const int cache = cache_of(node.op);
+            std::holds_alternative<op::Attend>(node.op) && caches.insert(cache).second)
+            features[state.group_of_cache[cache]][layer] += graph.caches[cache].heads * graph.caches[cache].head_size;
+        if (const int slot = slot_of(node.op); slot >= 0)
+            features[PageRef::kSlots][layer] +=
+                graph.slots[slot].heads * graph.slots[slot].rows * graph.slots[slot].columns;
+    }
+    for (const auto& [group, by_layer] : features) {
+        const double pages = group == PageRef::kSlots ? state.slots : state.groups[group].pages;
+        double total = 0;
+        for (const auto& [layer, count] : by_layer) total += count;
+        for (const auto& [layer, count] : by_layer)
+            sizes.layers[layer] += pages * static_cast<double>(state.page_bytes(group)) * count / total;
+    }
+
+    const BatchLimits& batch = fit.capacity.batch;
+    const MemoryPlan plan = plan_memory(graph, batch);
+    const auto is_here = [&](NodeId id) { return fit.placement.devices[id] == device; };
+    const auto tower =
+        std::ranges::find_if(graph.nodes, [](const Node& node) { return node.rows.of == Rows::Of::Patches; });
+    size_t floats =
+        is_here(graph.output) ? static_cast<size_t>(graph.nodes[graph.output].width) * batch.wanted_rows : 0;
+    if (tower != graph.nodes.end() && is_here(static_cast<NodeId>(tower - graph.nodes.begin())))
+        floats += plan.arena_size - plan.patches_offset;
+    const auto activations = static_cast<double>(std::min(sizeof(float) * floats, footprint.working));
+    sizes.outside_layers = sizes.layers.back() + activations;
+    sizes.layers.pop_back();
+    sizes.overhead = static_cast<double>(footprint.working) - activations;
+    return sizes;
 }
 
 std::string describe_share(const Graph& graph, int layers, const Placement& placement, int device) {

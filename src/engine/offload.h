@@ -1,8 +1,7 @@
 // From the parts of a model that go on GPUs to a device for each node.
 #pragma once
 
-#include "engine/device_options.h"
-#include "models/model.h"
+#include "engine/fit.h"
 
 namespace quern {
 
@@ -27,6 +26,16 @@ private:
     std::vector<std::optional<int>> overrides_;  // by node
     std::vector<NodeId> leaders_;                // by node: one whose device it must share, or itself
 };
+
+/// About how many bytes each part takes.
+struct PartSizes {
+    std::vector<double> layers;
+    double outside_layers = 0;  ///< The head, a tower and tables, with their activations.
+    double overhead = 0;        ///< What any GPU needs to work in.
+};
+
+/// Of the parts that one device has.
+PartSizes size_parts(const Graph& graph, int layers, const Fit& fit, int device);
 
 /// What a device holds, such as "layers 8-31, head".
 std::string describe_share(const Graph& graph, int layers, const Placement& placement, int device);

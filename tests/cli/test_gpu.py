@@ -2,11 +2,13 @@
 
 import json
 import re
+import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import ROOT, Quern, skip_unless_in_ci
+from serving import Server
 
 MODELS = ROOT / "tests" / "data" / "models"
 SPARE = 512 << 20
@@ -31,9 +33,26 @@ def logits(program, tmp_path, model, *flags):
     return np.load(tmp_path / "out.npy")
 
 
+def distance(found, expected):
+    return np.max(np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1))
+
+
 def plan(program, *flags, model="qwen3_moe"):
     """What each device holds."""
     return dict(re.findall(r"^  (CPU|CUDA\d) +(.*)", program("show", MODELS / model, *flags), re.MULTILINE))
+
+
+def architectures_in(program):
+    """Of the machine code in a program's fat binaries. Each is a header, then entries that have headers of their own."""
+    found = set()
+    for match in re.finditer(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)), program):
+        at = match.start() + 16
+        end = at + struct.unpack_from("<Q", program, match.end())[0]
+        while at < end:
+            kind, _, header_size, size, _, _, _, architecture = struct.unpack_from("<HHIQIIII", program, at)
+            found |= {architecture} if kind == 2 else set()
+            at += header_size + size
+    return found
 
 
 def test_the_program_holds_kernels_for_turing_ampere_and_hopper(quern):
@@ -41,7 +60,9 @@ def test_the_program_holds_kernels_for_turing_ampere_and_hopper(quern):
         "logits", MODELS / "llama", "--ids", 1, "-o", "/dev/null", "--device", "cuda"
     ):
         skip_unless_in_ci("there is NO NVCC, so the kernels were NOT COMPILED for a GPU")
-    assert set(re.findall(rb"-arch (sm_\d+)", Path(quern.program).read_bytes())) >= {b"sm_75", b"sm_80", b"sm_90"}
+    if "CMAKE_CUDA_ARCHITECTURES:STRING=75-real;80-real;90" not in (ROOT / "build" / "CMakeCache.txt").read_text():
+        skip_unless_in_ci("this build is for OTHER ARCHITECTURES than the usual ones")
+    assert architectures_in(Path(quern.program).read_bytes()) == {75, 80, 90}
 
 
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_an_error(quern, tmp_path):
@@ -60,7 +81,7 @@ def test_every_placement_gives_the_cpus_logits(emulated, tmp_path, flags):
     program = emulated(1 << 30, 1 << 30)
     on_cpu = logits(program, tmp_path, "qwen3_moe", "--device", "cpu")
     found = logits(program, tmp_path, "qwen3_moe", *flags)
-    assert 0 < np.max(np.linalg.norm(found - on_cpu, axis=1) / np.linalg.norm(on_cpu, axis=1)) < 1e-4
+    assert 0 < distance(found, on_cpu) < 1e-4
 
 
 def test_show_prints_the_plan_that_the_flags_ask_for(emulated):
@@ -94,7 +115,7 @@ def test_show_prints_the_plan_that_the_flags_ask_for(emulated):
         (["-mg", 2], 1, "--main-gpu is 2"),
         (["-ts", "1,1,1"], 1, "3 shares for 2 GPUs"),
         (["-ngl", 99, "-c", 16_000_000], 1, "CUDA0 has room for"),
-        (["--profile", "-ngl", 1], 1, "--profile runs on the CPU only"),
+        (["--profile", "--device", "cuda"], 1, "--profile runs on the CPU only"),
     ],
 )
 def test_what_cannot_be_done_is_refused_by_name(emulated, flags, status, cause):
@@ -119,3 +140,34 @@ def test_bench_names_the_gpu_and_counts_the_same_work(emulated):
     assert found["read_ceiling_gbps"] > 0 and found["gpu_ceiling_gops"] > 0
     for key in ("decode_bytes_per_token", "decode_operations_per_token", "prefill_operations_per_token"):
         assert found[key] == pytest.approx(on_cpu[key])
+
+
+@pytest.mark.parametrize(
+    ("model", "flag", "adapter"),
+    [
+        ("llama", "--lora", "peft_llama/lora0"),
+        ("smallthinker", "--lora", "gguf_smallthinker/lora0"),
+        ("rwkv6", "--control-vector", "control_rwkv6/control.gguf"),
+    ],
+)
+def test_adapters_apply_on_a_gpu_and_beside_one(emulated, tmp_path, model, flag, adapter):
+    program, flags = emulated(1 << 30), [flag, MODELS.parent / "adapters" / adapter]
+    on_cpu = logits(program, tmp_path, model, *flags, "--device", "cpu")
+    assert distance(logits(program, tmp_path, model, "--device", "cpu"), on_cpu) > 0.01
+    for placement in ([], ["-ngl", 1]):
+        assert 0 < distance(logits(program, tmp_path, model, *flags, *placement), on_cpu) < 1e-4
+
+
+def test_a_server_keeps_two_models_on_one_gpu(emulated, chat_model_of):
+    models = [chat_model_of("qwen3"), chat_model_of("rwkv7")]
+    replies = []
+    for device in ("auto", "cpu"):
+        server = Server(emulated(30_000_000), *models, "--device", device, "--kv-type", "f32", "--temp", 0)
+        try:
+            for name in ("qwen3", "rwkv7") * 2:
+                replies.append(server("/completion", {"model": name, "prompt": "one two", "n_predict": 4})["content"])
+            assert server.metric("model_loads_total") == 2
+            assert ("on CUDA0" in "".join(server.notes)) == (device == "auto")
+        finally:
+            server.stop()
+    assert replies[:4] == replies[4:]

@@ -1,6 +1,7 @@
 // What goes where, on GPUs that seem to have little memory.
 #include "cuda/test_gpu.h"
 #include "scheduler/rig.h"
+#include "scheduler/share_gpus.h"
 #include "support/errors.h"
 #include "support/scratch_folder.h"
 #include "support/wide_models.h"
@@ -122,6 +123,67 @@ TEST_F(Fitting, SpreadsLayersOverGpusOnlyIfItMustOrIsAsked) {
     EXPECT_EQ(contents_on({kAmple, kAmple, kAmple})[3], "embeddings; head");
 }
 
+TEST_F(Fitting, AFullOrSmallGpuNeverMakesAPlanWorse) {
+    EXPECT_FALSE(plan_on({0}).fit().has_value());
+    for (const size_t first : {20 * kMega, 45 * kMega, 60 * kMega}) {
+        const EnginePlan alone = plan_on({first});
+        for (const size_t second : {size_t{0}, kMega, 7 * kMega}) {
+            for (const EnginePlan& both : {plan_on({first, second}), plan_on({second, first})}) {
+                EXPECT_LE(both.fit()->footprints[0].weights, alone.fit()->footprints[0].weights)
+                    << first << ' ' << second;
+                if (alone.context() > 4096 + 1000) EXPECT_GE(both.context(), alone.context());
+            }
+        }
+    }
+    options.devices.is_required = true;
+    EXPECT_ERROR(plan_on({kMega}), "holds no layer");
+}
+
+TEST_F(Fitting, DealsLayersByWhatTheyTake) {
+    // Four layers take 0.8 MB each, and four 2.4 MB.
+    options.context = 128;
+    options.devices.layers = 99;
+    options.devices.cpu_expert_layers = 4;
+    EXPECT_THAT(contents_on({9 * kMega, 9 * kMega})[1], testing::ContainsRegex("^layers 0-[45]; experts of layer"));
+}
+
+TEST_F(Fitting, CutsTheContextToTheHostsBudget) {
+    options.context = 20000;
+    options.devices.layers = 2;
+    options.memory = 30 * kMega;
+    const EnginePlan plan = plan_on({kAmple});
+    EXPECT_LE(plan.fixed_bytes(), options.memory);
+    EXPECT_NEAR(plan.context(), (30.0 - 14) * kMega / (6 * 1024), 200);
+}
+
+TEST_F(Fitting, ServedModelsShareWhatIsLeftOrElseTakeTurns) {
+    const std::vector models{model, test::trace_case(test::case_path("qwen3")), model};
+    options.memory = kAmple;
+    options.devices.shared_contexts = 32;
+    const auto plans_on = [&](const std::vector<size_t>& rooms) {
+        plan_on(rooms);
+        std::vector<EnginePlan> plans;
+        for (const EngineOptions& own : share_gpus(models, options)) plans.emplace_back(models[plans.size()], own);
+        return plans;
+    };
+    for (const std::vector<size_t>& rooms : {std::vector{150 * kMega}, {75 * kMega, 75 * kMega}}) {
+        const std::vector<EnginePlan> plans = plans_on(rooms);
+        for (size_t device = 1; device <= rooms.size(); ++device) {
+            size_t total = 0;
+            for (const EnginePlan& plan : plans) total += plan.fit()->footprints[device].total();
+            EXPECT_LE(total, rooms[device - 1]);
+        }
+        for (const size_t large : {0, 2}) {
+            EXPECT_THAT(plans[large].fit()->contents[0], testing::AnyOf("no weights", "embeddings"));
+            EXPECT_GT(plans[large].context(), 5000);
+        }
+    }
+    EXPECT_EQ(plans_on({90 * kMega})[2].context(), plan_on({90 * kMega}).context());
+
+    options.context = 256;
+    EXPECT_EQ(plan_on({kAmple}).capacity().state.groups[0].pages, 32 * (256 / 64 + 1));
+}
+
 TEST_F(Fitting, RunsOutOfMemoryAtLoad) {
     options.devices.layers = 99;
     EXPECT_ERROR(plan_on({30 * kMega}), "CUDA0 has room for 30 MB, and the model needs 5");
@@ -142,7 +204,7 @@ std::shared_ptr<const LoadableModel> served(const std::string& name, DeviceOptio
     options.context = context;
     options.memory = test::kAmple;
     options.devices = std::move(devices);
-    options.devices.growth_limit = 0;
+    options.devices.takes_extra = false;
     return std::make_shared<const LoadableModel>(test::trace_case(test::case_path(name)), options);
 }
 

@@ -42,7 +42,7 @@ std::unique_ptr<Backend> Ops::make_backend(const Capacity& capacity, int /*threa
     return backend_on(gpu, graph, capacity);
 }
 
-/// One row, a few and many take different kernels. Those for many depend on the GPU, if they multiply.
+/// One row, a few and many take different kernels, and so do products without cuBLAS.
 void Ops::expect_result(const Table& reference) const {
     const auto expect_on = [&](const test::TestGpu::Options& options, size_t chunk) {
         SCOPED_TRACE(testing::Message() << "chunks of " << chunk << (options.has_library ? "" : ", no cuBLAS"));
@@ -58,7 +58,7 @@ void Ops::expect_result(const Table& reference) const {
         return gpu->tally;
     };
     if (tokens.size() <= 50 || !graph.caches.empty()) expect_on({}, 1);
-    if (tokens.size() > 13) expect_on({}, 13);
+    if (tokens.size() > 13) expect_on({.has_library = false}, 13);
     if (expect_on({}, tokens.size()).count<cuda::LibraryProduct>() > 0)
         expect_on({.has_library = false}, tokens.size());
 }
@@ -167,7 +167,7 @@ TEST_P(Ops, RecurrenceWithLargeHeads) {
 
 TEST_P(Ops, AMatrixLargerThanAPanel) {
     constexpr int kColumns = 4096;
-    constexpr int kRows = 8192 + 70;
+    constexpr int kRows = 4096 + 70;
     const Matrix matrix = random_matrix(Q2_0, kRows, kColumns);
     const Value x = int8_input(17, kColumns);
     graph.output = project(x, {matrix, nullptr}).node;

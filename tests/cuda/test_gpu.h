@@ -80,6 +80,8 @@ private:
             const int launches = tally_.launches;
             Replay replay = real_->record(enqueue);
             tally_.launches = launches;
+            EXPECT_TRUE(replay) << "a step could not be recorded";
+            if (!replay) return {};
             return [this, replay] {
                 ++tally_.replays;
                 replay();

@@ -17,10 +17,9 @@ cp "$root"/bench/shapes/{llama-3.1-8b,llama-3.2-1b,qwen3-30b-a3b,rwkv7-1.5b}.jso
 cp "$root/bench/torch_baseline.py" "$bundle"
 cp "$root/tools/gpu_check/run.sh" "$bundle/run"
 
-# Packed, it is what travels.
 tar -C "$(dirname "$bundle")" -czf "$bundle.tar.gz" "$(basename "$bundle")"
-bytes=$(stat -c %s "$bundle.tar.gz")
-echo "gpu-check: $bundle.tar.gz has $((bytes / 1000000)) MB. On a machine with a GPU, unpack it and start its 'run'."
+bytes=$(du -sb "$bundle" | cut -f 1)
+echo "gpu-check: $bundle.tar.gz holds $((bytes / 1000000)) MB. On a machine with a GPU, unpack it and start its 'run'."
 ((bytes < most_bytes)) || {
     echo "gpu-check: that is more than $((most_bytes / 1000000)) MB" >&2
     exit 1

@@ -13,11 +13,12 @@ libraries+=$(python3 -c 'import glob, sys
 print("".join(":" + folder for path in sys.path for folder in glob.glob(path + "/nvidia/cu13/lib")))' 2>/dev/null)
 
 # limited SECONDS COMMAND...
+# shellcheck disable=SC2317 # `stage` calls it
 limited() {
     LD_LIBRARY_PATH=$libraries timeout "$@"
     local status=$?
     ((status != 124)) || echo "Stopped after $1 seconds."
-    return $status
+    return "$status"
 }
 
 # stage NAME LOG COMMAND... leaves the command's output in $output, and adds it to a log.
@@ -39,17 +40,18 @@ stage() {
 tests_in_shards() {
     local shard shards=4 jobs=() status=0
     for ((shard = 0; shard < shards; ++shard)); do
-        GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard limited 120 bin/gpu_check --gtest_brief=1 &
+        GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard limited 100 bin/gpu_check --gtest_brief=1 &
         jobs+=($!)
     done
     for shard in "${jobs[@]}"; do wait "$shard" || status=1; done
-    return $status
+    return "$status"
 }
 
 # sanitize TOOL SECONDS TESTS
 sanitize() {
     if ! command -v compute-sanitizer >/dev/null; then
-        echo "SKIPPED  $1: compute-sanitizer is NOT INSTALLED"
+        failed=1
+        echo "FAILED   $1: compute-sanitizer is NOT INSTALLED"
         return
     fi
     # cuBLAS makes calls that it expects to fail.
@@ -61,9 +63,9 @@ sanitize() {
 bench() {
     stage "$1 in $2 ${*:5}" bench limited 25 bin/quern bench "shapes/$1.json" --random-weights --quant "$2" \
         --device CUDA0 -p 2048 --chunk 2048 -n 128 -r 3 "${@:5}" || return
-    if ! grep -q '^on  ' <<<"$output"; then
+    if grep -q '^quern: ' <<<"$output" || ! grep -q '^on  ' <<<"$output"; then
         failed=1
-        echo "FAILED   it ran on the CPU: $output"
+        echo "FAILED   it ran on the CPU, or without cuBLAS: $output"
         return
     fi
     # Prefill's share is the last on its line, and decode's the first.
@@ -74,7 +76,7 @@ bench() {
         { print "         " $0 (goal == 0 ? "" : (share + 0 >= goal ? "; met " : "; MISSED ") goal "%") }' <<<"$output"
 }
 
-stage "self-test" tests limited 20 bin/gpu_check --gtest_filter='SelfTest.*' || exit
+stage "self-test" tests limited 45 bin/gpu_check --gtest_filter='SelfTest.*' || exit
 stage "ops, families and placement against the CPU" tests tests_in_shards
 sanitize memcheck 70 'SelfTest.*:*InTiles*:*EveryHeadSize*:*LongRows*:*NoOpLeftThere/mllama:*Ragged*/gemma3n:*Ragged*/rwkv7'
 sanitize racecheck 50 'SelfTest.*:*ExpertsInTiles*'

@@ -132,6 +132,7 @@ void DeviceMemory::load(const Gpu& gpu, Queue& queue, int threads) {
                 next_update += matrix.update_count;
             }
             queue.copy(on_device, matrices.data(), sizeof(ExpertMatrix) * matrices.size());
+            queue.finish();
             tables[which].on_device = on_device;
         }
     }

@@ -6,8 +6,8 @@ namespace quern::cuda {
 
 namespace {
 
-/// Large enough to keep the tensor cores busy, and about the size of a large GPU's cache.
-constexpr size_t kPanelHalves = size_t{32} << 20;
+/// Large enough to keep the tensor cores busy, and small enough for a large GPU's cache.
+constexpr size_t kPanelHalves = size_t{16} << 20;
 
 bool has_codes(TensorType type) {
     bool found = false;
@@ -23,12 +23,12 @@ bool is_whole(ConstView x, int width) {
 }  // namespace
 
 Encoder::Method Encoder::method_for(TensorType type, bool is_expert) const {
-    if (count(own_rows()) <= kFewRows) return Method::Direct;
-    const bool has_library = resources_.gpu.has_library && !is_expert;
+    const bool has_library =
+        resources_.gpu.has_library && !is_expert && (type != TensorType::BF16 || resources_.gpu.multiplies_bfloats());
+    if (count(own_rows()) <= (has_library && is_plain(type) ? kFewPlainRows : kFewRows)) return Method::Direct;
     // Tensor cores round both sides to 16 bits.
     if (type == TensorType::F32) return has_library ? Method::Library : Method::Direct;
     if (!has_codes(type) && wants_full_precision()) return Method::Direct;
-    if (type == TensorType::BF16 && !resources_.gpu.multiplies_bfloats()) return Method::Tiled;
     return has_library ? Method::Library : Method::Tiled;
 }
 

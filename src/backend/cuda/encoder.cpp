@@ -22,8 +22,8 @@ Resources::Resources(Graph share, Capacity room, Gpu::Facts facts)
       plan(plan_memory(graph, capacity.batch)),
       state(graph, capacity, memory),
       tables(graph, capacity, memory) {
-    // On either side of `kFewRows`, needs only grow with the rows.
-    for (const int most : {kFewRows, std::numeric_limits<int>::max()}) {
+    // Between the sizes at which the kernels change, needs only grow with the rows.
+    for (const int most : {kFewPlainRows, kFewRows, std::numeric_limits<int>::max()}) {
         StepShape shape;
         for (int kind = 0; kind < Rows::kKinds; ++kind)
             shape.rows[kind] = std::min(most, capacity.batch.of(Rows::at(kind)));

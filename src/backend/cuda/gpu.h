@@ -24,12 +24,12 @@ public:
     /// On the device, for as long as the queue lasts.
     virtual std::byte* allocate(size_t bytes) = 0;
     virtual void fill(std::byte* to, size_t bytes, uint8_t value) = 0;
-    /// Ordinary host memory is read before this returns. Pinned memory must stay as it is until the copy is done.
+    /// The host's memory must stay as it is until the copy is done.
     virtual void copy(void* to, const void* from, size_t bytes) = 0;
     virtual void copy_rows(Target to, Source from, size_t row_bytes, int rows) = 0;
     virtual void launch(const Launch& launch) = 0;
     /// Captures what `enqueue` would add to the queue as a graph, which each call of the result adds. The result is
-    /// empty if there is no memory for that, and must not outlast the queue.
+    /// empty if that cannot be done, and must not outlast the queue.
     virtual Replay record(const std::function<void()>& enqueue) = 0;
     virtual void finish() = 0;
 };

@@ -56,6 +56,7 @@ public:
     }
     void write(PageRef page, std::span<const std::byte> bytes) override {
         queue_->copy(bytes_of(page, bytes.size()), bytes.data(), bytes.size());
+        queue_->finish();
     }
     void discard(PageRef /*page*/) override {}  // its memory stays reserved
 
@@ -79,6 +80,7 @@ private:
             const View to = resources_.supplied(node);
             QUERN_ASSERT(std::cmp_equal(to.stride, node.width));
             queue_->copy(to.row(rows[first].origin), vectors, sizeof(float) * node.width * (end - first));
+            queue_->finish();  // the vectors may not outlast a step that gives this device no turn
         }
     }
 
@@ -101,7 +103,7 @@ private:
 Footprint measure_share(const Graph& share, const Capacity& capacity, const Gpu& gpu) {
     const Resources resources(share, capacity, gpu.facts());
     Footprint footprint{resources.memory.weight_bytes(), 0, resources.state.layout()};
-    footprint.working = resources.memory.buffer_bytes() - footprint.state_bytes();
+    if (share.size() > 0) footprint.working = resources.memory.buffer_bytes() - footprint.state_bytes();
     return footprint;
 }
 

@@ -9,6 +9,8 @@ namespace quern::cuda {
 
 /// Up to this many rows, a step's time goes into reading the weights, and tensor cores would not help.
 constexpr int kFewRows = 16;
+/// The same for weights that cuBLAS can read as they are.
+constexpr int kFewPlainRows = 4;
 
 struct RowProgram {
     static constexpr int kMostOps = 10;

@@ -4,11 +4,13 @@
 #include <numeric>
 #include <random>
 
+#include "backend/cuda/launches.h"
 #include "backend/cuda/split_backend.h"
 #include "base/error.h"
 #include "graph/passes.h"
 #include "graph/trace.h"
 #include "quant/encode.h"
+#include "quant/formats.h"
 #include "state/state_manager.h"
 
 namespace quern::cuda {
@@ -16,11 +18,16 @@ namespace quern::cuda {
 namespace {
 
 constexpr int kWidth = 256;
-constexpr int kHead = 64;
 constexpr int kOutputs = 32;  // of each part
-/// A prompt, which passes a span of attention; a few tokens; then single ones, of which the last is a replay.
-constexpr std::array kSteps{130, 3, 1, 1};
-constexpr int kTokens = std::accumulate(kSteps.begin(), kSteps.end(), 0);
+constexpr int kVocabulary = 160;
+
+struct Load {
+    int sequences;
+    int tokens;
+};
+/// A prompt, which passes a span of attention; a few tokens; single ones, of which the second is a replay; and as many
+/// sequences as take the kernels for prompts into a recording.
+constexpr std::array<Load, 5> kSteps{{{1, 130}, {1, 3}, {1, 1}, {1, 1}, {kFewRows + 1, 1}}};
 /// The two back ends round activations differently, which accounts for up to a quarter of this.
 constexpr double kTolerance = 0.05;
 
@@ -29,23 +36,31 @@ class Specimen {
 public:
     Specimen() {
         using enum TensorType;
-        const Value tokens = lookup(graph_, {matrix(Q8_0, kTokens, kWidth)});
+        const Value tokens = lookup(graph_, {matrix(Q8_0, kVocabulary, kWidth)});
         const Value x =
             normalize(tokens, {op::Norm::Kind::Rms, kWidth, 1e-5F, make_constant(random_values(kWidth, 1))});
         const auto product = [&](TensorType type, int rows) {
             return project(x, {matrix(type, rows, kWidth), nullptr});
         };
-        for (const TensorType type : {F32, F16, BF16, Q4_0, Q8_0, Q4_K, Q6_K, IQ4_XS})
-            add(type_name(type) + " product", product(type, kOutputs));
+        std::vector<TensorType> types;
+        format::for_each([&]<class Format>(Format) { types.push_back(Format::kType); });
+        for (const TensorType type : types) {
+            if (can_encode(type)) add(type_name(type) + " product", product(type, kOutputs));
+        }
         add("gated product", activate(Function::Silu, product(F16, kOutputs)) * product(BF16, kOutputs));
 
-        const Cache cache = declare_cache(graph_, {1, kHead});
-        const Value turns = angles(graph_, {make_constant(random_values(kHead / 2, 0.1F))});
-        store(cache, rotate(slice(x, 0, kHead), turns, {kHead, kHead / 2}), slice(x, kHead, kHead));
-        add("attention", attend(slice(x, 2 * kHead, 2 * kHead), cache, 0.3F));
-
-        const auto part = [&](int index) { return slice(x, index * kOutputs, kOutputs); };
-        add("recurrence", recur({kOutputs, part(0), sigmoid(part(1)), previous(part(2)), part(3)}));
+        const Value turns = angles(graph_, {make_constant(random_values(16, 0.1F))});
+        for (const int size : {64, 128, 256}) {
+            const Cache cache = declare_cache(graph_, {1, size});
+            store(cache, rotate(slice(x, 0, size), turns, {size, 16}), slice(x, kWidth - size, size));
+            add(fmt::format("attention with heads of {}", size),
+                attend(slice(x, 0, size == 64 ? 2 * size : size), cache, 0.2F));
+        }
+        for (const int size : {kOutputs, 72}) {
+            const auto part = [&](int index) { return slice(x, index * kOutputs, size); };
+            add(fmt::format("recurrence with heads of {}", size),
+                recur({size, part(0), sigmoid(part(1)), previous(part(2)), part(3)}));
+        }
 
         op::Experts mixture{{}, 2};
         while (mixture.experts.size() < 3)
@@ -108,23 +123,30 @@ private:
 std::optional<std::string> run_both(const std::shared_ptr<const Gpu>& gpu) {
     const Specimen specimen;
     const Graph graph = fuse(prune_rows(specimen.graph()));
-    const BatchLimits limits{kSteps[0], kSteps[0]};
-    const Capacity capacity{limits, StateLayout::of(graph, {limits, kTokens})};
+    const BatchLimits limits{kSteps.front().tokens, kSteps.front().tokens};
+    Capacity capacity{limits, StateLayout::of(graph, {limits, kVocabulary, kSteps.back().sequences})};
+    capacity.kv_type.keys = TensorType::Q8_0;
     const auto on_cpu = make_cpu_backend(graph, capacity, {});
     const auto on_gpu = make_split_backend(graph, {{gpu}, std::vector(graph.size(), 1)}, capacity, {});
 
-    std::vector<Token> tokens(kTokens);
-    std::iota(tokens.begin(), tokens.end(), 0);
+    std::vector<Token> vocabulary(kVocabulary);
+    std::iota(vocabulary.begin(), vocabulary.end(), 0);
+    std::span<const Token> unused = vocabulary;
     StateManager state(capacity.state);
-    Sequence sequence(state);
-    for (const int count : kSteps) {
-        const bool has_room = state.reserve(std::array{StateManager::Growth{&sequence, count}});
+    std::vector<Sequence> sequences;
+    sequences.emplace_back(state);
+    for (const auto [count, tokens] : kSteps) {
+        while (std::ssize(sequences) < count) sequences.push_back(sequences.front().fork());
+        std::vector<StateManager::Growth> growths;
+        growths.reserve(count);
+        for (Sequence& sequence : sequences) growths.push_back({&sequence, tokens});
+        const bool has_room = state.reserve(growths);
         QUERN_ASSERT(has_room);
-        const auto next = std::span(tokens).subspan(sequence.length(), count);
         Batch batch(state.layout());
-        batch.add(sequence, next, count);
-        if (auto fault = specimen.compare(on_gpu->run(batch), on_cpu->run(batch), count)) return fault;
-        sequence.commit(next);
+        for (int i = 0; i < count; ++i) batch.add(sequences[i], unused.subspan(i * tokens, tokens), tokens);
+        if (auto fault = specimen.compare(on_gpu->run(batch), on_cpu->run(batch), count * tokens)) return fault;
+        for (int i = 0; i < count; ++i) sequences[i].commit(unused.subspan(i * tokens, tokens));
+        unused = unused.subspan(count * tokens);
     }
     return std::nullopt;
 }

@@ -29,6 +29,7 @@ struct Thread {
     fiber scheduler;
     Stop stop = Stop::AtEnd;
     unsigned exchanges = 0;
+    std::vector<std::pair<void*, std::array<std::byte, 16>>> copies;
 };
 
 struct Machine {
@@ -61,6 +62,7 @@ void add_thread() {
                            while (true) {
                                thread.exchanges = 0;
                                (*machine().kernel)();
+                               QUERN_ASSERT(thread.copies.empty());
                                pause(Stop::AtEnd);
                            }
                        });
@@ -121,6 +123,20 @@ const Offers& exchange(const Offer& offer) {
     offers[running.thread % kLanes] = offer;
     pause(Stop::AtWarp);
     return offers;
+}
+
+void start_copy(void* to, const void* from, bool is_wanted) {
+    QUERN_ASSERT((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 == 0);
+    std::array<std::byte, 16> bytes{};
+    std::memcpy(bytes.data(), from, bytes.size());
+    if (!is_wanted) bytes = {};
+    std::memset(to, 0xFF, bytes.size());
+    machine().current->copies.emplace_back(to, bytes);
+}
+
+void wait_for_copies() {
+    for (const auto& [to, bytes] : machine().current->copies) std::memcpy(to, bytes.data(), bytes.size());
+    machine().current->copies.clear();
 }
 
 void load_matrices(uint32_t (&matrices)[4], const uint16_t* row, bool transposed) {

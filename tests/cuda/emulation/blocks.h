@@ -28,6 +28,10 @@ using Offers = std::array<Offer, 32>;
 /// Waits for the whole warp, and returns what each lane has offered.
 const Offers& exchange(const Offer& offer);
 
+/// The target is spoiled at once, and filled only by the wait.
+void start_copy(void* to, const void* from, bool is_wanted);
+void wait_for_copies();
+
 void load_matrices(uint32_t (&matrices)[4], const uint16_t* row, bool transposed);
 void multiply_tiles(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 

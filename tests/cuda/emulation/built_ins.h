@@ -77,6 +77,14 @@ Layout& shared_memory() {
     return *static_cast<Layout*>(emulation::running.shared);
 }
 
+template <class T>
+T load_global(const void* address) {
+    return *static_cast<const T*>(address);
+}
+
+/// A real load, so that ASan checks the address.
+inline void prefetch(const std::byte* address) { [[maybe_unused]] const volatile std::byte line = *address; }
+
 inline float from_half(uint32_t bits) { return half_to_float(static_cast<uint16_t>(bits)); }
 inline uint32_t to_halves(float low, float high) { return float_to_half(low) | uint32_t{float_to_half(high)} << 16; }
 
@@ -92,5 +100,7 @@ void load_matrices(uint32_t (&matrices)[4], const uint16_t* row) {
 }
 
 using emulation::multiply_tiles;
+using emulation::start_copy;
+using emulation::wait_for_copies;
 
 }  // namespace quern::cuda

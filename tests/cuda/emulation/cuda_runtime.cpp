@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -186,14 +185,10 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
         std::max(target, source) == stream->device && (target == source || std::min(target, source) < 0);
     if (!is_own || width > to_pitch || width > from_pitch || height == 0) return cudaErrorInvalidValue;
     if (stream->capture && (target == kPageable || source == kPageable)) return cudaErrorStreamCaptureUnsupported;
-    const auto* first = static_cast<const std::byte*>(from);
-    std::shared_ptr<std::vector<std::byte>> staged;
-    if (source == kPageable)
-        staged = std::make_shared<std::vector<std::byte>>(first, first + (height - 1) * from_pitch + width);
     return emulation::enqueue(stream, [=] {
         for (size_t row = 0; row < height; ++row)
             std::memcpy(static_cast<std::byte*>(to) + row * to_pitch,
-                        (staged ? staged->data() : first) + row * from_pitch, width);
+                        static_cast<const std::byte*>(from) + row * from_pitch, width);
     });
 }
 

@@ -44,11 +44,11 @@ requires(is_coded(kType)) struct CachedChunk<kType> {
 
     CachedChunk() = default;
     __device__ CachedChunk(const CachedHead<kType>& head, int position, int index)
-        : scale(from_half(read_only<uint16_t>(head.scale(position, index)))) {
+        : scale(from_half(load_global<uint16_t>(head.scale(position, index)))) {
         if constexpr (kBits == 8) {
-            codes = read_only<uint2>(head.chunk(position, index));
+            codes = load_global<uint2>(head.chunk(position, index));
         } else {
-            codes = {read_only<uint32_t>(head.chunk(position, index)), 0};
+            codes = {load_global<uint32_t>(head.chunk(position, index)), 0};
         }
     }
 

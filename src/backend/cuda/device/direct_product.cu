@@ -15,8 +15,10 @@ constexpr int kFewestSlices = 8;
 constexpr int kMostSlices = 32;
 /// A thread keeps sums for this many rows of activations, unless there is only one.
 constexpr int kTileRows = 8;
-/// For one row, it takes this many runs at a time, to have enough loads under way.
-constexpr int kRunsAtOnce = 4;
+
+/// A thread takes whole blocks, so that where the loop over their runs is unrolled, every index is a constant.
+template <class Format>
+constexpr unsigned kTurnRuns = larger(4, Format::kLayout.weights / kRun);
 
 template <int kRows>
 struct Sums {
@@ -33,10 +35,10 @@ struct Slice {
 template <class Format>
 __device__ float dot_run(const CodedRun<Format>& weights, const RunCodes* codes, const RunScale* scale) {
     using Run = CodedRun<Format>;
-    const auto low = read_only<uint4>(codes);
-    const auto high = read_only<uint4>(&codes->words[4]);
+    const auto low = load_global<uint4>(codes);
+    const auto high = load_global<uint4>(&codes->words[4]);
     const uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-    const auto step_and_sums = read_only<uint2>(scale);
+    const auto step_and_sums = load_global<uint2>(scale);
     const int sums[] = {static_cast<int16_t>(step_and_sums.y), static_cast<int>(step_and_sums.y) >> 16};
     float total = 0;
 #pragma unroll
@@ -57,18 +59,24 @@ __device__ float dot_run(const CodedRun<Format>& weights, const RunCodes* codes,
 template <class Format, int kRows>
 [[gnu::noinline]] __device__ Sums<kRows> dot_codes(WeightRow row, RowsView<RunCodes> codes, RowsView<RunScale> scales,
                                                    Slice slice) {
-    constexpr unsigned kRuns = kRows == 1 && !format::Costly<Format> ? kRunsAtOnce : 1;
-    constexpr bool kMayOverrun = Format::kLayout.weights % (kRuns * kRun) != 0;
+    constexpr unsigned kRuns = kTurnRuns<Format>;
+    [[maybe_unused]] constexpr int kUnrolled = kRows == 1 && !format::Costly<Format> ? kRuns : 1;
+    constexpr bool kMayOverrun = Format::kLayout.weights / kRun != int{kRuns};
     const auto runs = static_cast<unsigned>(row.runs);
     Sums<kRows> sums{};
 #pragma unroll 1
     for (unsigned turn = slice.index; turn * kRuns < runs; turn += slice.count) {
-#pragma unroll
+        const auto first = row.block_of<Format>(turn * kRuns);
+        const unsigned turn_runs = kMayOverrun ? smaller(kRuns, static_cast<int>(runs - turn * kRuns)) : kRuns;
+        // There are too few registers to have all of a turn's loads under way at once.
+        prefetch_together(first.bytes, static_cast<int>(first.moved_to(turn_runs).bytes - first.bytes), row.in_strip,
+                          kStripRows);
+#pragma unroll kUnrolled
         for (unsigned i = 0; i < kRuns; ++i) {
             // A branch would keep the later loads waiting, so a run past the end is computed, from the turn's first.
-            const bool is_real = !kMayOverrun || turn * kRuns + i < runs;
+            const bool is_real = i < turn_runs;
             const unsigned run = turn * kRuns + (is_real ? i : 0);
-            const CodedRun<Format> weights(row, run);
+            const CodedRun<Format> weights(first, is_real ? i : 0, row.codebook);
 #pragma unroll
             for (int token = 0; token < kRows; ++token) {
                 if (token > 0 && token >= slice.rows) break;
@@ -96,20 +104,20 @@ template <class Format, int kRows>
     Sums<kRows> sums{};
     if constexpr (is_plain(Format::kType)) {
         using Chunk = FloatChunk<Format::kType>;
-        constexpr int kChunks = (kRows == 1 ? 4 : 2) * 2 / Chunk::kVectors;
+        constexpr int kChunks = (kRows == 1 ? 8 : 4) / Chunk::kVectors;
         const int chunks = row.runs * (kRun / kChunk);
+        int first = slice.index;
+        // The compiler would move each load behind any test of whether it is needed, so whole turns have none.
 #pragma unroll 1
-        for (int first = slice.index; first < chunks; first += kChunks * slice.count) {
+        for (; first + (kChunks - 1) * slice.count < chunks; first += kChunks * slice.count) {
             Chunk weights[kChunks];
 #pragma unroll
-            for (int k = 0; k < kChunks; ++k)
-                weights[k] = Chunk(row.start, smaller(first + k * slice.count, chunks - 1));
+            for (int k = 0; k < kChunks; ++k) weights[k] = Chunk(row.start, first + k * slice.count);
 #pragma unroll
-            for (int k = 0; k < kChunks; ++k) {
-                if (first + k * slice.count < chunks)
-                    add_chunk(sums, weights[k], x, first + k * slice.count, slice.rows);
-            }
+            for (int k = 0; k < kChunks; ++k) add_chunk(sums, weights[k], x, first + k * slice.count, slice.rows);
         }
+#pragma unroll 1
+        for (; first < chunks; first += slice.count) add_chunk(sums, Chunk(row.start, first), x, first, slice.rows);
     } else {
 #pragma unroll 1
         for (int chunk = slice.index; chunk < row.runs * (kRun / kChunk); chunk += slice.count) {
@@ -193,7 +201,8 @@ cudaError_t start_tiles(const DirectProduct& product, cudaStream_t stream) {
     int64_t strips = 0;
     for (int i = 0; i < (product.has_partner ? 1 : product.count); ++i) strips += strips_of(product.parts[i]);
     const DeviceMatrix& first = product.parts[0].matrix;
-    const auto turns = static_cast<unsigned>(divide_up(first.runs, kRunsAtOnce));
+    unsigned turns = 0;
+    format::with(first.type, [&]<class Format>(Format) { turns = divide_up(first.runs, kTurnRuns<Format>); });
     const int threads = kStripRows * std::clamp(static_cast<int>(std::bit_ceil(turns)), kFewestSlices, kMostSlices);
     const size_t shared_bytes = sizeof(float) * kRows * threads * (product.has_partner ? 2 : 1);
     return start_kernel(multiply_directly<kRows>, {strips * divide_up(product.rows, kRows), threads, shared_bytes},

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #ifdef __CUDACC__
@@ -32,6 +33,38 @@ __device__ inline uint32_t to_halves(float low, float high) {
 __device__ inline int dot_bytes(uint32_t unsigned_bytes, uint32_t signed_bytes, int sum) {
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(unsigned_bytes), "r"(signed_bytes));
     return sum;
+}
+
+/// For a pointer that the compiler cannot trace to global memory. `__ldg` would keep it from merging any loads.
+template <class T>
+__device__ T load_global(const void* address) {
+    __builtin_assume(__isGlobal(address));
+    return *static_cast<const T*>(address);
+}
+
+/// Brings a line into the cache that all multiprocessors share.
+__device__ inline void prefetch(const std::byte* address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
+/// Starts to copy 16 bytes to shared memory, or zeros if the source is not wanted. It must be valid either way. They
+/// have arrived when the same thread's `wait_for_copies` returns.
+__device__ inline void start_copy(uint4* to, const uint4* from, bool is_wanted) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile(
+        "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))),
+        "l"(__cvta_generic_to_global(from)), "r"(is_wanted ? 16 : 0)
+        : "memory");
+#else
+    const uint4 bytes = __ldg(from);
+    *to = is_wanted ? bytes : uint4{};
+#endif
+}
+
+__device__ inline void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
 }
 
 /// A warp loads four 8x8 matrices of halves from shared memory. Lane 8m + r points to row r of matrix m. Lane 4g + t

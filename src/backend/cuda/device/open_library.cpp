@@ -1,13 +1,14 @@
 #include <dlfcn.h>
 
 #include <string>
+#include <type_traits>
 
 #include "backend/cuda/device/library.h"
 
 namespace quern::cuda {
 
 std::shared_ptr<const Library> open_library() {
-    static_assert(sizeof(static_cast<Library::Gemm>(&cublasGemmEx)) > 0, "the type is the header's");
+    static_assert(std::is_pointer_v<decltype(static_cast<Library::Gemm>(&cublasGemmEx))>, "the header has this type");
     const std::string file = "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR);
     // It is never closed, since it leaves handlers with the driver.
     void* module = nullptr;

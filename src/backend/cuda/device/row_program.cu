@@ -92,9 +92,9 @@ template <class Format>
 #pragma unroll 1
     for (unsigned column = threadIdx.x; column < static_cast<unsigned>(width); column += blockDim.x) {
         if constexpr (Format::kType == TensorType::F32) {
-            y[column] = read_only<float>(row.start + 4 * column);
+            y[column] = load_global<float>(row.start + 4 * column);
         } else if constexpr (is_plain(Format::kType)) {
-            const uint32_t bits = read_only<uint16_t>(row.start + 2 * column);
+            const uint32_t bits = load_global<uint16_t>(row.start + 2 * column);
             y[column] = Format::kType == TensorType::F16 ? from_half(bits) : __uint_as_float(bits << 16);
         } else {
             const auto block = row.block_of<Format>(column / kRun);

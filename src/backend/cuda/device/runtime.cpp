@@ -82,25 +82,22 @@ public:
     Replay record(const std::function<void()>& enqueue) override {
         // Relaxed, because another thread may be loading a model meanwhile.
         check(device_, cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "record a step");
-        std::exception_ptr failure;
+        // A fault that is not the recording's own will come again when the work is launched without one.
+        bool is_whole = true;
         try {
             enqueue();
-        } catch (...) {
-            failure = std::current_exception();
+        } catch (const std::exception&) {
+            is_whole = false;
         }
         cudaGraph_t graph = nullptr;
-        cudaError_t status = cudaStreamEndCapture(stream_.get(), &graph);
         cudaGraphExec_t made = nullptr;
-        if (status == cudaSuccess) {
-            if (!failure) status = cudaGraphInstantiate(&made, graph, 0);
-            cudaGraphDestroy(graph);
-        }
-        if (failure) std::rethrow_exception(failure);
-        if (status == cudaErrorMemoryAllocation) {
+        is_whole = cudaStreamEndCapture(stream_.get(), &graph) == cudaSuccess && is_whole &&
+                   cudaGraphInstantiate(&made, graph, 0) == cudaSuccess;
+        if (graph != nullptr) cudaGraphDestroy(graph);
+        if (!is_whole) {
             cudaGetLastError();
             return {};
         }
-        check(device_, status, "record a step");
         return [this, step = Owned<cudaGraphExec_t>(made, cudaGraphExecDestroy)] {
             check(device_, cudaGraphLaunch(step.get(), stream()), "replay a step");
         };

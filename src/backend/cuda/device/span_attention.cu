@@ -104,6 +104,8 @@ private:
         shared_.positions[thread_index()] = position % kPage;
 
         const CachedHead<kType> head(of_.keys, page, head_);
+        // A head's values follow its keys.
+        prefetch_together(head.bytes, static_cast<int>(of_.keys.head_bytes), thread_index() % kPage, kPage);
         float scores[kQueries]{};
 #pragma unroll kLoadsAtOnce
         for (int chunk = 0; chunk < head.chunks; ++chunk) {

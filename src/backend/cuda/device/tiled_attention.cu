@@ -20,31 +20,32 @@ struct alignas(16) Stage {
     Halves values;
 };
 
-/// Zeros take the place of the features and the positions that are not there.
+/// Zeros take the place of the features and the positions that are not there. F16 is still on its way at the return.
 template <int kSize>
-__device__ void load_stage(const CachePlane& plane, SeenPage page, int head, int first,
-                           typename Stage<kSize>::Halves& stage) {
+__device__ void start_loading(const CachePlane& plane, SeenPage page, int head, int first,
+                              typename Stage<kSize>::Halves& stage) {
     constexpr int kPositions = Stage<kSize>::kPositions;
     constexpr int kChunks = kSize / kChunk;
     with_cache_type(plane.type, [&]<TensorType kType>() {
         const CachedHead<kType> cached(plane, page.page, head);
 #pragma unroll 4
-        for (int i = thread_index(); i < kPositions * kChunks; i += kThreads) {
-            const int position = plane.by_position ? i / kChunks : i % kPositions;
-            const int index = plane.by_position ? i % kChunks : i / kPositions;
-            uint4 halves{};
-            if (first + position < page.filled && index < plane.chunks) {
-                const CachedChunk<kType> chunk(cached, first + position, index);
-                if constexpr (kType == TensorType::F16) {
-                    halves = chunk.vectors[0];
-                } else {
-                    const auto pair = [&](int k) {
-                        return to_halves(within_half_range(chunk[k]), within_half_range(chunk[k + 1]));
-                    };
-                    halves = {pair(0), pair(2), pair(4), pair(6)};
-                }
+        for (int turn = 0; turn < kPositions * kChunks / kThreads; ++turn) {
+            const unsigned i = turn * kThreads + threadIdx.x;
+            const auto position = static_cast<int>(plane.by_position ? i / kChunks : i % kPositions);
+            const auto index = static_cast<int>(plane.by_position ? i % kChunks : i / kPositions);
+            const bool is_there = first + position < page.filled && index < plane.chunks;
+            const int source = smaller(index, plane.chunks - 1);
+            auto* to = reinterpret_cast<uint4*>(&stage[position][index * kChunk]);
+            if constexpr (kType == TensorType::F16) {
+                start_copy(to, reinterpret_cast<const uint4*>(cached.chunk(first + position, source)), is_there);
+            } else {
+                const CachedChunk<kType> chunk(cached, first + position, source);
+                const auto pair = [&](int k) {
+                    return to_halves(within_half_range(chunk[k]), within_half_range(chunk[k + 1])) &
+                           (is_there ? ~0U : 0);
+                };
+                *to = {pair(0), pair(2), pair(4), pair(6)};
             }
-            *reinterpret_cast<uint4*>(&stage[position][index * kChunk]) = halves;
         }
     });
 }
@@ -52,6 +53,9 @@ __device__ void load_stage(const CachePlane& plane, SeenPage page, int head, int
 template <int kSize>
 class WarpTile {
 public:
+    static constexpr int kPositions = Stage<kSize>::kPositions;
+    using Scores = float[kPositions / 8][4];
+
     /// Rows past the tile's end repeat its last.
     __device__ WarpTile(const Attention& of, RowRange tile, int query_head)
         : of_(of), column_(query_head * of.head_size), end_row_(tile.first + tile.count) {
@@ -71,12 +75,33 @@ public:
         }
     }
 
-    /// Of the stage's positions, which count from `start`, those before `end_of_filled` are there.
-    __device__ void attend(const Stage<kSize>& stage, int start, int end_of_filled) {
-        const auto sees_any = [&](int half) { return begin_[half] < start + kPositions && end_[half] > start; };
-        if (__ballot_sync(kAllLanes, rows_[0] < end_row_ && (sees_any(0) || sees_any(1))) == 0) return;
-        float scores[kPositions / 8][4]{};
-        score(stage, scores);
+    /// Whether any of the warp's rows sees any of a stage's positions, which count from `start`.
+    __device__ bool sees_any(int start) const {
+        const auto sees = [&](int half) { return begin_[half] < start + kPositions && end_[half] > start; };
+        return __ballot_sync(kAllLanes, rows_[0] < end_row_ && (sees(0) || sees(1))) != 0;
+    }
+
+    __device__ void score(const Stage<kSize>& stage, Scores& scores) const {
+        const int lane = lane_index();
+#pragma unroll
+        for (int feature = 0; feature < kSize; feature += 16) {
+            if (feature >= of_.head_size) break;
+#pragma unroll
+            for (int position = 0; position < kPositions; position += 16) {
+                uint32_t keys[4];
+                load_matrices<false>(keys,
+                                     &stage.keys[position + lane / 16 * 8 + lane % 8][feature + lane / 8 % 2 * 8]);
+                multiply_tiles(scores[position / 8], queries_[feature / 16], keys[0], keys[1]);
+                multiply_tiles(scores[position / 8 + 1], queries_[feature / 16], keys[2], keys[3]);
+            }
+        }
+        if (of_.cap == 0) return;
+#pragma unroll
+        for (int i = 0; i < kPositions / 2; ++i) scores[i / 4][i % 4] = of_.cap * tanhf(scores[i / 4][i % 4] / of_.cap);
+    }
+
+    /// Of the stage's positions, those before `end_of_filled` are there.
+    __device__ void take_in(const Stage<kSize>& stage, int start, int end_of_filled, Scores& scores) {
 #pragma unroll
         for (int half = 0; half < 2; ++half)
             weigh(half, begin_[half] - start, smaller(end_[half], end_of_filled) - start, scores);
@@ -97,30 +122,8 @@ public:
     }
 
 private:
-    static constexpr int kPositions = Stage<kSize>::kPositions;
-    using Scores = float[kPositions / 8][4];
-
     /// The column of this lane's first or second element in a tile that is 8 wide.
     __device__ static int in_tile(int tile, int which) { return 8 * tile + lane_index() % 4 * 2 + which; }
-
-    __device__ void score(const Stage<kSize>& stage, Scores& scores) const {
-        const int lane = lane_index();
-#pragma unroll
-        for (int feature = 0; feature < kSize; feature += 16) {
-            if (feature >= of_.head_size) break;
-#pragma unroll
-            for (int position = 0; position < kPositions; position += 16) {
-                uint32_t keys[4];
-                load_matrices<false>(keys,
-                                     &stage.keys[position + lane / 16 * 8 + lane % 8][feature + lane / 8 % 2 * 8]);
-                multiply_tiles(scores[position / 8], queries_[feature / 16], keys[0], keys[1]);
-                multiply_tiles(scores[position / 8 + 1], queries_[feature / 16], keys[2], keys[3]);
-            }
-        }
-        if (of_.cap == 0) return;
-#pragma unroll
-        for (int i = 0; i < kPositions / 2; ++i) scores[i / 4][i % 4] = of_.cap * tanhf(scores[i / 4][i % 4] / of_.cap);
-    }
 
     /// Turns one row's scores into weights relative to its largest score so far.
     __device__ void weigh(int half, int begin, int end, Scores& scores) {
@@ -193,13 +196,26 @@ __global__ void __launch_bounds__(kThreads) attend_in_tiles(const __grid_constan
     WarpTile<kSize> own(of, tile, query_head);
     Stage<kSize>& stage = shared_memory<Stage<kSize>>();
     const int first_page = of.first_page[tile.first];
-    for (int start = of.begin[tile.first] / kPositions * kPositions; start < end; start += kPositions) {
-        const SeenPage page = of.pages[first_page + start / kPage];
+    const auto page_at = [&](int start) { return of.pages[first_page + start / kPage]; };
+    const int head = query_head / of.group;
+    int start = of.begin[tile.first] / kPositions * kPositions;
+    SeenPage page = page_at(start);
+    // A stage's values arrive while its keys are scored, and the next one's keys while the values are added.
+    start_loading<kSize>(of.keys, page, head, start % kPage, stage.keys);
+    for (; start < end; start += kPositions) {
+        const int next = start + kPositions;
+        const SeenPage next_page = page_at(smaller(next, end - 1));
+        const bool takes_part = own.sees_any(start);
+        wait_for_copies();
         __syncthreads();
-        load_stage<kSize>(of.keys, page, query_head / of.group, start % kPage, stage.keys);
-        load_stage<kSize>(of.values, page, query_head / of.group, start % kPage, stage.values);
+        start_loading<kSize>(of.values, page, head, start % kPage, stage.values);
+        typename WarpTile<kSize>::Scores scores{};
+        if (takes_part) own.score(stage, scores);
+        wait_for_copies();
         __syncthreads();
-        own.attend(stage, start, start / kPage * kPage + page.filled);
+        if (next < end) start_loading<kSize>(of.keys, next_page, head, next % kPage, stage.keys);
+        if (takes_part) own.take_in(stage, start, start / kPage * kPage + page.filled, scores);
+        page = next_page;
     }
     own.write_results();
 }

@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kThreads, 2) multiply_in_tiles(const __grid_co
         for (int row = thread_index() / kStageChunks; row < kTile; row += kThreads / kStageChunks) {
             const bool is_real = row < rows.count && column < matrix.runs * kRun;
             shared.activations.chunk(row, in_stage) =
-                is_real ? read_only<uint4>(product.x.halves.row(input_row(row)) + column) : uint4{};
+                is_real ? load_global<uint4>(product.x.halves.row(input_row(row)) + column) : uint4{};
         }
         unpack_stage(matrix, first_output, run, shared.weights);
         __syncthreads();

@@ -7,10 +7,11 @@
 
 namespace quern::cuda {
 
-/// Through the cache for data that no thread of the kernel writes.
-template <class T>
-__device__ T read_only(const void* address) {
-    return __ldg(static_cast<const T*>(address));
+/// Each of `threads` threads asks for its share of the lines.
+__device__ inline void prefetch_together(const std::byte* first, int bytes, int rank, int threads) {
+    constexpr int kLine = 128;
+#pragma unroll 1
+    for (int at = rank * kLine; at < bytes; at += threads * kLine) prefetch(first + at);
 }
 
 constexpr uint32_t table_word(const format::ByteTable& table, int i) {
@@ -29,6 +30,13 @@ struct StripBlock : format::ByteOps {
     const std::byte* bytes;
     const std::byte* strip;  ///< Which starts with its rows' headers.
     int row;
+
+    /// The block that has the run, counting from this one's first.
+    __device__ StripBlock moved_to(unsigned run) const {
+        constexpr unsigned kRuns = kLayout.weights / kRun;
+        constexpr unsigned kBytes = kStripRows * kLayout.bytes();
+        return {{}, bytes + run / kRuns * kBytes, strip, row};
+    }
 
     __device__ uint32_t word(int i) const { return field<uint32_t>(2 * kLayout.halves() + 4 * i); }
     __device__ uint32_t half_bits(int i) const { return field<uint16_t>(2 * i); }
@@ -56,7 +64,7 @@ struct StripBlock : format::ByteOps {
 
     template <class T>
     __device__ T field(int offset) const {
-        return read_only<T>(bytes + offset * kStripRows + row * static_cast<int>(sizeof(T)));
+        return load_global<T>(bytes + offset * kStripRows + row * sizeof(T));
     }
 };
 
@@ -70,9 +78,7 @@ struct WeightRow {
     template <class Format>
     __device__ StripBlock<Format::kLayout> block_of(unsigned run) const {
         constexpr int kHeaderBytes = Format::kLayout.header_bytes;
-        constexpr int kBytes = Format::kLayout.bytes();
-        constexpr unsigned kRuns = Format::kLayout.weights / kRun;
-        return {{}, start + (kHeaderBytes + run / kRuns * kBytes) * kStripRows, start, in_strip};
+        return StripBlock<Format::kLayout>{{}, start + kHeaderBytes * kStripRows, start, in_strip}.moved_to(run);
     }
 };
 
@@ -97,13 +103,13 @@ struct CodedRun {
     static constexpr int kGroupWords = kRun / 4 / kGroups;
     static constexpr int kZero = Format::kCoding.zero;
 
-    __device__ CodedRun(const WeightRow& row, unsigned run) {
+    /// `run` counts from the start of `from`, and may lie in a later block.
+    __device__ CodedRun(StripBlock<Format::kLayout> from, unsigned run, const uint32_t* codebook) {
         constexpr int kGroupSize = Format::kCoding.group;
-        const auto block = row.block_of<Format>(run);
+        const auto block = from.moved_to(run);
         const int first = first_weight<Format>(run);
 #pragma unroll
-        for (int word = 0; word < kRun / 4; ++word)
-            codes[word] = codes_of<Format>(block, first / 4 + word, row.codebook);
+        for (int word = 0; word < kRun / 4; ++word) codes[word] = codes_of<Format>(block, first / 4 + word, codebook);
 #pragma unroll
         for (int group = 0; group < kGroups; ++group) {
             scales[group] = scale_of<Format>(block, first / kGroupSize + group);
@@ -126,7 +132,7 @@ struct FloatChunk {
     __device__ FloatChunk(const std::byte* chunks, int index) {
 #pragma unroll
         for (int i = 0; i < kVectors; ++i)
-            vectors[i] = read_only<uint4>(chunks + sizeof(uint4) * (kVectors * index + i));
+            vectors[i] = load_global<uint4>(chunks + sizeof(uint4) * (kVectors * index + i));
     }
 
     __device__ float operator[](int i) const {
@@ -146,7 +152,7 @@ template <class Format>
 __device__ void unpack_run(const WeightRow& row, unsigned run, float (&weights)[kRun]) {
     if constexpr (format::Quantized<Format>) {
         using Run = CodedRun<Format>;
-        const Run coded(row, run);
+        const Run coded(row.block_of<Format>(0), run, row.codebook);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
             // A byte at the bottom of 2^23's bits is that much more than 2^23, which costs less than a conversion.
