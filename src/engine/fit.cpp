@@ -210,6 +210,12 @@ private:
 
 }  // namespace
 
+size_t Fit::gpu_bytes() const {
+    size_t bytes = 0;
+    for (const Footprint& footprint : std::span(footprints).subspan(1)) bytes += footprint.total();
+    return bytes;
+}
+
 std::optional<Fit> fit_to_gpus(const Model& model, const DeviceOptions& options, const FitRequest& request) {
     if (options.gpus.empty()) return std::nullopt;
     return Fitter(model, options, request).fit();

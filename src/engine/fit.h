@@ -8,6 +8,8 @@ namespace quern {
 
 /// A model on its devices. A GPU's memory is all taken at load, so that none can be missing in the middle of a reply.
 struct Fit {
+    size_t gpu_bytes() const;
+
     Placement placement;
     Capacity capacity;
     StateLimits limits;

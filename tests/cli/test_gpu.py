@@ -43,7 +43,7 @@ def plan(program, *flags, model="qwen3_moe"):
 
 
 def architectures_in(program):
-    """Of the machine code in a program's fat binaries. Each is a header, then entries that have headers of their own."""
+    """Of the code in a program's fat binaries. Each is a header, then entries that have headers of their own."""
     found = set()
     for match in re.finditer(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)), program):
         at = match.start() + 16
@@ -167,6 +167,8 @@ def test_a_server_keeps_two_models_on_one_gpu(emulated, chat_model_of):
             for name in ("qwen3", "rwkv7") * 2:
                 replies.append(server("/completion", {"model": name, "prompt": "one two", "n_predict": 4})["content"])
             assert server.metric("model_loads_total") == 2
+            on_gpu = [model["size_vram"] for model in server("/api/ps")["models"]]
+            assert [size > 0 for size in on_gpu] == [device == "auto"] * 2 and sum(on_gpu) < 30_000_000
             assert ("on CUDA0" in "".join(server.notes)) == (device == "auto")
         finally:
             server.stop()

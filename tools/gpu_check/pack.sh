@@ -18,8 +18,8 @@ cp "$root/bench/torch_baseline.py" "$bundle"
 cp "$root/tools/gpu_check/run.sh" "$bundle/run"
 
 tar -C "$(dirname "$bundle")" -czf "$bundle.tar.gz" "$(basename "$bundle")"
-bytes=$(du -sb "$bundle" | cut -f 1)
-echo "gpu-check: $bundle.tar.gz holds $((bytes / 1000000)) MB. On a machine with a GPU, unpack it and start its 'run'."
+bytes=$(stat -c %s "$bundle.tar.gz")
+echo "gpu-check: $bundle.tar.gz is $((bytes / 1000000)) MB. On a machine with a GPU, unpack it and start its 'run'."
 ((bytes < most_bytes)) || {
     echo "gpu-check: that is more than $((most_bytes / 1000000)) MB" >&2
     exit 1

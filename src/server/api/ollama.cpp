@@ -207,10 +207,11 @@ void loaded_models(Call& call) {
         const SchedulerStatus::Model& state = status.models[call.index_of(model)];
         if (!state.is_loaded) continue;
         const Clock::duration left = state.unloads_at ? *state.unloads_at - Clock::now() : kForever;
-        models.emplace_back(describe_entry(model, state.fixed_bytes + state.state_bytes))
+        const size_t on_gpus = model.plan().fit() ? model.plan().fit()->gpu_bytes() : 0;
+        models.emplace_back(describe_entry(model, state.fixed_bytes + (on_gpus > 0 ? on_gpus : state.state_bytes)))
             .update(
                 {{"expires_at", rfc3339(std::time(nullptr) + std::chrono::ceil<std::chrono::seconds>(left).count())},
-                 {"size_vram", 0},
+                 {"size_vram", on_gpus},
                  {"context_length", model.plan().context()}});
     }
     call.reply({{"models", std::move(models)}});
