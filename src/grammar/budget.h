@@ -14,9 +14,7 @@ public:
     Budget(size_t amount, std::string_view complaint) : left_(amount), complaint_(complaint) {}
 
     /// A unit is about one small allocation.
-    static Budget for_compiling() {
-        return {4'000'000, "the constraint is too complex to compile; simplify it, or split it over several requests"};
-    }
+    static Budget for_compiling() { return {4'000'000, "the constraint is too complex to compile; simplify it"}; }
 
     /// Once it has thrown, it always does.
     void spend(size_t amount) {
@@ -38,7 +36,7 @@ private:
 /// What following a text may use.
 struct Allowance {
     /// A unit is about one look-up in a table.
-    static constexpr size_t kWorkPerStep = 50'000'000;
+    static constexpr size_t kWorkPerStep = 20'000'000;
     /// The work of finding or adding an entry in a map.
     static constexpr size_t kSearch = 32;
     static constexpr size_t kBytes = size_t{256} << 20;

@@ -40,8 +40,10 @@ public:
         const State& state = states_[from.state];
         if (next == Cursor::kDead || !state.is_counted) return {next, 0};
         const int count = state.is_between_characters ? state.lexeme->length().next(from.count) : from.count;
-        for (const Reading& reading : states_[next].readings)
+        for (const Reading& reading : states_[next].readings) {
             if (state.lexeme->can_finish(reading.target, count)) return {next, count};
+            allowance_.work.spend(1);
+        }
         return {};
     }
 

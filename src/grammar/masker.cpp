@@ -70,7 +70,8 @@ void Masker::follow_exit(uint32_t exit, int position, Mask& mask) {
             continue;
         }
         path_[node.depth + 1] = next;
-        for (const Token token : trie_.tokens(index++)) allow(mask, token);
+        if (node.token != TokenTrie::kNoToken) allow(mask, node.token);
+        ++index;
     }
     allowance_.work.spend(visited);
 }

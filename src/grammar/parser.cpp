@@ -77,7 +77,7 @@ void Parser::visit(const Item& item, Row& row, std::vector<Item>& pending) {
     const auto at = [&](int progress) { return Item{item.symbol, progress, item.origin}; };
     const auto await = [&](SymbolId part, int progress) {
         if (!rules_[part].matches_something) return;
-        row.waits.push_back({part, shortened(at(progress))});
+        row.waits.push_back({part, narrowed(shortened(at(progress)))});
         if (!rules_[part].lexeme) pending.push_back({part, 0, kThisRow});
     };
 
@@ -119,6 +119,33 @@ Parser::Item Parser::shortened(Item item) const {
         if (item.origin == kThisRow) item.origin = row;
     }
     return item;
+}
+
+// Of its origin, an item needs only what waits for it, and what waits for that in turn. Dropping the rest makes one
+// item of those that began in different places but end alike, as in `(a+)*`. It saves time, and so is given up if it is
+// costly.
+Parser::Item Parser::narrowed(Item item) {
+    constexpr size_t kMaxWaits = 16;
+    if (item.origin == kThisRow) return item;
+    allowance_.work.spend(Allowance::kSearch);
+    const auto [known, is_new] = narrow_rows_.try_emplace({item.origin, item.symbol}, item.origin);
+    if (is_new) {
+        allowance_.memory.spend(192);
+        Row narrow;
+        std::vector<SymbolId> needed{item.symbol};
+        for (size_t i = 0; i < needed.size(); ++i) {
+            for (const Wait& wait : waits(item.origin, needed[i])) {
+                if (narrow.waits.size() == kMaxWaits) return item;
+                narrow.waits.push_back(wait);
+                if (wait.then.origin == kThisRow && std::ranges::count(needed, wait.then.symbol) == 0)
+                    needed.push_back(wait.then.symbol);
+            }
+        }
+        allowance_.memory.spend(sizeof(Wait) * narrow.waits.capacity());
+        make_set(narrow.waits);
+        known->second = rows_.number(std::move(narrow));
+    }
+    return {item.symbol, item.progress, known->second};
 }
 
 std::span<const Parser::Wait> Parser::waits(int row, SymbolId awaited) const {

@@ -52,7 +52,7 @@ private:
     struct Item {
         SymbolId symbol;
         int progress;  ///< How many parts it has matched, or `kFinished`.
-        int origin;    ///< The row in which it began.
+        int origin;    ///< The row in which it began, or one with all of that row that it can lead to.
 
         auto operator<=>(const Item&) const = default;
     };
@@ -77,6 +77,7 @@ private:
     void visit(const Item& item, Row& row, std::vector<Item>& pending);
     void resume(int row, SymbolId finished, std::vector<Item>& pending);
     Item shortened(Item item) const;
+    Item narrowed(Item item);
     std::span<const Wait> waits(int row, SymbolId awaited) const;
 
     std::span<const Rule> rules_;
@@ -85,6 +86,7 @@ private:
     Numbering<Row> rows_;
     std::map<int, Opening> openings_;  ///< By row.
     std::map<Endings, const Opening*> known_endings_;
+    std::map<std::pair<int, SymbolId>, int> narrow_rows_;
 };
 
 }  // namespace quern::grammar

@@ -27,15 +27,17 @@ public:
     Reach find(Cursor from, const ByteSet& next_bytes);
 
 private:
-    int sure_length(Cursor from, size_t slice);
+    int sure_length(Cursor from, size_t alphabet);
     void walk(const TokenTrie::Slice& slice, int sure, const ByteSet& next_bytes, Reach& reach);
 
     const TokenTrie& trie_;
     Lexer& lexer_;
     Allowance& allowance_;
     std::vector<Cursor> path_;  ///< By depth.
-    /// By lexeme, slice and state: up to how many characters it takes every text of the slice's alphabet.
-    std::map<SymbolId, std::vector<std::vector<int>>> sure_lengths_;
+    std::unique_ptr<Token[]> found_;
+    size_t found_count_ = 0;
+    /// By lexeme and alphabet, and then by state: up to how many characters it takes every text of the alphabet.
+    std::map<std::pair<SymbolId, size_t>, std::vector<int>> sure_lengths_;
 };
 
 }  // namespace quern::grammar

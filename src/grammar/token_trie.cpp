@@ -14,65 +14,72 @@ namespace quern::grammar {
 struct TokenTrie::Entry {
     std::string_view bytes;
     Token token;
+    size_t slice;
     uint8_t length;  ///< In characters; but 1 in the last slice.
 };
 
 namespace {
 
 /// Each length costs a slice one mask.
-constexpr int kMaxSlicedLength = 64;
+constexpr int kMaxSlicedLength = 48;
 
-/// Each holds the one before, and only characters that stand for themselves in a JSON string.
-std::vector<CharSet> alphabets() {
-    const CharSet lower('a', 'z');
-    const CharSet alphanumeric = lower | CharSet('A', 'Z') | CharSet('0', '9');
-    const CharSet words = alphanumeric | CharSet(' ');
-    const CharSet any_script = words | CharSet(0x80, CharSet::kLast);
-    return {lower, alphanumeric, words, any_script, any_script | (CharSet(' ', '~') - CharSet::of("\"\\"))};
-}
-
-struct Placement {
-    size_t slice = 0;
-    uint8_t length = 0;
-};
-
-Placement place(std::string_view bytes, std::span<const CharSet> alphabets) {
-    const Placement rest{alphabets.size(), 1};
-    Placement placement;
-    for (size_t position = 0; position < bytes.size();) {
-        const tokenizer::Character character = tokenizer::character_at(bytes, position);
-        if (!alphabets.back().contains(character.code) || ++placement.length > kMaxSlicedLength) return rest;
-        while (!alphabets[placement.slice].contains(character.code)) ++placement.slice;
-        position += character.size;
-    }
-    return placement;
+/// Modelled on the classes that patterns use. Each holds the one before.
+std::vector<CharSet> growing_alphabets() {
+    const CharSet visible = CharSet(0xA0, CharSet::kLast) - CharSet::category("Z") - CharSet(0xFEFF);
+    std::vector<CharSet> alphabets{{'a', 'z'}};
+    for (const CharSet& more : {CharSet('A', 'Z') | CharSet('0', '9'), CharSet::of("_.-"), CharSet::of("/(),:=&'"),
+                                visible, CharSet(' ', '~') - CharSet::of(" \"\\"), CharSet(' ')})
+        alphabets.push_back(alphabets.back() | more);
+    return alphabets;
 }
 
 }  // namespace
 
 void allow_all(Mask& mask, const Mask& others) {
-    for (size_t word = 0; word < mask.size(); ++word) mask[word] |= others[word];
+    // Two words at a time, read before either is written, become one vector instruction even at -O2.
+    size_t word = 0;
+    for (; word + 2 <= mask.size(); word += 2) {
+        const uint64_t first = mask[word] | others[word];
+        const uint64_t second = mask[word + 1] | others[word + 1];
+        mask[word] = first;
+        mask[word + 1] = second;
+    }
+    if (word < mask.size()) mask[word] |= others[word];
 }
 
-TokenTrie::TokenTrie(std::span<const std::string> tokens) : words_((tokens.size() + 63) / 64) {
-    const std::vector<CharSet> sets = alphabets();
-    std::vector<std::vector<Entry>> entries(sets.size() + 1);
-    for (Token token = 0; token < std::ssize(tokens); ++token) {
+TokenTrie::TokenTrie(std::span<const std::string> tokens)
+    : size_(static_cast<int>(tokens.size())), alphabets_(growing_alphabets()) {
+    for (size_t alphabet = 0; alphabet < alphabets_.size(); ++alphabet)
+        slices_.insert(slices_.end(), {{alphabet, false}, {alphabet, true}});
+    slices_.emplace_back();
+
+    std::vector<std::vector<Entry>> entries(slices_.size());
+    for (Token token = 0; token < size_; ++token) {
         const std::string& bytes = tokens[token];
         if (bytes.empty()) continue;
         if (bytes.size() > std::numeric_limits<uint16_t>::max())
             fail("token {} has {} bytes, too many for constrained output; use another model", token, bytes.size());
         longest_token_ = std::max(longest_token_, static_cast<int>(bytes.size()));
-        const Placement placement = place(bytes, sets);
-        entries[placement.slice].push_back({bytes, token, placement.length});
+        const Entry entry = entry_of(bytes, token);
+        entries[entry.slice].push_back(entry);
     }
-    slices_.resize(entries.size());
-    for (size_t i = 0; i < slices_.size(); ++i) add_nodes(slices_[i], entries[i]);
-    nodes_.push_back({0, static_cast<uint32_t>(tokens_.size()), 0, 0, 0});
-    for (size_t i = 0; i < sets.size(); ++i) {
-        slices_[i].alphabet = sets[i];
-        add_masks(slices_[i], entries[i]);
+    for (size_t i = 0; i < slices_.size(); ++i) {
+        add_nodes(slices_[i], entries[i]);
+        if (i + 1 < slices_.size()) add_masks(slices_[i], entries[i]);
     }
+}
+
+TokenTrie::Entry TokenTrie::entry_of(std::string_view bytes, Token token) const {
+    const bool follows_space = bytes.size() > 1 && bytes[0] == ' ';
+    size_t alphabet = 0;
+    uint8_t length = 0;
+    for (size_t position = follows_space; position < bytes.size();) {
+        const tokenizer::Character character = tokenizer::character_at(bytes, position);
+        while (alphabet < alphabets_.size() && !alphabets_[alphabet].contains(character.code)) ++alphabet;
+        if (alphabet == alphabets_.size() || ++length > kMaxSlicedLength) return {bytes, token, slices_.size() - 1, 1};
+        position += character.size;
+    }
+    return {bytes, token, 2 * alphabet + follows_space, length};
 }
 
 void TokenTrie::add_nodes(Slice& slice, std::vector<Entry>& entries) {
@@ -82,18 +89,18 @@ void TokenTrie::add_nodes(Slice& slice, std::vector<Entry>& entries) {
     std::string_view previous;
     for (const Entry& entry : entries) {
         const auto fork = std::mismatch(previous.begin(), previous.end(), entry.bytes.begin(), entry.bytes.end());
-        path.resize(fork.first - previous.begin());
+        path.resize(std::min<size_t>(fork.first - previous.begin(), entry.bytes.size() - 1));
         while (path.size() < entry.bytes.size()) {
             const auto byte = static_cast<uint8_t>(entry.bytes[path.size()]);
             slice.bytes.set(byte);
-            nodes_.push_back({0, static_cast<uint32_t>(tokens_.size()), static_cast<uint16_t>(path.size()), byte, 0});
+            nodes_.push_back({0, kNoToken, static_cast<uint16_t>(path.size()), byte, 0});
             path.push_back(nodes_.size() - 1);
         }
         for (const uint32_t above : path) {
             nodes_[above].end = nodes_.size();
             nodes_[above].longest = std::max(nodes_[above].longest, entry.length);
         }
-        tokens_.push_back(entry.token);
+        nodes_.back().token = entry.token;
         previous = entry.bytes;
     }
     slice.end = nodes_.size();

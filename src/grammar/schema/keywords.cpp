@@ -100,7 +100,7 @@ private:
     const Keywords* inner(const Place& place) {
         const auto [known, is_new] = known_.try_emplace(place.json);
         if (is_new) {
-            budget_.spend(16 + place.path.size() / 16);
+            budget_.spend(32 + place.path.size() / 16);
             place.expect(place->is_object() || place->is_boolean(), "a schema, which is an object or a boolean");
             const auto id = place->find("$id");
             const bool is_resource = id != place->end() && id->is_string() && !id->get<std::string>().starts_with('#');

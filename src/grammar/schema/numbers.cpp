@@ -97,6 +97,7 @@ struct RangeReader {
             const char digit = place < digits.size() ? digits[place] : '0';
             if (state.order[side] == 0) state.order[side] = (c > digit) - (c < digit);
             if (is_whole && place >= digits.size()) state.order[side] = 1;
+            if (is_whole && std::ssize(digits) > most_whole) state.order[side] = -1;  // which saves states
         }
         return state;
     }
