@@ -94,6 +94,37 @@ def test_numbers_are_accepted_exactly_if_they_are_within_limits():
         assert valid == reply["accepted"] + [True] * len(reply["outputs"]), request["schema"]
 
 
+def sentences(rules, longest):
+    """Every text of each rule up to a length, by applying the rules until nothing new comes."""
+    found = {name: set() for name in rules} | {f'"{letter}"': {letter} for letter in "ab"}
+    while True:
+        size = sum(map(len, found.values()))
+        for name, alternatives in rules.items():
+            for parts in alternatives:
+                texts = {""}
+                for part in parts:
+                    texts = {start + end for start in texts for end in found[part] if len(start + end) <= longest}
+                found[name] |= texts
+        if size == sum(map(len, found.values())):
+            return found
+
+
+def test_random_grammars_match_what_their_rules_derive():
+    chance = random.Random(2)
+    names = ["root", "x", "y"]
+    texts = ["".join(letters) for length in range(7) for letters in itertools.product("ab", repeat=length)]
+    requests, languages = [], []
+    while len(requests) < 150:
+        symbols = [*names, '"a"', '"b"', '"a"', '"b"', "x*", "y{1,2}"]
+        rules = {name: [chance.choices(symbols, k=chance.randrange(4)) for _ in range(2)] for name in names}
+        source = "\n".join(f"{name} ::= " + " | ".join(f"({' '.join(p)})" for p in rules[name]) for name in names)
+        if language := sentences(rules | {"x*": [[], ["x", "x*"]], "y{1,2}": [["y"], ["y", "y"]]}, 6)["root"]:
+            requests.append({"gbnf": source, "texts": texts})
+            languages.append(language)
+    for request, language, reply in zip(requests, languages, drive(requests), strict=True):
+        assert set(itertools.compress(texts, reply["accepted"])) == language, request["gbnf"]
+
+
 def random_regex(chance, depth):
     if depth == 0:
         return chance.choice(["a", "b", "é", ".", "[ab]", "[^a]", r"\d", r"[\s\S]", r"[^\W\d_é]", "(^|a)", "(b|$)"])
