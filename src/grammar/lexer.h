@@ -17,7 +17,7 @@ struct Cursor {
     int state = kDead;
     int count = 0;  ///< Of the characters begun, as far as the lexeme's bounds care.
 
-    auto operator<=>(const Cursor&) const = default;
+    auto operator<=>(const Cursor&) const = default;  // NOLINT(modernize-use-nullptr)
     bool is_dead() const { return state == kDead; }
 };
 
@@ -28,7 +28,7 @@ public:
         int spelling;  ///< The rest of the current character.
         int target;    ///< The state of the lexeme's automaton after it.
 
-        auto operator<=>(const Reading&) const = default;
+        auto operator<=>(const Reading&) const = default;  // NOLINT(modernize-use-nullptr)
     };
 
     Lexer(std::span<const Rule> rules, Allowance& allowance);

@@ -17,7 +17,7 @@ struct Thread {
     int row;
     Cursor cursor;
 
-    auto operator<=>(const Thread&) const = default;
+    auto operator<=>(const Thread&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// All that matters of a text so far.
@@ -25,7 +25,7 @@ struct Position {
     std::vector<Thread> threads;  ///< Sorted. Each can be completed to a match.
     bool is_complete = false;
 
-    auto operator<=>(const Position&) const = default;
+    auto operator<=>(const Position&) const = default;  // NOLINT(modernize-use-nullptr)
     bool is_dead() const { return threads.empty() && !is_complete; }
 };
 
@@ -54,19 +54,19 @@ private:
         int progress;  ///< How many parts it has matched, or `kFinished`.
         int origin;    ///< The row in which it began, or one with all of that row that it can lead to.
 
-        auto operator<=>(const Item&) const = default;
+        auto operator<=>(const Item&) const = default;  // NOLINT(modernize-use-nullptr)
     };
     struct Wait {
         SymbolId awaited;
         Item then;
 
-        auto operator<=>(const Wait&) const = default;
+        auto operator<=>(const Wait&) const = default;  // NOLINT(modernize-use-nullptr)
     };
     struct Row {
         std::vector<Wait> waits;  ///< Sorted.
         bool is_complete = false;
 
-        auto operator<=>(const Row&) const = default;
+        auto operator<=>(const Row&) const = default;  // NOLINT(modernize-use-nullptr)
     };
     /// Rows, each with a lexeme that began there.
     using Endings = std::vector<std::pair<int, SymbolId>>;

@@ -19,7 +19,7 @@ public:
         uint8_t last;
         int target;
 
-        auto operator<=>(const Arc&) const = default;
+        auto operator<=>(const Arc&) const = default;  // NOLINT(modernize-use-nullptr)
     };
 
     /// The node at the end of every character.

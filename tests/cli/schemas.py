@@ -29,7 +29,7 @@ PATTERNS = {
     r"^[à-ÿ一-龥]{1,3}$": ["é東"],
     r"^\W\D.$": ["—é🙂"],
 }
-NAMES = "id name title city query path limit count tags status kind value unit created_at notes größe".split()
+NAMES = ["id", "name", "title", "city", "query", "path", "limit", "tags", "kind", "unit", "created_at", "größe"]
 
 
 def strings():

@@ -75,7 +75,7 @@ def test_instances_of_other_schemas_are_accepted_only_if_valid():
 
 def test_numbers_are_accepted_exactly_if_they_are_within_limits():
     chance = random.Random(0)
-    points = "0 1 9 10 11 99 100 120 1500 0.5 0.05 0.07 0.3 1.25 9.99 10.01 99.9".split()
+    points = [str(n) for n in (0, 1, 9, 10, 11, 99, 100, 120, 1500, 0.5, 0.05, 0.07, 0.3, 1.25, 9.99, 10.01, 99.9)]
     points += [f"-{point}" for point in points[1:]]
     requests = []
     for _ in range(150):

@@ -34,7 +34,7 @@ public:
     SymbolId tagged_root(const Tags& tags) {
         const MemberSyntax syntax{
             .declared_name = [&](const std::string& name) { return rules_.literal(name); },
-            .other_name = [&](Texts texts) { return syntax_.bare_names(std::move(texts)); },
+            .other_name = [&](const Texts& texts) { return syntax_.bare_names(texts); },
             .member = [&](SymbolId name, const Conjunction& schemas) { return tag(tags, name, schemas); },
             .separator = rules_.sequence({}),
             .sorts_names = false,

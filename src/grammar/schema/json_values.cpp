@@ -1,5 +1,6 @@
 #include "grammar/schema/json_values.h"
 
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "grammar/numbering.h"
@@ -45,5 +46,23 @@ std::vector<std::string> json_spellings(const Json& scalar) {
 }
 
 std::vector<std::string> json_spellings(const std::string& text) { return json_spellings(Json(text)); }
+
+std::vector<std::string> pointer_steps(std::string_view fragment) {
+    std::vector<std::string> steps;
+    for (size_t i = 0; i < fragment.size(); ++i) {
+        auto c = static_cast<unsigned char>(fragment[i]);
+        const std::string_view next = fragment.substr(i + 1, 2);
+        if (c == '%' && next.size() == 2 && std::from_chars(next.begin(), next.end(), c, 16).ptr == next.end()) {
+            i += 2;
+        } else if (c == '~' && (next.starts_with('0') || next.starts_with('1'))) {
+            c = fragment[++i] == '0' ? '~' : '/';
+        } else if (c == '/') {
+            steps.emplace_back();
+            continue;
+        }
+        steps.back().push_back(static_cast<char>(c));
+    }
+    return steps;
+}
 
 }  // namespace quern::grammar

@@ -24,4 +24,7 @@ std::string equality_key(const std::string& text);
 std::vector<std::string> json_spellings(const Json& scalar);
 std::vector<std::string> json_spellings(const std::string& text);
 
+/// The names in a JSON pointer that is the fragment of a URI. It is empty, or starts with a slash.
+std::vector<std::string> pointer_steps(std::string_view fragment);
+
 }  // namespace quern::grammar

@@ -18,25 +18,6 @@ std::string joined(const std::string& path, std::string_view name) {
     return fmt::format("{}.{}", path, is_plain ? std::string(name) : quote(name));
 }
 
-/// The names in a JSON pointer that is the fragment of a URI.
-std::vector<std::string> pointer_steps(std::string_view fragment) {
-    std::vector<std::string> steps;
-    for (size_t i = 0; i < fragment.size(); ++i) {
-        auto c = static_cast<unsigned char>(fragment[i]);
-        const std::string_view next = fragment.substr(i + 1, 2);
-        if (c == '%' && next.size() == 2 && std::from_chars(next.begin(), next.end(), c, 16).ptr == next.end()) {
-            i += 2;
-        } else if (c == '~' && (next.starts_with('0') || next.starts_with('1'))) {
-            c = fragment[++i] == '0' ? '~' : '/';
-        } else if (c == '/') {
-            steps.emplace_back();
-            continue;
-        }
-        steps.back().push_back(static_cast<char>(c));
-    }
-    return steps;
-}
-
 /// A value, and where it stands.
 struct Place {
     const Json* json;
@@ -44,7 +25,7 @@ struct Place {
 
     const Json* operator->() const { return json; }
     Place at(size_t index) const { return {&(*json)[index], fmt::format("{}[{}]", path, index)}; }
-    Place at(Json::const_iterator member) const { return {&member.value(), joined(path, member.key())}; }
+    Place at(const Json::const_iterator& member) const { return {&member.value(), joined(path, member.key())}; }
 
     void expect(bool holds, std::string_view what) const {
         if (!holds) refuse(path, fmt::format("it must be {}; correct it", what));

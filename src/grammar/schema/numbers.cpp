@@ -79,7 +79,7 @@ struct RangeReader {
         bool is_zero = false;
         std::array<int, 2> order{};  ///< The sign of the first difference from each bound's digits.
 
-        auto operator<=>(const State&) const = default;
+        auto operator<=>(const State&) const = default;  // NOLINT(modernize-use-nullptr)
     };
 
     std::array<Decimal, 2> bounds;
@@ -123,7 +123,7 @@ struct MultipleReader {
         int zeros = -1;     ///< The last digits, up to `scale` of them; but -1 while all digits are zero.
         int fraction = -1;
 
-        auto operator<=>(const State&) const = default;
+        auto operator<=>(const State&) const = default;  // NOLINT(modernize-use-nullptr)
     };
 
     explicit MultipleReader(const Significand& step) : modulus(std::stoi(step.digits)), scale(step.scale) {}

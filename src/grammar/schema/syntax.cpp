@@ -53,7 +53,7 @@ SymbolId Syntax::name(const std::string& name) {
     return rules_.choice(std::move(spellings));
 }
 
-SymbolId Syntax::names(Texts texts) { return is_json() ? string(std::move(texts)) : bare_names(std::move(texts)); }
+SymbolId Syntax::names(Texts texts) { return is_json() ? string(std::move(texts)) : bare_names(texts); }
 
 SymbolId Syntax::constants(const std::vector<const Json*>& values) {
     std::vector<SymbolId> ways;
@@ -87,11 +87,11 @@ SymbolId Syntax::container(const Json& value) {
 }
 
 SymbolId Syntax::raw_text(Texts texts, std::string_view padding) {
-    std::string tail = fmt::format("{}{}", padding, forbidden_);
+    const std::string tail = fmt::format("{}{}", padding, forbidden_);
     return rules_.lexeme(without_forbidden(std::move(texts.automaton), tail), Encoding::Utf8, texts.length);
 }
 
-SymbolId Syntax::bare_names(Texts texts) {
+SymbolId Syntax::bare_names(const Texts& texts) {
     const Automaton bare = regex_matching(kBareName, rules_.budget());
     return rules_.lexeme(both(texts.automaton, bare, rules_.budget()), Encoding::Utf8, texts.length);
 }

@@ -29,7 +29,7 @@ public:
     /// Without quotes or escapes. The first `forbidden` after its start is the one that follows `padding`.
     SymbolId raw_text(Texts texts, std::string_view padding);
     /// Only of characters that no notation takes for syntax.
-    SymbolId bare_names(Texts texts);
+    SymbolId bare_names(const Texts& texts);
 
 private:
     bool is_json() const { return notation_.quote.empty(); }
