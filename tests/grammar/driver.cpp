@@ -54,7 +54,8 @@ public:
         : tokenizer_(is_directory(path) ? Tokenizer::from_folder(path)
                                         : Tokenizer::from_gguf(read_gguf_metadata(path))),
           trie_(make_token_trie(tokenizer_)) {
-        for (const char* text : {"\"", "}", "]", ",", ":", "@", "0"}) closers_.push_back(tokenizer_.encode(text).at(0));
+        for (const char* text : {"\"", "\\", "}", "]", ",", ":", "@", "0"})
+            closers_.push_back(tokenizer_.encode(text).at(0));
     }
 
     Json answer(const Json& request) {
