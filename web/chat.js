@@ -10,6 +10,7 @@ import { settings } from "./settings.js";
  * @typedef {object} Reply
  * @property {"assistant"} role
  * @property {string} text
+ * @property {string} reasoning which is not sent back
  * @property {string} [model]
  * @property {string} [ending] the server's finish reason, "stopped" or "failed"; absent while it is being written
  * @property {object} [timings] as the server gave them
@@ -109,7 +110,7 @@ export class Chat {
     async #answer(history) {
         if (this.busy) return false;
         const before = this.messages;
-        const reply = { role: "assistant", text: "" };
+        const reply = { role: "assistant", text: "", reasoning: "" };
         const running = new AbortController();
         this.#running = running;
         this.messages = [...history, reply];
@@ -121,7 +122,7 @@ export class Chat {
             reply.ending = await this.#receive(history, reply, running.signal);
         } catch (error) {
             reply.ending = running.signal.aborted ? "stopped" : "failed";
-            undone = reply.text === "";
+            undone = reply.text === "" && reply.reasoning === "";
             if (!running.signal.aborted) this.#listener.failed(error);
         }
         const cleared = this.#running !== running;
@@ -147,6 +148,7 @@ export class Chat {
             reason = choice?.finish_reason ?? reason;
             reply.timings = chunk.timings ?? reply.timings;
             reply.text += choice?.delta?.content ?? "";
+            reply.reasoning += choice?.delta?.reasoning_content ?? "";
             this.#listener.grew(reply);
         }
         return reason;

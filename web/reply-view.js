@@ -10,6 +10,21 @@ const LEAST_PAUSE_MS = 40;
 const PAUSE_PER_DRAWING_TIME = 10;
 
 /**
+ * Only new text is added, so that a selection in it lasts.
+ * @param {HTMLDetailsElement} details
+ * @param {import("./chat.js").Reply} reply
+ * @returns {void}
+ */
+function drawReasoning(details, reply) {
+    details.hidden = reply.reasoning === "";
+    const isThinking = reply.ending === undefined && reply.text === "";
+    details.querySelector("summary").textContent = isThinking ? "Thinking…" : "Reasoning";
+    const paragraph = details.querySelector("p");
+    const added = reply.reasoning.slice(paragraph.textContent.length);
+    if (added) paragraph.append(added);
+}
+
+/**
  * @param {import("./chat.js").Reply} reply
  * @param {() => void} regenerate
  * @returns {import("./transcript.js").View}
@@ -17,6 +32,7 @@ const PAUSE_PER_DRAWING_TIME = 10;
 export function replyView(reply, regenerate) {
     const root = fromTemplate("reply");
     const body = root.querySelector(".markdown");
+    const reasoning = root.querySelector(".reasoning");
     let timer = null;
     let nextDrawing = 0;
     let finished = false;
@@ -25,6 +41,7 @@ export function replyView(reply, regenerate) {
         clearTimeout(timer);
         timer = null;
         const start = performance.now();
+        drawReasoning(reasoning, reply);
         patchChildren(body, renderMarkdown(reply.text));
         const end = performance.now();
         nextDrawing = end + Math.max(LEAST_PAUSE_MS, (end - start) * PAUSE_PER_DRAWING_TIME);

@@ -5,6 +5,8 @@
 
 namespace quern {
 
+constexpr std::string_view kAsciiSpaces = " \t\r\n";
+
 inline std::string ascii_lower(std::string_view text) {
     std::string lower(text);
     for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
@@ -13,9 +15,8 @@ inline std::string ascii_lower(std::string_view text) {
 
 /// Without spaces, tabs and line ends on either side.
 inline std::string_view trimmed(std::string_view text) {
-    constexpr std::string_view kSpaces = " \t\r\n";
-    const size_t first = text.find_first_not_of(kSpaces);
-    return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+    const size_t first = text.find_first_not_of(kAsciiSpaces);
+    return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(kAsciiSpaces) + 1 - first);
 }
 
 }  // namespace quern

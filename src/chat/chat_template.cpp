@@ -146,13 +146,17 @@ MarkedText ChatTemplate::render(const Json& variables) const {
 const std::string& ChatTemplate::source() const { return parts_->usual.text(); }
 
 MarkedText ChatTemplate::render_prompt(std::span<const Message> messages) const {
-    Json variables = {{"messages", Json::array()}, {"add_generation_prompt", true}};
+    return render({{"messages", describe_messages(messages)}, {"add_generation_prompt", true}});
+}
+
+Json describe_messages(std::span<const Message> messages) {
+    Json described = Json::array();
     for (const auto& [role, text, images] : messages) {
         Json parts(images, Json{{"type", "image"}});
         parts.push_back({{"type", "text"}, {"text", text}});
-        variables["messages"].push_back({{"role", role}, {"content", images > 0 ? parts : Json(text)}});
+        described.push_back({{"role", role}, {"content", images > 0 ? parts : Json(text)}});
     }
-    return render(variables);
+    return described;
 }
 
 }  // namespace quern

@@ -19,6 +19,9 @@ struct Message {
     int images = 0;  ///< They come before the text.
 };
 
+/// As templates take them.
+Json describe_messages(std::span<const Message> messages);
+
 /// "bos_token" -> "<s>" and so on. These count as the template's own text, so they can form control tokens.
 using NamedTokens = std::map<std::string, std::string>;
 

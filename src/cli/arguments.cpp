@@ -87,12 +87,18 @@ void add_run_flags(Flags flags, Arguments& arguments) {
               });
     add_media_flags(flags, arguments);
     add_sampling_flags(flags, run.sampling);
+    add_reasoning_flags(flags, run.reasoning);
+    run.form.declare(flags);
+    for (const char* name : {"--reasoning", "--reasoning-effort", "--reasoning-budget"})
+        flags.find("--raw").excludes(name);
     add_quant_flags(flags, arguments);
     flags.find("--quant").hidden();
     add_engine_flags(flags, arguments);
     add_stats_flag(flags, arguments);
+    flags.find("--stats").hidden();
     flags.footer(
-        "Also --quant TYPE, --imatrix FILE, --top-k N, --top-p X, --min-p X,\n"
+        "Also --json-schema S, --grammar G, --regex R, --reasoning on|off, --quant TYPE,\n"
+        "--reasoning-budget N, --stats FILE, --top-k N, --top-p X, --min-p X,\n"
         "--logit-bias ID+X, --repeat-last-n N, --repeat-penalty X, --frequency-penalty X\n"
         "and --presence-penalty X. Sampling defaults to the model's own settings.");
 }
@@ -170,13 +176,14 @@ void add_commands(Parser& parser, Arguments& arguments) {
 /// quern has get their own spelling, and the rest a second dash, so that they are refused by name.
 std::vector<std::string> words_for_parser(int argc, char** argv) {
     const std::map<std::string, std::string> renamed{
-        {"-sys", "--system"},       {"-ub", "--chunk"},        {"-np", "--parallel"},
-        {"-no-cnv", "--raw"},       {"-mm", "--mmproj"},       {"-ctk", "--cache-type-k"},
-        {"-ctv", "--cache-type-v"}, {"-dev", "--device"},      {"-ngl", "--n-gpu-layers"},
-        {"-cmoe", "--cpu-moe"},     {"-ncmoe", "--n-cpu-moe"}, {"-ot", "--override-tensor"},
-        {"-mg", "--main-gpu"},      {"-ts", "--tensor-split"}, {"-sm", "--split-mode"}};
-    const std::set<std::string> takes_any_text{"-r",       "--stop",   "--reverse-prompt", "-p",
-                                               "--prompt", "--system", "--system-prompt"};
+        {"-sys", "--system"},          {"-ub", "--chunk"},        {"-np", "--parallel"},
+        {"-no-cnv", "--raw"},          {"-mm", "--mmproj"},       {"-ctk", "--cache-type-k"},
+        {"-ctv", "--cache-type-v"},    {"-dev", "--device"},      {"-ngl", "--n-gpu-layers"},
+        {"-cmoe", "--cpu-moe"},        {"-ncmoe", "--n-cpu-moe"}, {"-ot", "--override-tensor"},
+        {"-mg", "--main-gpu"},         {"-ts", "--tensor-split"}, {"-sm", "--split-mode"},
+        {"-jf", "--json-schema-file"}, {"-rea", "--reasoning"}};
+    const std::set<std::string> takes_any_text{
+        "-r", "--stop", "--reverse-prompt", "-p", "--prompt", "--system", "--system-prompt", "--regex", "--grammar"};
     const auto is_long_flag = [](const std::string& word) {
         return word.size() > 2 && word[0] == '-' && word[1] != '-' &&
                word.find_first_not_of("-abcdefghijklmnopqrstuvwxyz") == std::string::npos;

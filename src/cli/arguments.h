@@ -11,6 +11,7 @@
 #include "cli/device_flags.h"
 #include "cli/flags.h"
 #include "cli/quant_flags.h"
+#include "cli/reply_flags.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
 
@@ -65,6 +66,8 @@ struct Arguments {
         bool raw = false;
         std::vector<std::string> stops;
         SamplingFlags sampling;
+        ReasoningWishes reasoning;
+        FormFlags form;
     } run;
 
     struct Bench {

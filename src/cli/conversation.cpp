@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "cli/interrupt.h"
@@ -19,6 +20,12 @@ std::unique_ptr<Engine> start_engine(const Model& model, const EngineOptions& op
     return std::make_unique<Engine>(model, options);
 }
 
+/// So that a bad one is refused before the model is loaded.
+std::optional<AnswerForm> checked(std::optional<AnswerForm> form) {
+    ReplyPlan::of_plain_text(form);
+    return form;
+}
+
 }  // namespace
 
 Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpoint, const Model& model)
@@ -26,14 +33,17 @@ Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpo
       stats_(arguments.stats_path),
       images_(read_media(arguments, model.senses)),
       tokenizer_(load_tokenizer(checkpoint)),
-      template_(options_.raw ? std::nullopt
-                             : std::optional(load_chat_template(checkpoint, tokenizer_, arguments.chat_template))),
+      format_(options_.raw ? std::nullopt
+                           : std::optional(ChatFormat(
+                                 load_chat_template(checkpoint, tokenizer_, arguments.chat_template), &tokenizer_))),
+      vocabulary_(tokenizer_, format_ ? format_->markers() : std::vector<std::string>()),
+      form_(checked(options_.form.form())),
       sampling_(options_.sampling.applied_to(default_sampling(checkpoint))),
       ends_(ReplyEnds::of(checkpoint, tokenizer_)),
       engine_(start_engine(model, arguments.engine_on_devices())),
       sequence_(engine_->new_sequence()) {
     note_unapplied_settings(checkpoint);
-    if (ends_.turn_separator && !options_.raw) options_.stops.push_back(*ends_.turn_separator);
+    if (ends_.turn_separator && !options_.raw && !form_) options_.stops.push_back(*ends_.turn_separator);
     if (options_.system) messages_.push_back({"system", *options_.system});
 }
 
@@ -66,38 +76,56 @@ std::vector<Token> Conversation::raw_prompt_for(const std::vector<Message>& mess
     return tokenizer_.with_specials(tokenizer_.encode(text));
 }
 
-std::vector<Token> Conversation::prompt_for(const std::vector<Message>& messages) const {
-    if (!template_) return raw_prompt_for(messages);
-    std::vector<Token> prompt = tokenizer_.encode(template_->render_prompt(messages));
+std::pair<std::vector<Token>, ReplyPlan> Conversation::prompt_for(const std::vector<Message>& messages) const {
+    if (!format_) return {raw_prompt_for(messages), ReplyPlan::of_plain_text(form_)};
+    const MarkedText text =
+        format_->render(describe_messages(messages), {}, options_.reasoning, {{"add_generation_prompt", true}});
+    std::vector<Token> prompt = tokenizer_.encode(text);
     if (engine_->count_images(prompt) != images_.size())
         fail("the chat template does not write one image token for each image; pass --chat-template llama3");
-    return prompt;
+    return {std::move(prompt), format_->plan_reply(text, "", {{}, form_, options_.reasoning.enforced_budget()})};
 }
 
 Conversation::Outcome Conversation::answer(const std::string& message) {
     std::vector<Message> messages = messages_;
     messages.push_back({"user", message, attached_images()});
     sampling_.seed = options_.sampling.seed ? *options_.sampling.seed : std::random_device()();
-    Generation generation(*engine_, sequence_,
-                          {prompt_for(messages), options_.max_tokens, sampling_, ends_.tokens, images_});
-    ReplyReader reader(TextStream(tokenizer_, template_ ? TextStream::Start::Text : TextStream::Start::Continuation),
+    auto [prompt, plan] = prompt_for(messages);
+    Request request{std::move(prompt), options_.max_tokens, sampling_, ends_.tokens, images_};
+    request.guide = Guide::of(plan, vocabulary_);
+    Generation generation(*engine_, sequence_, std::move(request));
+    ReplyReader reader(plan, vocabulary_, format_ ? TextStream::Start::Text : TextStream::Start::Continuation,
                        options_.stops);
 
     Outcome outcome;
-    const auto show = [&](const std::string& text) {
-        print(text);
-        outcome.text += text;
+    std::vector<ReplyPiece> pieces;
+    AsidePrinter reasoning;
+    const auto show = [&] {
+        for (const auto& [kind, text] : std::exchange(pieces, {})) {
+            if (kind == ReplyPiece::Kind::Reasoning) {
+                reasoning.add(text);
+                continue;
+            }
+            reasoning.end();
+            print(text);
+            outcome.text += text;
+        }
     };
     const DeferredInterrupt interrupt;
     while (generation.status() == Generation::Status::Running && !reader.stopped() && !outcome.interrupted) {
         Generation::step(*engine_, {&generation, 1});
-        show(reader.read(generation));
+        reader.read(generation, pieces);
+        show();
         outcome.interrupted = interrupt.take();
     }
-    show(reader.finish());
+    reader.finish(pieces);
+    show();
+    reasoning.end();
     if (!outcome.text.ends_with('\n')) print("\n");
     if (generation.status() == Generation::Status::ContextFull) {
         note(fmt::format("quern: the reply was cut short: the context of {} tokens is full", engine_->context()));
+    } else if (form_ && generation.status() == Generation::Status::ReachedLimit) {
+        note("quern: the reply was cut short by -n, so it may not have the form asked for");
     }
 
     stats_.add(generation);

@@ -22,8 +22,8 @@ public:
     /// The checkpoint and model are needed only during this call.
     Conversation(const Arguments& arguments, const Checkpoint& checkpoint, const Model& model);
 
-    /// Streams the reply to standard output until it ends or Ctrl-C is pressed. After an error, the history is as it
-    /// was.
+    /// Streams the reply to standard output, and its reasoning to standard error, until it ends or Ctrl-C is pressed.
+    /// After an error, the history is as it was.
     Outcome answer(const std::string& message);
     /// Adds an image to the next message.
     void attach(const std::string& image_file);
@@ -37,13 +37,15 @@ public:
 
 private:
     std::vector<Token> raw_prompt_for(const std::vector<Message>& messages) const;
-    std::vector<Token> prompt_for(const std::vector<Message>& messages) const;
+    std::pair<std::vector<Token>, ReplyPlan> prompt_for(const std::vector<Message>& messages) const;
 
     Arguments::Run options_;
     Stats stats_;
     std::vector<SharedPatches> images_;  // those of `messages_`, then those for the next message
     Tokenizer tokenizer_;
-    std::optional<ChatTemplate> template_;  // empty with --raw
+    std::optional<ChatFormat> format_;  // empty with --raw
+    ReplyVocabulary vocabulary_;
+    std::optional<AnswerForm> form_;
     SamplingOptions sampling_;
     ReplyEnds ends_;
     std::unique_ptr<Engine> engine_;

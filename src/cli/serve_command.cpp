@@ -35,6 +35,7 @@ struct ServeFlags {
     int port = 8080;
     std::string api_key_file;
     std::optional<double> idle_seconds;
+    bool has_loose_tools = false;
     bool loras_start_off = false;
     server::ServerOptions options;
 };
@@ -143,6 +144,7 @@ server::ServedModel make_served(const Arguments& arguments, const std::string& n
     model.sampling = arguments.run.sampling.applied_to(model.sampling);
     model.seed = arguments.run.sampling.seed;
     model.max_tokens = arguments.run.max_tokens;
+    model.reasoning = arguments.run.reasoning;
     for (const AdapterFlags::File& lora : arguments.adapters.loras) model.lora_files.push_back(lora.path);
     const Sampler refuses_bad_defaults(model.sampling, model.plan().vocabulary());
 
@@ -150,7 +152,7 @@ server::ServedModel make_served(const Arguments& arguments, const std::string& n
     note(fmt::format("{}: {}, context {}{}{}{}", name, format_bytes(model.plan().weight_bytes()),
                      model.plan().context(), model.plan().memory_limits_context() ? cut : "",
                      model.plan().fit() ? ", on " + devices_of(model.plan()) : "",
-                     model.chat_template ? "" : ", no chat template"));
+                     model.chat ? "" : ", no chat template"));
     return model;
 }
 
@@ -168,6 +170,7 @@ std::vector<server::ServedModel> open_served(Arguments arguments, const ServeFla
         models.push_back(make_served(
             arguments, names[i], open.checkpoints[i],
             std::make_shared<const LoadableModel>(std::move(open.traced[i]), options[i], open.contents[i])));
+        models.back().has_strict_tools = !serve.has_loose_tools;
     }
     return models;
 }
@@ -241,6 +244,7 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     flags.number("--stream-chunk", options.scheduler.chunk_beside_streams, 1, 1 << 16, "").hidden();
     flags.number("--unload-after,--sleep-idle-seconds", serve->idle_seconds, -1.0, 1e8, "").hidden();
     flags.toggle("-v,--verbose", options.notes_requests, "").hidden();
+    flags.toggle("--loose-tools", serve->has_loose_tools, "").hidden();
     flags.toggle("--lora-init-without-apply", serve->loras_start_off, "").hidden();
     flags.text("--stats", "", arguments.stats_path, "").hidden();
     flags.text("--mmproj", "", arguments.projector, "").hidden();
@@ -249,14 +253,15 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     flags.ignore("--jinja,--metrics,--cont-batching");
     add_template_flag(flags, arguments);
     add_sampling_flags(flags, arguments.run.sampling);
+    add_reasoning_flags(flags, arguments.run.reasoning);
     add_quant_flags(flags, arguments);
     for (const char* name : {"--temp", "--seed", "--quant"}) flags.find(name).hidden();
     add_engine_flags(flags, arguments);
     flags.footer(
         "Also --alias NAME, --allow-host NAME, --allow-origin URL, --api-key-file FILE,\n"
         "--cache-dir-size SIZE, --max-body SIZE, --queue N, --stream-chunk N, --verbose,\n"
-        "--timeout S, --ping-interval S and --unload-after S. The -n, --quant, --mmproj,\n"
-        "--stats and sampling flags of 'run' work too.");
+        "--timeout S, --ping-interval S, --unload-after S and --loose-tools. The -n,\n"
+        "--quant, --mmproj, --stats, reasoning and sampling flags of 'run' work too.");
     return [serve](const Arguments& parsed) { serve_models(parsed, *serve); };
 }
 

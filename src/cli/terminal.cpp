@@ -24,6 +24,16 @@ bool notes_go_to_terminal() { return ::isatty(STDERR_FILENO) != 0; }
 
 std::string read_input() { return read_all(STDIN_FILENO, "the input"); }
 
+void AsidePrinter::add(std::string_view text) {
+    is_open_ = true;
+    const std::string shown = notes_go_to_terminal() ? fmt::format("\x1b[2m{}\x1b[0m", text) : std::string(text);
+    std::fwrite(shown.data(), 1, shown.size(), stderr);
+}
+
+void AsidePrinter::end() {
+    if (std::exchange(is_open_, false)) note("\n");
+}
+
 ProgressBar::~ProgressBar() {
     if (drawn_) std::fputs(kEraseLine.data(), stderr);
 }

@@ -17,6 +17,17 @@ bool input_is_terminal();
 bool notes_go_to_terminal();
 std::string read_input();
 
+/// Streams a paragraph to standard error, faintly if that is a terminal.
+class AsidePrinter {
+public:
+    void add(std::string_view text);
+    /// Does nothing unless there is one.
+    void end();
+
+private:
+    bool is_open_ = false;
+};
+
 /// A moving bar on one line of standard error, if that is a terminal.
 class ProgressBar {
 public:

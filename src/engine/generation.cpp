@@ -18,10 +18,15 @@ Generation::Generation(const EnginePlan& plan, Request request)
       max_tokens_(request.max_tokens),
       end_tokens_(std::move(request.end_tokens)),
       sampler_(std::move(request.sampling), plan.vocabulary()),
+      guide_(std::move(request.guide)),
       rivals_(request.rivals),
       scores_prompt_(request.scores_prompt && rivals_),
       reuses_state_(request.reuses_state) {
     if (tokens_.empty()) fail("the prompt is empty; give it some text");
+    if (guide_ && guide_->has_grammar() && end_tokens_.empty())
+        fail(
+            "a constrained reply needs an end token, and this model has none or they are ignored; leave out the "
+            "constraint");
     plan.check(0, tokens_, images_.size());
     plan.check_strengths(strengths_);
     stop_at(prompt_tokens_ - 1);
@@ -82,12 +87,20 @@ void Generation::accept(int position, std::span<const float> logits) {
     }
 }
 
+Token Generation::choose(std::span<const float> logits) {
+    if (!guide_) return sampler_.sample(logits, tokens_);
+    const std::optional<Token> forced = guide_->forced();
+    const Token token = forced ? *forced : sampler_.sample(guide_->restrict(logits, end_tokens_), tokens_);
+    if (std::ranges::count(end_tokens_, token) == 0) guide_->accept(token);
+    return token;
+}
+
 void Generation::add_token(std::span<const float> logits) {
     if (max_tokens_ == 0) {
         status_ = Status::ReachedLimit;
         return;
     }
-    const Token token = sampler_.sample(logits, tokens_);
+    const Token token = choose(logits);
     if (rivals_) scores_.push_back(Score::of(token, logits, *rivals_));
     tokens_.push_back(token);
     if (std::ranges::count(end_tokens_, token) > 0) {

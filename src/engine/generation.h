@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/guide.h"
 #include "engine/sampler.h"
 #include "engine/score.h"
 
@@ -24,6 +25,7 @@ struct Request {
     std::optional<int> rivals{};  ///< If set, each output token gets a Score with this many.
     bool scores_prompt = false;   ///< So does each token of the prompt but the first, which rules out reusing state.
     bool reuses_state = true;     ///< The result is the same either way.
+    std::optional<Guide> guide{};
 };
 
 /// A request in progress. Of its tokens, it computes only what its sequence does not already hold.
@@ -74,6 +76,7 @@ private:
     bool is_scoring_prompt() const { return scores_prompt_ && scored_ + 1 < prompt_tokens_; }
     /// Takes a snapshot if one is due, and returns where the next is.
     int pass_stop();
+    Token choose(std::span<const float> logits);
     void add_token(std::span<const float> logits);
 
     const EnginePlan* plan_;
@@ -88,6 +91,7 @@ private:
     std::optional<int> max_tokens_;
     std::vector<Token> end_tokens_;
     Sampler sampler_;
+    std::optional<Guide> guide_;
     std::optional<int> rivals_;
     bool scores_prompt_;
     bool reuses_state_;

@@ -9,33 +9,34 @@
 
 namespace quern {
 
-/// Reads a generation's output as text: valid UTF-8, without its end token, and cut before any stop string.
+/// Reads a generation's output, without its end token, as valid UTF-8: reasoning, calls, and text, which is cut before
+/// any stop string.
 class ReplyReader {
 public:
+    /// For plain text.
     ReplyReader(TextStream text, std::vector<std::string> stops) : text_(std::move(text)), stops_(std::move(stops)) {}
+    ReplyReader(const ReplyPlan& plan, const ReplyVocabulary& vocabulary, TextStream::Start start,
+                std::vector<std::string> stops);
 
-    /// The text that has become certain since the last call.
-    std::string read(const Generation& generation) {
-        const bool ended = generation.status() == Generation::Status::Ended;
-        std::string text;
-        for (; read_ + (ended ? 1 : 0) < generation.output().size(); ++read_)
-            text += text_.push(generation.output()[read_]);
-        return stops_.push(text);
-    }
-
-    /// What was held back, once no more tokens will come.
-    std::string finish() {
-        const std::string text = stops_.push(text_.finish());
-        return text + stops_.finish();
-    }
+    /// Appends what has become certain since the last call.
+    void read(const Generation& generation, std::vector<ReplyPiece>& pieces);
+    /// Appends what was held back, once no more tokens will come.
+    void finish(std::vector<ReplyPiece>& pieces);
 
     bool stopped() const { return stops_.stopped(); }
     const std::string& stop_found() const { return stops_.found(); }
+    const ReplyParser& parser() const { return parser_; }
+    int reasoning_tokens() const { return reasoning_tokens_; }
 
 private:
+    void pass_on(const std::vector<ReplyPiece>& parsed, std::vector<ReplyPiece>& pieces);
+
     TextStream text_;
+    std::optional<ReplyVocabulary> vocabulary_;  // unless no control token means anything
+    ReplyParser parser_;
     StopStrings stops_;
     size_t read_ = 0;
+    int reasoning_tokens_ = 0;
 };
 
 }  // namespace quern

@@ -1,5 +1,6 @@
 #include "grammar/builder.h"
 
+#include "base/ascii.h"
 #include "grammar/gbnf.h"
 #include "grammar/grammar.h"
 #include "grammar/regex.h"
@@ -43,18 +44,13 @@ Builder::~Builder() = default;
 
 Symbol Builder::literal(std::string_view bytes) { return {parts_->literal(bytes)}; }
 
-Symbol Builder::text_without(const std::vector<std::string>& markers) {
-    std::string key = "without";
-    for (const std::string& marker : markers) key += fmt::format(" {} {}", marker.size(), marker);
-    return {parts_->shared(key, [&] {
-        return parts_->lexeme(without(words_of(markers), U"", any_byte(), parts_->budget()), Encoding::Bytes);
-    })};
-}
-
-Symbol Builder::text_not_starting_with(const std::vector<std::string>& markers) {
+Symbol Builder::text_without(const std::vector<std::string>& markers, const std::vector<std::string>& openings) {
     Budget& budget = parts_->budget();
-    const Automaton starting = followed_by(one_of(words_of(markers), budget), any_text(any_byte()), budget);
-    return {parts_->lexeme(complement(starting, any_byte(), budget), Encoding::Bytes)};
+    const Automaton opened =
+        followed_by(any_text(CharSet::of(kAsciiSpaces)),
+                    followed_by(one_of(words_of(openings), budget), any_text(any_byte()), budget), budget);
+    const Automaton unmarked = without(words_of(markers), U"", any_byte(), budget);
+    return {parts_->lexeme(both(unmarked, complement(opened, any_byte(), budget), budget), Encoding::Bytes)};
 }
 
 Symbol Builder::sequence(const std::vector<Symbol>& parts) { return {parts_->sequence(ids_of(parts))}; }

@@ -65,10 +65,8 @@ public:
 
     /// It may be empty.
     Symbol literal(std::string_view bytes);
-    /// Any bytes at all, or none, in which no marker occurs.
-    Symbol text_without(const std::vector<std::string>& markers);
-    /// Any bytes that do not start with one.
-    Symbol text_not_starting_with(const std::vector<std::string>& markers);
+    /// Any bytes at all, or none, in which no marker occurs. Whitespace aside, they do not start with an opening.
+    Symbol text_without(const std::vector<std::string>& markers, const std::vector<std::string>& openings = {});
 
     Symbol sequence(const std::vector<Symbol>& parts);
     Symbol choice(const std::vector<Symbol>& alternatives);
@@ -98,8 +96,13 @@ class PropertyTypes {
 public:
     explicit PropertyTypes(const Schema& schema);
 
+    // Each of these is false if it would take too long to tell.
     bool takes_only_text(const std::string& name) const;
     bool takes(const std::string& name, const Json& value) const;
+    bool takes_object(const Json& object) const;
+
+    /// What one property takes may then depend on the others.
+    bool has_alternatives() const;
 
 private:
     struct Parts;

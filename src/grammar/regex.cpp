@@ -38,18 +38,46 @@ Class spaces() {
 
 Class line_ends() { return {CharSet::of("\r\n") | CharSet(0x2028, 0x2029), CharSet('\n')}; }
 
+Expression anything() { return Expression::repeat(Expression::character(CharSet::all()), {}); }
+
 class RegexParser {
 public:
     RegexParser(std::string_view pattern, Dialects dialects, Budget& budget)
         : in_(pattern, budget), dialects_(dialects), budget_(budget) {}
 
-    Expression parse() {
+    /// The texts that are a match with `padding` on either side.
+    Automaton parse(const Expression& padding) {
+        const bool is_anchored = in_.skip("^");
+        std::vector<Automaton> conditions;
+        while (is_anchored && (in_.sees("(?=") || in_.sees("(?!"))) conditions.push_back(lookahead());
         Expression whole = choice(0);
         if (!in_.at_end()) in_.refuse("a parenthesis closes no group");
-        return whole;
+        if (!conditions.empty() && whole.parts.size() > 1) unsupported("lookahead in only one alternative");
+        if (is_anchored) whole.parts[0].parts.insert(whole.parts[0].parts.begin(), {Kind::Start});
+
+        Expression padded{Kind::Sequence, {padding, {}, padding}};
+        padded.parts[1] = std::move(whole);
+        Automaton result = automaton_of(padded, {}, budget_);
+        for (const Automaton& condition : conditions) result = both(result, condition, budget_);
+        return result;
     }
 
 private:
+    /// At the start of the text, it is a condition on all of it.
+    Automaton lookahead() {
+        const bool is_negative = in_.skip("(?!");
+        if (!is_negative) in_.expect("(?=");
+        // What fails in both dialects is what matches in neither.
+        const Dialects outside = dialects_;
+        if (is_negative) dialects_ = outside == Dialects::Both ? Dialects::Either : Dialects::Both;
+        Expression start{Kind::Sequence, {{}, anything()}};
+        start.parts[0] = choice(1);
+        dialects_ = outside;
+        in_.expect(")");
+        const Automaton found = automaton_of(start, {}, budget_);
+        return is_negative ? complement(found, CharSet::all(), budget_) : found;
+    }
+
     Expression choice(int depth) {
         if (depth > Scanner::kMaxDepth) in_.refuse("groups nest too deeply", "flatten them");
         Expression result{Kind::Choice};
@@ -88,7 +116,7 @@ private:
     }
 
     Expression group(int depth) {
-        if (in_.sees("?=") || in_.sees("?!")) unsupported("lookahead");
+        if (in_.sees("?=") || in_.sees("?!")) unsupported("lookahead anywhere but after a first ^");
         if (in_.sees("?<=") || in_.sees("?<!")) unsupported("lookbehind");
         if (in_.sees("?P=")) unsupported("a backreference");
         if (in_.sees("?>")) unsupported("an atomic group");
@@ -181,14 +209,11 @@ private:
 }  // namespace
 
 Automaton regex_matching(std::string_view pattern, Budget& budget) {
-    return automaton_of(RegexParser(pattern, Dialects::Both, budget).parse(), {}, budget);
+    return RegexParser(pattern, Dialects::Both, budget).parse({});
 }
 
 Automaton regex_searching(std::string_view pattern, Dialects dialects, Budget& budget) {
-    const Expression anything = Expression::repeat(Expression::character(CharSet::all()), {});
-    Expression search{Kind::Sequence, {anything, {}, anything}};
-    search.parts[1] = RegexParser(pattern, dialects, budget).parse();
-    return automaton_of(search, {}, budget);
+    return RegexParser(pattern, dialects, budget).parse(anything());
 }
 
 }  // namespace quern::grammar

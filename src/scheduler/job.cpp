@@ -7,7 +7,7 @@
 namespace quern {
 
 void Report::append(const Report& later) {
-    text += later.text;
+    for (const ReplyPiece& piece : later.pieces) add_piece(pieces, piece.kind, piece.text);
     tokens.insert(tokens.end(), later.tokens.begin(), later.tokens.end());
     scores.insert(scores.end(), later.scores.begin(), later.scores.end());
     prompt_scores.insert(prompt_scores.end(), later.prompt_scores.begin(), later.prompt_scores.end());
@@ -63,14 +63,16 @@ void Job::accept(int position, std::span<const float> logits) {
     const bool is_last = position + 1 == std::ssize(generation_.tokens());
     try {
         generation_.accept(position, logits);
+        if (is_last) note_output();
     } catch (const Error& error) {
         return end(Finish::Refused, error.what());
     }
     if (!is_last) return;
-    note_output();
     using Status = Generation::Status;
     if (reader_.stopped()) {
         end(Finish::StopString);
+    } else if (reader_.parser().is_malformed()) {
+        end(Finish::MalformedCall);
     } else if (generation_.status() == Status::Ended) {
         end(Finish::EndToken);
     } else if (generation_.status() != Status::Running) {
@@ -96,12 +98,14 @@ void Job::note_output() {
         if (!scores.empty()) scores.pop_back();
     }
     news_.prompt_scores = std::move(scores);
-    news_.text += reader_.read(generation_);
+    reader_.read(generation_, news_.pieces);
+    usage_.reasoning_tokens = reader_.reasoning_tokens();
     has_news_ = true;
 }
 
 void Job::end(Finish finish, const std::string& detail) {
-    news_.text += reader_.finish();
+    reader_.finish(news_.pieces);
+    if (finish == Finish::EndToken && reader_.parser().is_in_call()) finish = Finish::MalformedCall;
     news_.finish = reader_.stopped() ? Finish::StopString : finish;
     news_.detail = reader_.stopped() ? reader_.stop_found() : detail;
     has_news_ = true;

@@ -21,6 +21,7 @@ enum class Finish {
     StopString,
     TokenLimit,
     ContextFull,
+    MalformedCall,  ///< The model wrote one that cannot be read, or ended within one.
     Abandoned,
     Refused,      ///< Its own settings left nothing to sample.
     Unavailable,  ///< The model could not be loaded or run, or the scheduler is stopping.
@@ -30,6 +31,7 @@ struct Usage {
     int prompt_tokens = 0;
     int cached_tokens = 0;      ///< Those of the prompt that were not computed for it.
     int output_tokens = 0;      ///< An end token counts.
+    int reasoning_tokens = 0;   ///< Among those.
     double wait_seconds = 0;    ///< For its turn, and for the model to load.
     double prompt_seconds = 0;  ///< From then to the first token.
     double output_seconds = 0;
@@ -39,7 +41,9 @@ struct Usage {
 struct Report {
     void append(const Report& later);
 
-    std::string text;
+    std::string text() const { return text_of(pieces, ReplyPiece::Kind::Text); }
+
+    std::vector<ReplyPiece> pieces;
     std::vector<Token> tokens;         ///< Without an end token. Their text may come later, or be cut by a stop string.
     std::vector<Score> scores;         ///< Of those, if they were asked for.
     std::optional<Score> end_score;    ///< Likewise, of the end token.

@@ -14,8 +14,11 @@ Answer::Answer(Call& call, const Query& query) : call_(call), query_(query), bel
     }
     const uint64_t seed = query.seed ? *query.seed : std::random_device()();
     std::vector<std::unique_ptr<Job>> jobs;
+    std::optional<ReplyPlan> plain;
     for (const Prompt& prompt : query.prompts) {
-        for (int choice = 0; choice < query.choices; ++choice) jobs.push_back(make_job(prompt, seed + choice));
+        if (!prompt.reply && !plain) plain = ReplyPlan::of_plain_text(query.form);
+        const ReplyPlan& plan = prompt.reply ? *prompt.reply : *plain;
+        for (int choice = 0; choice < query.choices; ++choice) jobs.push_back(make_job(prompt, plan, seed + choice));
     }
     unfinished_ = size();
     scheduler.submit(std::move(jobs));
@@ -25,7 +28,7 @@ Answer::~Answer() {
     for (const Choice& choice : choices_) choice.mailbox->abandon();
 }
 
-std::unique_ptr<Job> Answer::make_job(const Prompt& prompt, uint64_t seed) {
+std::unique_ptr<Job> Answer::make_job(const Prompt& prompt, const ReplyPlan& plan, uint64_t seed) {
     const ServedModel& model = query_.model;
     Request request{.prompt = prompt.tokens,
                     .max_tokens = query_.max_tokens,
@@ -36,16 +39,16 @@ std::unique_ptr<Job> Answer::make_job(const Prompt& prompt, uint64_t seed) {
                     .boundaries = prompt.boundaries,
                     .rivals = query_.rivals,
                     .scores_prompt = query_.scores_prompt,
-                    .reuses_state = query_.reuses_state};
+                    .reuses_state = query_.reuses_state,
+                    .guide = Guide::of(plan, model.replies)};
     request.sampling.seed = seed;
     std::vector<std::string> stops = query_.stops;
-    if (model.ends.turn_separator && prompt.kind != Prompt::Kind::Text && !query_.ignores_end)
+    if (model.ends.turn_separator && prompt.kind != Prompt::Kind::Text && !query_.ignores_end && !plan.syntax.is_exact)
         stops.push_back(*model.ends.turn_separator);
     const auto start = prompt.kind == Prompt::Kind::Turn ? TextStream::Start::Text : TextStream::Start::Continuation;
     choices_.push_back({std::make_shared<Mailbox>([bell = bell_] { bell->ring(); })});
     return std::make_unique<Job>(call_.index_of(model), Generation(model.plan(), std::move(request)),
-                                 ReplyReader(TextStream(model.tokenizer, start), std::move(stops)),
-                                 choices_.back().mailbox);
+                                 ReplyReader(plan, model.replies, start, std::move(stops)), choices_.back().mailbox);
 }
 
 std::optional<Answer::News> Answer::next() {
@@ -59,6 +62,8 @@ std::optional<Answer::News> Answer::next() {
         }
         if (report->finish == Finish::Refused) throw HttpError(400, report->detail);
         if (report->finish == Finish::Unavailable) throw HttpError(503, report->detail);
+        if (report->finish == Finish::MalformedCall)
+            throw HttpError(500, "the model wrote a malformed tool call; try again");
         // A turn separator is the model's way to end, not the client's.
         if (report->finish == Finish::StopString && std::ranges::count(query_.stops, report->detail) == 0) {
             report->finish = Finish::EndToken;
@@ -80,6 +85,7 @@ Usage Answer::usage() const {
     for (int index = 1; index < size(); ++index) {
         const Usage& usage = choices_[index].whole.usage;
         total.output_tokens += usage.output_tokens;
+        total.reasoning_tokens += usage.reasoning_tokens;
         total.output_seconds = std::max(total.output_seconds, usage.output_seconds);
         if (index % query_.choices != 0) continue;
         total.prompt_tokens += usage.prompt_tokens;

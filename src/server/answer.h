@@ -40,7 +40,7 @@ private:
         bool has_reported = false;
     };
 
-    std::unique_ptr<Job> make_job(const Prompt& prompt, uint64_t seed);
+    std::unique_ptr<Job> make_job(const Prompt& prompt, const ReplyPlan& plan, uint64_t seed);
 
     Call& call_;
     const Query& query_;

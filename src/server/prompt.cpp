@@ -7,6 +7,7 @@
 #include "base/rounding.h"
 #include "image/decode.h"
 #include "server/http_error.h"
+#include "server/reply_fields.h"
 
 namespace quern::server {
 
@@ -48,10 +49,10 @@ Prompt read_prompt(const ServedModel& model, const Field& field) {
     return prompt;
 }
 
-/// Templates for text alone expect a string.
-Json simplest_content(const Json& parts) {
-    if (parts.empty()) return "";
-    return parts.size() == 1 && parts[0].contains("text") ? parts[0]["text"] : parts;
+MarkedText with_input(MarkedText prompt, const std::string& text) {
+    if (!text.empty()) prompt.from_input.push_back({prompt.text.size(), prompt.text.size() + text.size()});
+    prompt.text += text;
+    return prompt;
 }
 
 Json text_part(const std::string& text) { return {{"type", "text"}, {"text", text}}; }
@@ -95,6 +96,19 @@ SharedPatches read_image(const ServedModel& model, const Field& field) {
     }
 }
 
+Chat::Chat(const ServedModel& model, const Field& body)
+    : model_(model), tools_(read_tool_use(body, model.has_strict_tools)), reasoning_(model.reasoning) {
+    read_reasoning(body, reasoning_);
+    awaits_reply_ = body["add_generation_prompt"].flag_or(true) || body["continue_final_message"].flag_or(false);
+    if (const Field options = body["chat_template_kwargs"]) {
+        for (const auto& [name, value] : options.members()) {
+            if (name == "messages" || name == "add_generation_prompt")
+                value.refuse("is not for the template alone; give it in the request itself");
+            variables_[name] = value ? value.json() : Json();
+        }
+    }
+}
+
 void Chat::begin_message(const std::string& role) {
     messages_.push_back({{"role", role == "developer" ? "system" : role}, {"content", Json::array()}});
 }
@@ -119,51 +133,56 @@ void Chat::add_reasoning(const std::string& text) {
     if (!text.empty()) messages_.back().emplace("reasoning_content", "").first->get_ref<std::string&>() += text;
 }
 
-void Chat::set_effort(const std::string& effort) {
-    set("reasoning_effort", effort);
-    set("enable_thinking", effort != "none");
+void Chat::add_call(const Field& id, const Field& name, const Field& arguments) {
+    if (last_role() != "assistant") name.refuse("is in a message that is not the assistant's; move the call");
+    Json call{{"type", "function"}, {"function", {{"name", name.text()}, {"arguments", read_arguments(arguments)}}}};
+    if (!id.text_or("").empty()) call["id"] = id.text();
+    messages_.back()["tool_calls"].push_back(std::move(call));
 }
 
-void Chat::read_template_options(const Field& body) {
-    awaits_reply_ = body["add_generation_prompt"].flag_or(true) || body["continue_final_message"].flag_or(false);
-    if (const Field options = body["chat_template_kwargs"]) {
-        for (const auto& [name, value] : options.members()) {
-            if (name == "messages" || name == "add_generation_prompt")
-                value.refuse("is not for the template alone; give it in the request itself");
-            set(name, value ? value.json() : Json());
-        }
-    }
+void Chat::add_calls(const Field& calls) {
+    if (calls.is_empty()) return;
+    for (const Field& call : calls.items())
+        add_call(call["id"], call["function"]["name"], call["function"]["arguments"]);
 }
 
-bool Chat::ends_in_begun_turn() const {
-    return awaits_reply_ && !messages_.empty() && messages_.back()["role"] == "assistant" &&
-           simplest_content(messages_.back()["content"]).is_string();
+void Chat::begin_result(const Field& call_id, const Field& name) {
+    begin_message("tool");
+    if (!call_id.text_or("").empty()) messages_.back()["tool_call_id"] = call_id.text();
+    if (!name.text_or("").empty()) set_speaker(name.text());
 }
 
-MarkedText Chat::render(Json messages, bool awaits_reply) const {
-    if (!model_.chat_template)
+std::optional<std::string> Chat::begun_turn() const {
+    if (!awaits_reply_ || last_role() != "assistant" || messages_.back().contains("tool_calls")) return std::nullopt;
+    const Json& parts = messages_.back()["content"];
+    if (parts.empty()) return "";
+    return parts.size() == 1 && parts[0].contains("text") ? std::optional(parts[0]["text"].get<std::string>())
+                                                          : std::nullopt;
+}
+
+MarkedText Chat::render(const Json& messages, bool awaits_reply) const {
+    if (!model_.chat)
         fail("{}; use a route for plain completions, or start the server with --chat-template", model_.why_no_template);
-    for (Json& message : messages) message["content"] = simplest_content(message["content"]);
     Json variables = variables_;
-    variables["messages"] = std::move(messages);
     variables["add_generation_prompt"] = awaits_reply;
-    return model_.chat_template->render(variables);
+    return model_.chat->render(messages, tools_.tools, reasoning_, variables);
 }
 
-MarkedText Chat::render() const {
-    if (!ends_in_begun_turn()) return render(messages_, awaits_reply_);
+MarkedText Chat::render_up_to_reply() const {
+    if (!begun_turn()) return render(messages_, awaits_reply_);
     if (messages_.back().contains("reasoning_content"))
         fail("the last message is to be continued, and has reasoning apart from its text; put that in the text");
-    MarkedText prompt = render(Json(messages_.begin(), messages_.end() - 1), true);
-    const size_t start = prompt.text.size();
-    prompt.text += simplest_content(messages_.back()["content"]).get<std::string>();
-    if (prompt.text.size() > start) prompt.from_input.push_back({start, prompt.text.size()});
-    return prompt;
+    return render(Json(messages_.begin(), messages_.end() - 1), true);
 }
 
-Prompt Chat::prompt() const {
-    const bool is_begun = ends_in_begun_turn() && !messages_.back()["content"].empty();
-    Prompt prompt{is_begun ? Prompt::Kind::BegunTurn : Prompt::Kind::Turn, model_.tokenizer.encode(render()), images_};
+MarkedText Chat::render() const { return with_input(render_up_to_reply(), begun_turn().value_or("")); }
+
+Prompt Chat::prompt(const std::optional<AnswerForm>& form) const {
+    const std::string begun = begun_turn().value_or("");
+    const MarkedText text = render_up_to_reply();
+    Prompt prompt{begun.empty() ? Prompt::Kind::Turn : Prompt::Kind::BegunTurn,
+                  model_.tokenizer.encode(with_input(text, begun)), images_};
+    prompt.reply = model_.chat->plan_reply(text, begun, {tools_, form, reasoning_.enforced_budget()});
     if (model_.plan().count_images(prompt.tokens) != images_.size())
         fail("the chat template does not write one image token for each image; start the server with another");
     if (model_.plan().needs_snapshots() && std::ssize(prompt.tokens) <= model_.plan().context())
@@ -181,7 +200,7 @@ std::vector<int> Chat::find_boundaries(const std::vector<Token>& tokens) const {
         for (const char* role : new_roles)
             messages.push_back({{"role", role}, {"content", Json::array({text_part("§")})}});
         try {
-            const std::vector<Token> other = model_.tokenizer.encode(render(std::move(messages), true));
+            const std::vector<Token> other = model_.tokenizer.encode(render(messages, true));
             boundaries.push_back(static_cast<int>(std::ranges::mismatch(tokens, other).in1 - tokens.begin()));
         } catch (const Error&) {
             // A conversation that the template refuses will not come.
@@ -191,7 +210,7 @@ std::vector<int> Chat::find_boundaries(const std::vector<Token>& tokens) const {
     const size_t first_user = std::ranges::find_if(messages_, is_user) - messages_.begin();
     if (first_user > 0 && first_user + 1 < messages_.size()) add_branch(first_user, {"user"});  // another chat
     if (!messages_.empty()) add_branch(messages_.size() - 1, {"user"});                         // an edit
-    if (!ends_in_begun_turn()) add_branch(messages_.size(), {"assistant", "user"});             // the next turn
+    if (!begun_turn()) add_branch(messages_.size(), {"assistant", "user"});                     // the next turn
     // The snapshot before the last token stands in for any later one.
     std::erase_if(boundaries, [&](int length) { return length >= std::ssize(tokens); });
 

@@ -26,6 +26,7 @@ struct Prompt {
     std::vector<SharedPatches> images{};
     std::vector<int> boundaries{};      ///< As in Request.
     std::optional<std::string> text{};  ///< What a plain one was made from, if it came as text.
+    std::optional<ReplyPlan> reply{};   ///< For a chat.
 };
 
 /// An image in base64, bare or as a data: URL. Any other URL, and any path, is refused.
@@ -34,7 +35,8 @@ SharedPatches read_image(const ServedModel& model, const Field& field);
 /// A conversation, built up from any API's messages in the form that templates expect.
 class Chat {
 public:
-    explicit Chat(const ServedModel& model) : model_(model) {}
+    /// Takes the body's tools, its switches for reasoning, `chat_template_kwargs` and `add_generation_prompt`.
+    Chat(const ServedModel& model, const Field& body);
 
     /// Parts go to the last message that was begun.
     void begin_message(const std::string& role);
@@ -42,27 +44,30 @@ public:
     void add_image(const Field& field);
     void add_reasoning(const std::string& text);
     void set_speaker(const std::string& name) { messages_.back()["name"] = name; }
-    bool is_empty() const { return messages_.empty(); }
-
-    /// Gives the template a variable.
-    void set(const std::string& name, Json value) { variables_[name] = std::move(value); }
-    /// Of reasoning. "none" switches it off, and any other on.
-    void set_effort(const std::string& effort);
-    /// Takes chat_template_kwargs and add_generation_prompt.
-    void read_template_options(const Field& body);
+    /// In these, an id or a name may be absent.
+    void add_call(const Field& id, const Field& name, const Field& arguments);
+    /// A list of {id, function: {name, arguments}}, or nothing.
+    void add_calls(const Field& calls);
+    void begin_result(const Field& call_id, const Field& name);
+    /// Empty if there is no message.
+    std::string last_role() const { return messages_.empty() ? "" : messages_.back()["role"].get<std::string>(); }
 
     /// If the last message is the assistant's, the reply carries on from its text.
     MarkedText render() const;
-    Prompt prompt() const;
+    Prompt prompt(const std::optional<AnswerForm>& form = {}) const;
 
 private:
-    bool ends_in_begun_turn() const;
-    MarkedText render(Json messages, bool awaits_reply) const;
+    /// The text of the last message, if the reply is to carry on from it.
+    std::optional<std::string> begun_turn() const;
+    MarkedText render_up_to_reply() const;
+    MarkedText render(const Json& messages, bool awaits_reply) const;
     std::vector<int> find_boundaries(const std::vector<Token>& tokens) const;
 
     const ServedModel& model_;
     Json messages_ = Json::array();  // each one's content is a list of parts
     Json variables_ = Json::object();
+    ToolUse tools_;
+    ReasoningWishes reasoning_;
     std::vector<SharedPatches> images_;
     bool awaits_reply_ = true;
 };

@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "server/reply_fields.h"
+
 namespace quern::server {
 
 namespace {
@@ -79,8 +81,7 @@ void refuse_missing_stages(const Field& options) {
         options[name].refuse_unless({-1, 0});
     options["min_keep"].refuse_unless({0, 1});
     options["post_sampling_probs"].refuse_unless({false});
-    for (const char* name : {"grammar", "json_schema", "response_fields"}) options[name].refuse_unless();
-    if (const Field format = options["response_format"]; !format.is_empty()) format["type"].refuse_unless({"text"});
+    options["response_fields"].refuse_unless();
 }
 
 }  // namespace
@@ -106,6 +107,7 @@ void Query::read_settings(const Field& options) {
     read_stops(options["stop"]);
     ignores_end = options["ignore_eos"].flag_or(false);
     reuses_state = options["cache_prompt"].flag_or(true);
+    read_forms(options, form);
     refuse_missing_stages(options);
 }
 
@@ -131,13 +133,6 @@ void Query::read_logprobs(const Field& body) {
     } else if (count > 0) {
         body["top_logprobs"].refuse("needs logprobs; set that to true");
     }
-}
-
-void refuse_tools(const Field& body) {
-    const Field choice = body["tool_choice"];
-    if (choice && (choice.is_object() ? choice["type"] : choice).text() == "none") return;
-    for (const char* name : {"tools", "functions", "mcp_servers"}) body[name].refuse_unless();
-    choice.refuse_unless({"auto", Json{{"type", "auto"}}});
 }
 
 }  // namespace quern::server

@@ -18,7 +18,7 @@ struct Query {
         : model(served), sampling(served.sampling), seed(served.seed), max_tokens(served.max_tokens) {}
 
     /// Takes the settings that the APIs spell alike, or that any of them may borrow from llama.cpp, and refuses the
-    /// samplers and constraints that quern lacks.
+    /// samplers that quern lacks.
     void read_settings(const Field& options);
     void read_stops(const Field& field);
     /// `lowest` may be negative, for an API in which that means no limit.
@@ -33,6 +33,7 @@ struct Query {
     std::optional<uint64_t> seed;
     std::optional<int> max_tokens;
     std::vector<std::string> stops;
+    std::optional<AnswerForm> form;  ///< A chat's prompt must be made with it.
     bool ignores_end = false;
     std::optional<std::vector<float>> strengths;
     // As in Request.
@@ -40,8 +41,5 @@ struct Query {
     bool scores_prompt = false;
     bool reuses_state = true;
 };
-
-/// Refuses a request that offers tools, unless it also forbids their use.
-void refuse_tools(const Field& body);
 
 }  // namespace quern::server

@@ -21,6 +21,8 @@ HttpError as_http_error() {
         HttpError refusal(400, error.what());
         refusal.overflow = {error.tokens, error.context};
         return refusal;
+    } catch (const grammar::SchemaError& error) {
+        return {400, error.what(), error.path};
     } catch (const QueueFull& error) {
         return {429, error.what()};
     } catch (const Error& error) {

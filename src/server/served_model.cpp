@@ -7,22 +7,32 @@
 
 namespace quern::server {
 
+namespace {
+
+std::optional<ChatFormat> load_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& choice,
+                                    std::string& why_not) {
+    try {
+        return ChatFormat(load_chat_template(checkpoint, tokenizer, choice), &tokenizer);
+    } catch (const Error& error) {
+        if (!choice.empty()) throw;
+        const std::string message = error.what();
+        why_not = message.substr(0, message.rfind("; "));  // its remedy is for `run`
+        return std::nullopt;
+    }
+}
+
+}  // namespace
+
 ServedModel::ServedModel(const Checkpoint& checkpoint, std::shared_ptr<const LoadableModel> to_load,
                          const std::string& template_choice)
     : loadable(std::move(to_load)),
       tokenizer(load_tokenizer(checkpoint)),
+      chat(load_chat(checkpoint, tokenizer, template_choice, why_no_template)),
+      replies(tokenizer, chat ? chat->markers() : std::vector<std::string>()),
       ends(ReplyEnds::of(checkpoint, tokenizer)),
       sampling(default_sampling(checkpoint)),
       family(checkpoint.family()),
       format(std::filesystem::is_directory(checkpoint.path) ? "safetensors" : "gguf") {
-    try {
-        chat_template = load_chat_template(checkpoint, tokenizer, template_choice);
-    } catch (const Error& error) {
-        if (!template_choice.empty()) throw;
-        const std::string message = error.what();
-        why_no_template = message.substr(0, message.rfind("; "));  // its remedy is for `run`
-    }
-
     std::map<std::string, int64_t> weights_by_type;
     for (const auto& [tensor_name, tensor] : checkpoint.tensors) {
         if (!tensor.is_runnable()) continue;
@@ -37,6 +47,8 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, std::shared_ptr<const Loa
 std::vector<std::string> ServedModel::capabilities() const {
     std::vector<std::string> names{"completion"};
     if (plan().senses().vision) names.emplace_back("vision");
+    if (chat) names.emplace_back("tools");
+    if (chat && chat->traits().reasoning != nullptr) names.emplace_back("thinking");
     return names;
 }
 

@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "chat/chat_format.h"
 #include "engine/model_defaults.h"
+#include "engine/reply_vocabulary.h"
 #include "scheduler/model_pool.h"
 
 namespace quern::server {
@@ -20,6 +22,7 @@ struct ServedModel {
                 const std::string& template_choice);
 
     const EnginePlan& plan() const { return loadable->plan; }
+    std::string template_source() const { return chat ? chat->chat_template().source() : ""; }
     /// As Ollama names them.
     std::vector<std::string> capabilities() const;
 
@@ -27,8 +30,9 @@ struct ServedModel {
     std::string given_name;  ///< As on the command line, which requests may use too.
     std::shared_ptr<const LoadableModel> loadable;
     Tokenizer tokenizer;
-    std::optional<ChatTemplate> chat_template;
     std::string why_no_template;
+    std::optional<ChatFormat> chat;
+    ReplyVocabulary replies;
     ReplyEnds ends;
     /// A small file can decode to hundreds of megabytes.
     std::unique_ptr<std::mutex> image_decoder = std::make_unique<std::mutex>();
@@ -37,6 +41,8 @@ struct ServedModel {
     SamplingOptions sampling;
     std::optional<uint64_t> seed;
     std::optional<int> max_tokens;
+    ReasoningWishes reasoning;
+    bool has_strict_tools = true;
 
     std::vector<std::string> lora_files;  ///< They are the first of its adapters.
 

@@ -20,6 +20,8 @@ const char* stop_or_length(Finish finish) {
     return finish == Finish::TokenLimit || finish == Finish::ContextFull ? "length" : "stop";
 }
 
+bool awaits_results(const Report& whole) { return whole.finish == Finish::EndToken && !calls_in(whole.pieces).empty(); }
+
 std::string text_of(const Tokenizer& tokenizer, std::span<const Token> tokens) {
     std::string text;
     for (const Token token : tokens) text += tokenizer.bytes_of(token);

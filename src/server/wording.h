@@ -18,6 +18,9 @@ std::string rfc3339(std::time_t time);
 /// "length" for a reply that was cut short, and otherwise "stop".
 const char* stop_or_length(Finish finish);
 
+/// Whether it has ended in order to have its calls made.
+bool awaits_results(const Report& whole);
+
 /// With control tokens spelled out.
 std::string text_of(const Tokenizer& tokenizer, std::span<const Token> tokens);
 /// A WrittenList of {id, token, logprob, bytes, top_logprobs}.

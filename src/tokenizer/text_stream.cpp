@@ -48,9 +48,10 @@ void drop_leading_space(std::string& bytes, tokenizer::Decoding::LeadingSpace ru
 TextStream::TextStream(const Tokenizer& tokenizer, Start start)
     : pipeline_(tokenizer.pipeline_), at_start_(start == Start::Text) {}
 
-std::string TextStream::push(Token token) {
+std::string TextStream::push(Token token, bool is_spelled) {
     const tokenizer::Vocabulary& vocabulary = pipeline_->vocabulary;
-    if (!vocabulary.contains(token) || vocabulary.kind(token) == tokenizer::TokenKind::Control) return {};
+    if (!vocabulary.contains(token) || (vocabulary.kind(token) == tokenizer::TokenKind::Control && !is_spelled))
+        return {};
     std::string bytes = decode(*pipeline_, token);
     if (!bytes.empty() && std::exchange(at_start_, false)) drop_leading_space(bytes, pipeline_->decoding.leading_space);
     held_ += bytes;

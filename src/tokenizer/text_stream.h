@@ -18,8 +18,9 @@ public:
 
     TextStream(const Tokenizer& tokenizer, Start start);
 
-    /// Control tokens give no text, and neither do ids past the vocabulary, which padded embeddings can produce.
-    std::string push(Token token);
+    /// A control token gives no text unless it is to be spelled, and neither do ids past the vocabulary, which padded
+    /// embeddings can produce.
+    std::string push(Token token, bool is_spelled = false);
     /// Gives up on a character that is still unfinished.
     std::string finish();
 

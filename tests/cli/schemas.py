@@ -18,6 +18,8 @@ FORMATS = {
     "uri-reference": ["../a/b?c", "//example.com", "#top", "file:///etc"],
 }
 PATTERNS = {
+    r"^(?!\.)(?!.*\.\.)[a-z.]*[a-z]@[a-z]+\.[a-z]{2,}$": ["first.last@example.org"],
+    r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$": ["-12.50", ".5"],
     r"^[A-Z]{2}-\d{3,5}$": ["AB-123", "ZZ-00000"],
     r"^[a-z][a-z0-9_]*$": ["snake_case_1"],
     r"^#(?:[0-9a-f]{3}){1,2}$": ["#fff", "#00aa11"],

@@ -138,6 +138,10 @@ def test_regular_expressions_match_what_python_matches(in_schema):
     chance = random.Random(1)
     texts = ["".join(letters) for length in range(5) for letters in itertools.product("abé1", repeat=length)]
     patterns = [random_regex(chance, 3) + "|^11$" for _ in range(60)]
+    for _ in range(30):
+        looks = [f"(?{chance.choice('=!')}{random_regex(chance, 2)})" for _ in range(chance.randint(1, 2))]
+        if any(re.fullmatch(pattern := "^" + "".join(looks) + "[ab1].+", text) for text in texts if len(text) < 4):
+            patterns.append(pattern)
     if in_schema:
         lengths = {"type": "string", "minLength": 2, "maxLength": 3}
         requests = [{"schema": lengths | {"pattern": p}, "texts": [json.dumps(t) for t in texts]} for p in patterns]

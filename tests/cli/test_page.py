@@ -298,6 +298,23 @@ def test_a_reply_is_shown_as_it_comes(tab):
     expect(tab.draft).to_have_value("too soon")
 
 
+def test_reasoning_is_folded_and_not_sent_back(tab):
+    thought = event({"choices": [{"delta": {"reasoning_content": "<b>Hm</b>, well."}}]})
+    tab.page.route(
+        CHAT, lambda route: route.fulfill(body=thought + whole_reply("Yes."), content_type="text/event-stream")
+    )
+    tab.send("Is it?")
+    tab.wait_for_replies(1)
+    reasoning = tab.page.get_by_text("<b>Hm</b>, well.")
+    expect(tab.replies).to_have_text("Yes.")
+    expect(reasoning).to_be_hidden()
+    tab.page.get_by_text("Reasoning", exact=True).click()
+    expect(reasoning).to_be_visible()
+    tab.send("Sure?")
+    tab.wait_for_replies(2)
+    assert tab.sent[-1]["messages"][1] == {"role": "assistant", "content": "Yes."}
+
+
 def test_the_view_follows_a_reply_until_the_reader_scrolls_away(tab):
     scroller = tab.page.get_by_role("region", name="Conversation")
 

@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import signal
 import subprocess
 
+import jsonschema
 import pytest
 
 FRAME = 4  # the tokens around one message: <s><|user|> ... <|end|><|bot|>
@@ -116,3 +118,31 @@ def test_a_published_model_answers_as_transformers_does(quern, tiny, tmp_path):
     flags = ["-n", 64, "--temp", 0, "--kv-type", "f32", "--stats", tmp_path / "stats.json"]
     assert quern("run", expected["model"], expected["prompt"], *flags) == expected["text"] + "\n"
     assert json.loads((tmp_path / "stats.json").read_text())["prompt_tokens"] == expected["prompt_tokens"]
+
+
+def test_a_schema_a_grammar_or_a_pattern_binds_the_reply(quern, chat_model, tmp_path):
+    schema = {
+        "type": "array",
+        "items": {"type": "integer", "multipleOf": 4, "minimum": 1, "maximum": 99},
+        "minItems": 2,
+        "maxItems": 3,
+    }
+    (tmp_path / "schema.json").write_text("\ufeff" + json.dumps(schema) + "\r\n")
+    (tmp_path / "grammar.gbnf").write_text('# one word\r\nroot ::= "é" [a-c]{4}\r\n')
+    for seed in range(3):
+        run = ["run", chat_model, "hi", "--temp", 1.5, "-s", seed]
+        for flags in (["-j", json.dumps(schema)], ["--raw", "-jf", tmp_path / "schema.json"]):
+            jsonschema.validate(json.loads(quern(*run, *flags)), schema)
+        assert re.fullmatch("é[a-c]{4}\n", quern(*run, "--grammar-file", tmp_path / "grammar.gbnf"))
+        assert re.fullmatch("-no[0-9]\n", quern(*run, "--regex", "-no[0-9]"))
+    assert "schema.contains" in quern.error(*run, "-j", '{"contains": {"const": 1}}')
+    assert "both constrain" in quern.error(*run, "-j", "{}", "--regex", "a", status=2)
+    assert b"cut short" in quern.run(*run, "--regex", "abc", "-n", 2).stderr
+
+
+def test_reasoning_goes_to_standard_error(quern, chat_model):
+    template = "{{ messages[-1].content }}<think>{{ '</think>' if enable_thinking is false }}"
+    run = ["run", chat_model, "hi", "--chat-template", template, "-l", f"{ord('a')}+100", "--regex", "b"]
+    result = quern.run(*run, "--reasoning-budget", 4)
+    assert (result.stderr, result.stdout) == (b"aaaa\n\n", b"b\n")
+    assert quern(*run, "--reasoning", "off") == "b\n"

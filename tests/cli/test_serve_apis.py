@@ -119,6 +119,7 @@ def test_choices_are_what_the_next_seeds_give_and_share_their_prompt(server):
         "completion_tokens": 36,
         "total_tokens": 340,
         "prompt_tokens_details": {"cached_tokens": 0},
+        "completion_tokens_details": {"reasoning_tokens": 0},
     }
     texts = [choice["message"]["content"] for choice in reply["choices"]]
     assert texts == [chat_text(server, messages=messages, seed=seed) for seed in (7, 8, 9)]

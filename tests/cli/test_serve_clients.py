@@ -4,6 +4,7 @@ The clients overlook missing and mistyped fields unless they are told not to, so
 """
 
 import asyncio
+import json
 import os
 import re
 import warnings
@@ -13,6 +14,7 @@ from pathlib import Path
 import anthropic
 import ollama
 import openai
+import pydantic
 import pytest
 from conftest import Quern, skip_unless_in_ci
 from serving import Server, user
@@ -216,3 +218,112 @@ def test_real_logprobs_are_identical_among_sixteen_others(open_ai):
     with ThreadPoolExecutor(17) as clients:
         together = list(clients.map(lambda seed: ask(seed, extra_body={"cache_prompt": False}), range(17)))
     assert together[8] == ask(8) == alone
+
+
+CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "description": "Its name", "maxLength": 20}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+WEATHER = {"name": "get_weather", "description": "Gets the weather in a city"}
+RAIN = [user("What is the weather in Paris?")]
+FORECAST = "It is snowing in Paris."
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_openai_tool_round_trip(open_ai, streams):
+    def ask(messages, choice):
+        options = {"model": MODEL, "messages": messages, "tool_choice": choice}
+        options["tools"] = [{"type": "function", "function": WEATHER | {"parameters": CITY, "strict": True}}]
+        if not streams:
+            return open_ai.chat.completions.create(**options).choices[0]
+        with open_ai.chat.completions.stream(**options) as stream:
+            return stream.get_final_completion().choices[0]
+
+    first = ask(RAIN, {"type": "function", "function": {"name": "get_weather"}})
+    [call] = first.message.tool_calls
+    assert (first.finish_reason, json.loads(call.function.arguments)) == ("tool_calls", {"city": "Paris"})
+    result = {"role": "tool", "tool_call_id": call.id, "content": FORECAST}
+    assert "snowing" in ask([*RAIN, first.message, result], "auto").message.content
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_responses_tool_round_trip(open_ai, streams):
+    def ask(items, choice):
+        options = {"model": MODEL, "input": items, "tool_choice": choice, "parallel_tool_calls": False}
+        options["tools"] = [{"type": "function", "parameters": CITY, "strict": True} | WEATHER]
+        if not streams:
+            return open_ai.responses.create(**options)
+        with open_ai.responses.stream(**options) as stream:
+            return stream.until_done().get_final_response()
+
+    [call] = ask(RAIN, "required").output
+    assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": FORECAST}
+    assert "snowing" in ask([*RAIN, call, result], "auto").output_text
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_anthropic_tool_round_trip(claude, streams):
+    def ask(messages, choice):
+        options = {"model": MODEL, "messages": messages, "max_tokens": 50, "tool_choice": choice}
+        options["tools"] = [WEATHER | {"input_schema": CITY}]
+        if not streams:
+            return claude.messages.create(**options)
+        with claude.messages.stream(**options) as stream:
+            return stream.get_final_message()
+
+    first = ask(RAIN, {"type": "tool", "name": "get_weather"})
+    [call] = first.content
+    assert (first.stop_reason, call.input) == ("tool_use", {"city": "Paris"})
+    result = user([{"type": "tool_result", "tool_use_id": call.id, "content": FORECAST}])
+    second = ask([*RAIN, {"role": "assistant", "content": first.content}, result], {"type": "auto"})
+    assert "snowing" in second.content[0].text
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_ollama_tool_round_trip(server, streams):
+    client = ollama.Client(server.url, headers={"Authorization": f"Bearer {KEY}"})
+
+    def ask(messages):
+        found = client.chat(
+            MODEL, messages, tools=[{"type": "function", "function": WEATHER | {"parameters": CITY}}], stream=streams
+        )
+        parts = [part.message for part in (found if streams else [found])]
+        return "".join(part.content for part in parts), [call for part in parts for call in part.tool_calls or []]
+
+    def exchange(city, call, forecast):
+        return [
+            user(f"What is the weather in {city}?"),
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_name": "get_weather", "content": forecast},
+        ]
+
+    # This client cannot demand a call, and so small a model makes one only by example.
+    history = []
+    for city in ("Rome", "Oslo"):
+        history += exchange(
+            city, {"function": {"name": "get_weather", "arguments": {"city": city}}}, f"It is hot in {city}."
+        )
+        history.append({"role": "assistant", "content": f"It is hot in {city}."})
+    _, [call] = ask(history + RAIN)
+    assert (call.function.name, call.function.arguments) == ("get_weather", {"city": "Paris"})
+    assert "snowing" in ask(history + exchange("Paris", call, FORECAST))[0]
+
+
+def test_ollama_describes_a_python_function(server):
+    def paint(coats: int | str):
+        """Paints."""
+
+    client = ollama.Client(server.url, headers={"Authorization": f"Bearer {KEY}"})
+    assert client.chat(MODEL, RAIN, tools=[paint], options={"num_predict": 1}).done_reason == "length"
+
+
+def test_openai_parses_a_pydantic_model(open_ai):
+    class Capital(pydantic.BaseModel):
+        name: str = pydantic.Field(pattern="^[A-Z][a-z]{2,9}$")
+        districts: int = pydantic.Field(gt=0, le=40, multiple_of=4)
+
+    reply = open_ai.chat.completions.parse(model=MODEL, messages=QUESTION, response_format=Capital)
+    assert reply.choices[0].message.parsed.districts % 4 == 0

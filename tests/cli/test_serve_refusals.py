@@ -39,8 +39,8 @@ def test_a_wrong_type_or_range_is_a_400_that_names_the_field(server):
         (CHAT, HELLO | {"stream": "yes"}, "stream"),
         (CHAT, HELLO | {"top_logprobs": 2}, "top_logprobs"),
         (CHAT, HELLO | {"logit_bias": {"260": 1}}, "logit_bias['260']"),
-        (CHAT, HELLO | {"tools": [{"type": "function"}]}, "tools"),
-        (CHAT, HELLO | {"response_format": {"type": "json_object"}}, "response_format.type"),
+        (CHAT, HELLO | {"tools": [{"type": "function"}]}, "tools[0].name"),
+        (CHAT, HELLO | {"response_format": {"type": "yaml"}}, "response_format.type"),
         (CHAT, HELLO | {"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs['messages']"),
         ("/v1/completions", {"prompt": [1, 260]}, "prompt[1]"),
         ("/v1/responses", {"input": "a", "previous_response_id": "resp_1"}, "previous_response_id"),
@@ -52,8 +52,8 @@ def test_a_wrong_type_or_range_is_a_400_that_names_the_field(server):
         ("/api/generate", {"keep_alive": "0s"}, "keep_alive"),
         ("/api/chat", HELLO | {"options": {"top_k": "many"}}, "options.top_k"),
         ("/api/chat", HELLO | {"options": {"mirostat": 2}}, "options.mirostat"),
-        ("/api/generate", {"prompt": "a", "format": "json"}, "format"),
-        ("/completion", {"prompt": "a", "grammar": "root ::= 'a'"}, "grammar"),
+        ("/api/generate", {"prompt": "a", "format": "yaml"}, "format"),
+        ("/completion", {"prompt": "a", "grammar": 5}, "grammar"),
         ("/detokenize", {"tokens": [-1]}, "tokens[0]"),
     ]:
         reply = server.request(path, body)
@@ -74,7 +74,7 @@ def places_in(value, path=()):
 
 
 def test_no_value_in_any_field_gives_a_500(serve, vision_model, tiny):
-    server = serve(vision_model, "-c", 40, "-n", 1)
+    server = serve(vision_model, "-c", 600, "-n", 1)
     image = base64.b64encode((tiny / "mllama/image0.png").read_bytes()).decode()
     settings = {"seed": 1, "stop": ["x"], "top_k": 3, "logit_bias": [[1, 1]], "lora": [], "repeat_last_n": 3}
     settings |= {"temperature": 1, "repeat_penalty": 1.1, "response_format": {"type": "text"}}
@@ -82,6 +82,47 @@ def test_no_value_in_any_field_gives_a_500(serve, vision_model, tiny):
     text = {"type": "text", "text": "a"}
     reply = {"role": "assistant", "content": "b", "reasoning_content": "c", "thinking": "c", "name": "d"}
     begun = {"role": "assistant", "content": "e"}
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
+    function = {"name": "f", "description": "d", "parameters": schema, "strict": True}
+    call = {"id": "c", "function": {"name": "f", "arguments": "{}"}}
+    use = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+    with_tools = [
+        (
+            CHAT,
+            {
+                "messages": [
+                    {"role": "assistant", "tool_calls": [call]},
+                    {"role": "tool", "tool_call_id": "c", "content": "r"},
+                ],
+                "tools": [{"type": "function", "function": function}],
+                "tool_choice": {"type": "function", "function": {"name": "f"}},
+                "response_format": {"type": "json_schema", "json_schema": {"schema": schema}},
+                "thinking_budget_tokens": 1,
+            },
+        ),
+        (
+            "/v1/responses",
+            {
+                "input": [
+                    {"type": "reasoning", "content": [{"text": "t"}]},
+                    {"type": "function_call", "call_id": "c", **call["function"]},
+                    {"type": "function_call_output", "call_id": "c", "output": "r"},
+                ],
+                "regex": "a",
+            },
+        ),
+        (
+            "/v1/messages",
+            {
+                "messages": [
+                    {"role": "assistant", "content": [use]},
+                    user([{"type": "tool_result", "tool_use_id": "c", "content": [text]}]),
+                ],
+                "tools": [{"name": "f", "input_schema": {}}],
+                "max_tokens": 1,
+            },
+        ),
+    ]
     bodies = {
         CHAT: settings
         | {
@@ -117,7 +158,7 @@ def test_no_value_in_any_field_gives_a_500(serve, vision_model, tiny):
         "/tokenize": {"content": "a", "with_pieces": True, "parse_special": False},
         "/detokenize": {"tokens": [1]},
     }
-    for path, fields in bodies.items():
+    for path, fields in [*bodies.items(), *with_tools]:
         body = common | fields
         server(path, body)
         for *way, last in filter(None, places_in(body)):

@@ -21,9 +21,9 @@ TEST(Builder, TextWithoutMarkersIsAnyOtherBytes) {
 
 TEST(Builder, TextMayHoldAMarkerThatItDoesNotStartWith) {
     Builder b;
-    const auto grammar = b.finish(b.text_not_starting_with({"{\"", "<t>"}));
-    for (const char* text : {"", "{", "{x", " <t>"}) EXPECT_TRUE(matches(grammar, text)) << text;
-    for (const char* text : {"{\"", "<t>x"}) EXPECT_FALSE(starts(grammar, text)) << text;
+    const auto grammar = b.finish(b.text_without({}, {"{\"", "<t>"}));
+    for (const char* text : {"", "{", "{x", "x <t>"}) EXPECT_TRUE(matches(grammar, text)) << text;
+    for (const char* text : {"{\"", "<t>x", " \n<t>"}) EXPECT_FALSE(starts(grammar, text)) << text;
 }
 
 TEST(Builder, RepeatsAreCounted) {

@@ -100,7 +100,7 @@ TEST(Masks, AgreeWithAcceptOnFreeText) {
     const auto text = b.text_without({"<t>", "ab", "é東"});
     const auto call = b.sequence({b.literal("<t>"), b.regex("[0-9]+", ""), text});
     expect_masks_agree_with_accept(b.finish(b.sequence({text, b.repeat(call, 0)})));
-    expect_masks_agree_with_accept(b.finish(b.text_not_starting_with({"a", " b", "é"})));
+    expect_masks_agree_with_accept(b.finish(b.text_without({}, {"a", " b", "é"})));
 }
 
 TEST(Masks, AllowPartOfACharacterOnlyIfItCanBeFinished) {

@@ -65,7 +65,7 @@ TEST(Regex, AllowsOnlyWhatBothDialectsDo) {
 }
 
 TEST(Regex, WhatIsNotSupportedIsNamed) {
-    EXPECT_ERROR(regex("a(?!b)"), "regex: lookahead is not supported");
+    EXPECT_ERROR(regex("a(?!b)"), "regex: lookahead anywhere but after a first ^ is not supported");
     EXPECT_ERROR(regex("(?<=a)b"), "lookbehind");
     EXPECT_ERROR(regex(R"((a)\1)"), "backreference");
     EXPECT_ERROR(regex(R"(\bword)"), "word boundary");

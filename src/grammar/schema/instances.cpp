@@ -1,5 +1,6 @@
 #include "grammar/schema/instances.h"
 
+#include "base/ascii.h"
 #include "grammar/schema/json_values.h"
 #include "grammar/schema/members.h"
 #include "grammar/schema/syntax.h"
@@ -33,7 +34,7 @@ public:
 
     SymbolId tagged_root(const Tags& tags) {
         const MemberSyntax syntax{
-            .declared_name = [&](const std::string& name) { return rules_.literal(name); },
+            .declared_name = [&](const std::string& name) { return tag_name(tags, name); },
             .other_name = [&](const Texts& texts) { return syntax_.bare_names(texts); },
             .member = [&](SymbolId name, const Conjunction& schemas) { return tag(tags, name, schemas); },
             .separator = rules_.sequence({}),
@@ -149,6 +150,13 @@ private:
         return syntax_.enclosed("{}", found.some, found.may_be_none);
     }
 
+    /// A name is read up to the first character of what follows it.
+    SymbolId tag_name(const Tags& tags, const std::string& name) {
+        const bool reads_back = !name.empty() && quern::trimmed(name) == name &&
+                                name.find_first_of(tags.before_text.substr(0, 1)) == std::string::npos;
+        return reads_back ? rules_.literal(name) : rules_.nothing();
+    }
+
     SymbolId tag(const Tags& tags, SymbolId name, SymbolId text, SymbolId other) {
         const SymbolId content = rules_.choice({rules_.sequence({rules_.literal(tags.before_text), text}),
                                                 rules_.sequence({rules_.literal(tags.before_value), other})});
@@ -178,7 +186,7 @@ private:
             } else {
                 other = syntax_.constants({inner});
             }
-            parts.push_back(tag(tags, rules_.literal(name), text, other));
+            parts.push_back(tag(tags, tag_name(tags, name), text, other));
         }
         return rules_.sequence(std::move(parts));
     }

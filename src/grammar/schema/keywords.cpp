@@ -3,6 +3,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "base/ascii.h"
 #include "grammar/regex.h"
 #include "grammar/schema/json_values.h"
 
@@ -51,13 +52,20 @@ struct Place {
     }
 };
 
+/// Ollama's client writes a union as "integer, string".
 Types type_named(const Place& name) {
     static const std::map<std::string_view, Types> types{
         {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
         {"string", kString}, {"array", kArray},     {"object", kObject}};
-    const auto found = types.find(name.text());
-    name.expect(found != types.end(), "null, boolean, integer, number, string, array or object");
-    return found->second;
+    const std::string_view text = name.text();
+    Types named = 0;
+    for (size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+        end = std::min(text.find(',', start), text.size());
+        const auto found = types.find(quern::trimmed(text.substr(start, end - start)));
+        name.expect(found != types.end(), "null, boolean, integer, number, string, array or object");
+        named |= found->second;
+    }
+    return named;
 }
 
 bool is_trivial(const Json& schema) { return schema == true || (schema.is_object() && schema.empty()); }

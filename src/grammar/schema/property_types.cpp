@@ -5,6 +5,20 @@
 
 namespace quern::grammar {
 
+namespace {
+
+bool is_shown(const std::function<bool(Shapes&, Budget&)>& claim) {
+    Budget budget = Budget::for_compiling();
+    Shapes shapes(budget);
+    try {
+        return claim(shapes, budget);
+    } catch (const Error&) {
+        return false;
+    }
+}
+
+}  // namespace
+
 struct PropertyTypes::Parts {
     explicit Parts(const Schema& schema) : json(schema.json) {
         Budget budget = Budget::for_compiling();
@@ -34,23 +48,32 @@ struct PropertyTypes::Parts {
 PropertyTypes::PropertyTypes(const Schema& schema) : parts_(std::make_shared<const Parts>(schema)) {}
 
 bool PropertyTypes::takes_only_text(const std::string& name) const {
-    Budget budget = Budget::for_compiling();
-    Types types = 0;
-    for (const Conjunction& schemas : parts_->schemas(name, budget)) {
-        for (const Shape& shape : Shapes(budget).of(schemas)) {
-            const std::vector<const Json*>* values = shape.candidates();
-            const bool lists_texts = values && std::ranges::all_of(*values, &Json::is_string);
-            types |= shape.limits.types & (lists_texts ? kString : kAnyType);
+    return is_shown([&](Shapes& shapes, Budget& budget) {
+        Types types = 0;
+        for (const Conjunction& schemas : parts_->schemas(name, budget)) {
+            for (const Shape& shape : shapes.of(schemas)) {
+                const std::vector<const Json*>* values = shape.candidates();
+                const bool lists_texts = values && std::ranges::all_of(*values, &Json::is_string);
+                types |= shape.limits.types & (lists_texts ? kString : kAnyType);
+            }
         }
-    }
-    return types == kString;
+        return types == kString;
+    });
 }
 
 bool PropertyTypes::takes(const std::string& name, const Json& value) const {
-    Budget budget = Budget::for_compiling();
-    Shapes shapes(budget);
-    return std::ranges::any_of(parts_->schemas(name, budget),
-                               [&](const Conjunction& schemas) { return shapes.admits(schemas, value); });
+    return is_shown([&](Shapes& shapes, Budget& budget) {
+        return std::ranges::any_of(parts_->schemas(name, budget),
+                                   [&](const Conjunction& schemas) { return shapes.admits(schemas, value); });
+    });
 }
+
+bool PropertyTypes::takes_object(const Json& object) const {
+    return is_shown([&](Shapes& shapes, Budget& /*budget*/) {
+        return std::ranges::any_of(parts_->objects, [&](const Shape& shape) { return shapes.admits(shape, object); });
+    });
+}
+
+bool PropertyTypes::has_alternatives() const { return parts_->objects.size() > 1; }
 
 }  // namespace quern::grammar

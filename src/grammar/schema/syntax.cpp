@@ -47,7 +47,11 @@ SymbolId Syntax::string(Texts texts) {
 
 SymbolId Syntax::name(const std::string& name) {
     if (!is_writable(name)) return rules_.nothing();
-    if (!is_json()) return rules_.literal(name);
+    if (!is_json()) {
+        const bool reads_back =
+            !name.empty() && quern::trimmed(name) == name && name.find_first_of(":{}") == std::string::npos;
+        return reads_back ? rules_.literal(name) : rules_.nothing();
+    }
     std::vector<SymbolId> spellings;
     for (const std::string& spelling : json_spellings(name)) spellings.push_back(rules_.literal(spelling));
     return rules_.choice(std::move(spellings));

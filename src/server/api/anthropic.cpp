@@ -1,11 +1,14 @@
 // Anthropic's Messages API.
 #include "server/answer.h"
 #include "server/api/routes.h"
+#include "server/reply_fields.h"
 #include "server/wording.h"
 
 namespace quern::server {
 
 namespace {
+
+using Kind = ReplyPiece::Kind;
 
 const char* error_type(int status) {
     switch (status) {
@@ -28,39 +31,68 @@ Json describe_error(const HttpError& error) {
 
 constexpr Dialect kDialect{describe_error, Dialect::Framing::NamedEvents};
 
-void read_content(Chat& chat, const Field& content) {
-    if (content.is_text()) return chat.add_text(content.text());
+/// A coding agent starts its system prompt with this line, which changes with every request and means nothing to a
+/// model.
+std::string without_billing_line(const std::string& text) {
+    if (!text.starts_with("x-anthropic-billing-header:")) return text;
+    return text.substr(std::min(text.find_first_not_of("\r\n", text.find('\n')), text.size()));
+}
+
+void read_block(Chat& chat, const Field& block) {
+    const std::string& type = block["type"].choice({"text", "image", "thinking", "redacted_thinking", "tool_use"});
+    if (type == "text") chat.add_text(block["text"].text());
+    if (type == "thinking") chat.add_reasoning(block["thinking"].text());
+    if (type == "tool_use") chat.add_call(block["id"], block["name"], block["input"]);
+    if (type != "image") return;
+    const Field source = block["source"];
+    if (source["type"].text() != "base64")
+        source["type"].refuse("is not 'base64', and quern fetches no URL and reads no file; send the image itself");
+    chat.add_image(source["data"]);
+}
+
+std::vector<Field> blocks_in(const Field& content) {
     if (!content.is_list()) content.refuse_as_not("a string, or a list of blocks");
-    for (const Field& block : content.items()) {
-        const std::string& type = block["type"].choice({"text", "image", "thinking", "redacted_thinking"});
-        if (type == "text") chat.add_text(block["text"].text());
-        if (type == "thinking") chat.add_reasoning(block["thinking"].text());
-        if (type != "image") continue;
-        const Field source = block["source"];
-        if (source["type"].text() != "base64")
-            source["type"].refuse("is not 'base64', and quern fetches no URL and reads no file; send the image itself");
-        chat.add_image(source["data"]);
+    return content.items();
+}
+
+void read_system(Chat& chat, const Field& system) {
+    for (const Field& part : system.is_text() ? std::vector{system} : blocks_in(system)) {
+        if (!part.is_text()) part["type"].choice({"text"});
+        const std::string text = without_billing_line((part.is_text() ? part : part["text"]).text());
+        if (text.empty()) continue;
+        if (chat.last_role().empty()) chat.begin_message("system");
+        chat.add_text(text);
     }
 }
 
+void read_result(Chat& chat, const Field& block) {
+    chat.begin_result(block["tool_use_id"], block["name"]);
+    if (block["is_error"].flag_or(false)) chat.add_text("Error:");
+    const Field content = block["content"];
+    if (content.is_text()) return chat.add_text(content.text());
+    for (const Field& inner : content ? blocks_in(content) : std::vector<Field>()) read_block(chat, inner);
+}
+
 Chat read_chat(const ServedModel& model, const Field& body) {
-    refuse_tools(body);
-    Chat chat(model);
-    if (!body["system"].is_empty()) {
-        chat.begin_message("system");
-        read_content(chat, body["system"]);
-    }
-    std::string last_role;
+    Chat chat(model, body);
+    if (!body["system"].is_empty()) read_system(chat, body["system"]);
     for (const Field& message : body["messages"].items(1)) {
         // In this protocol, neighbours of one role are one turn.
-        const std::string& role = message["role"].choice({"user", "assistant", "system"});
-        if (std::exchange(last_role, role) != role) chat.begin_message(role);
-        read_content(chat, message["content"]);
+        const auto continue_turn = [&, role = message["role"].choice({"user", "assistant", "system"})] {
+            if (chat.last_role() != role) chat.begin_message(role);
+        };
+        const Field content = message["content"];
+        if (content.is_text() || content.is_empty()) continue_turn();
+        if (content.is_text()) chat.add_text(content.text());
+        for (const Field& block : content.is_text() ? std::vector<Field>() : blocks_in(content)) {
+            if (block["type"].text() == "tool_result") {
+                read_result(chat, block);
+            } else {
+                continue_turn();
+                read_block(chat, block);
+            }
+        }
     }
-    if (const Field effort = body["output_config"]["effort"]) chat.set_effort(effort.text());
-    if (const Field thinking = body["thinking"])
-        chat.set("enable_thinking", thinking["type"].choice({"enabled", "adaptive", "disabled"}) != "disabled");
-    chat.read_template_options(body);
     return chat;
 }
 
@@ -74,7 +106,8 @@ const char* stop_reason(Finish finish) {
 }
 
 Json describe_ending(const Report& report) {
-    return {{"stop_reason", report.finish ? Json(stop_reason(*report.finish)) : Json()},
+    return {{"stop_reason",
+             report.finish ? Json(awaits_results(report) ? "tool_use" : stop_reason(*report.finish)) : Json()},
             {"stop_sequence", report.finish == Finish::StopString ? Json(report.detail) : Json()}};
 }
 
@@ -86,7 +119,58 @@ Json describe_usage(const Usage& usage) {
             {"output_tokens", usage.output_tokens}};
 }
 
-Json text_block(const std::string& text) { return {{"type", "text"}, {"text", text}}; }
+/// `text` is a call's name. Clients send a signature back, and nothing checks it.
+Json describe_block(Kind kind, const std::string& text) {
+    if (kind == Kind::Reasoning) return {{"type", "thinking"}, {"thinking", text}, {"signature", ""}};
+    if (kind == Kind::Text) return {{"type", "text"}, {"text", text}};
+    return {{"type", "tool_use"}, {"id", new_id("toolu_")}, {"name", text}, {"input", Json::object()}};
+}
+
+Json describe_blocks(const Report& whole) {
+    Json blocks = Json::array();
+    const std::vector<ToolCall> calls = calls_in(whole.pieces);
+    for (auto call = calls.begin(); const auto& [kind, text] : whole.pieces) {
+        if (kind <= Kind::Text) blocks.push_back(describe_block(kind, text));
+        if (kind != Kind::CallEnd) continue;
+        blocks.emplace_back(describe_block(Kind::Call, call->name))["input"] = Json::parse(call->arguments);
+        ++call;
+    }
+    return blocks.empty() ? Json::array({describe_block(Kind::Text, "")}) : blocks;
+}
+
+/// Each run of pieces of one kind is a block.
+class BlockStream {
+public:
+    explicit BlockStream(Call& call) : call_(call) {}
+
+    void add(const ReplyPiece& piece) {
+        const auto& [kind, text] = piece;
+        if (kind == Kind::Call || (kind <= Kind::Text && open_ != kind)) start(kind, kind == Kind::Call ? text : "");
+        if (kind == Kind::Reasoning) send_delta("thinking_delta", "thinking", text);
+        if (kind == Kind::Text) send_delta("text_delta", "text", text);
+        if (kind == Kind::Arguments) send_delta("input_json_delta", "partial_json", text);
+    }
+
+    void finish() {
+        if (!open_) start(Kind::Text, "");
+        stop();
+    }
+
+private:
+    void start(Kind kind, const std::string& text) {
+        if (open_) stop();
+        open_ = kind;
+        call_.send({{"type", "content_block_start"}, {"index", index_}, {"content_block", describe_block(kind, text)}});
+    }
+    void stop() { call_.send({{"type", "content_block_stop"}, {"index", index_++}}); }
+    void send_delta(const char* type, const char* key, const std::string& text) {
+        call_.send({{"type", "content_block_delta"}, {"index", index_}, {"delta", {{"type", type}, {key, text}}}});
+    }
+
+    Call& call_;
+    std::optional<Kind> open_;
+    int index_ = 0;
+};
 
 Json describe_message(const ServedModel& model, Json blocks, const Report& report) {
     Json message{{"id", new_id("msg_")},         {"type", "message"},
@@ -98,18 +182,14 @@ Json describe_message(const ServedModel& model, Json blocks, const Report& repor
 
 void stream(Call& call, Answer& answer, const ServedModel& model) {
     call.stream({{"type", "ping"}});
+    BlockStream blocks(call);
     while (const auto news = answer.next()) {
         const Report& report = news->report;
-        if (news->is_first) {
+        if (news->is_first)
             call.send({{"type", "message_start"}, {"message", describe_message(model, Json::array(), report)}});
-            call.send({{"type", "content_block_start"}, {"index", 0}, {"content_block", text_block("")}});
-        }
-        if (report.text.empty()) continue;
-        call.send({{"type", "content_block_delta"},
-                   {"index", 0},
-                   {"delta", {{"type", "text_delta"}, {"text", report.text}}}});
+        for (const ReplyPiece& piece : report.pieces) blocks.add(piece);
     }
-    call.send({{"type", "content_block_stop"}, {"index", 0}});
+    blocks.finish();
     call.send(
         {{"type", "message_delta"}, {"delta", describe_ending(answer[0])}, {"usage", describe_usage(answer.usage())}});
     call.send({{"type", "message_stop"}});
@@ -121,15 +201,15 @@ void messages(Call& call) {
     query.max_tokens = body["max_tokens"].whole(0);
     query.read_settings(body);
     query.read_stops(body["stop_sequences"]);
-    body["output_config"]["format"].refuse_unless();
-    body["output_format"].refuse_unless();
+    for (const Field& format : {body["output_config"]["format"], body["output_format"]})
+        read_response_format(format, query.form);
     const bool streams = body["stream"].flag_or(false);
-    query.prompts = {read_chat(query.model, body).prompt()};
+    query.prompts = {read_chat(query.model, body).prompt(query.form)};
 
     Answer answer(call, query);
     if (streams) return stream(call, answer, query.model);
     answer.wait_for_all();
-    call.reply(describe_message(query.model, Json::array({text_block(answer[0].text)}), answer[0]));
+    call.reply(describe_message(query.model, describe_blocks(answer[0]), answer[0]));
 }
 
 void count_tokens(Call& call) {

@@ -54,7 +54,7 @@ Json describe_settings(const Query& query) {
 
 Json describe_part(const Query& query, int index, const Report& report, const Usage& usage) {
     Json part{{"index", index},
-              {"content", report.text},
+              {"content", report.text()},
               {"tokens", report.tokens},
               {"stop", false},
               {"tokens_predicted", usage.output_tokens},
@@ -108,7 +108,7 @@ void completion(Call& call) {
     Json results(answer.size(), Json());
     while (const auto news = answer.next()) {
         const Report& report = news->report;
-        if (streams && !(report.text.empty() && report.tokens.empty()))
+        if (streams && !(report.pieces.empty() && report.tokens.empty()))
             call.send(describe_part(query, news->choice, report, report.usage));
         if (!report.finish) continue;
         const Report& whole = answer[news->choice];
@@ -149,10 +149,7 @@ void detokenize(Call& call) {
     call.reply({{"content", text_of(model.tokenizer, tokens)}});
 }
 
-void apply_template(Call& call) {
-    refuse_tools(call.body());
-    call.reply({{"prompt", read_openai_chat(call.model(), call.body()).render().text}});
-}
+void apply_template(Call& call) { call.reply({{"prompt", read_openai_chat(call.model(), call.body()).render().text}}); }
 
 const ServedModel& model_in_query(const Call& call) {
     const auto name = call.request().query.find("model");
@@ -169,7 +166,7 @@ void props(Call& call) {
                 {"model_path", model.given_name},
                 {"modalities", {{"vision", model.plan().senses().vision.has_value()}, {"audio", false}}},
                 {"media_marker", kMarker},
-                {"chat_template", model.chat_template ? model.chat_template->source() : ""},
+                {"chat_template", model.template_source()},
                 {"bos_token", spelling(model.tokenizer.bos())},
                 {"eos_token", spelling(model.tokenizer.eos())},
                 {"build_info", "quern " QUERN_VERSION}});

@@ -1,8 +1,11 @@
 // Ollama's API, as far as it runs and describes models.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "server/answer.h"
 #include "server/api/routes.h"
+#include "server/reply_fields.h"
 #include "server/wording.h"
 
 namespace quern::server {
@@ -18,33 +21,51 @@ Query read_query(Call& call) {
     query.read_settings(body["options"]);
     query.read_max_tokens(body["options"]["num_predict"], -2);
     query.read_logprobs(body);
-    body["format"].refuse_unless();
-    refuse_tools(body);
+    read_schema(body["format"], query.form);
     return query;
 }
 
-void read_turn(Chat& chat, const std::string& role, const Field& text, const Field& images) {
-    chat.begin_message(role);
+void read_content(Chat& chat, const Field& text, const Field& images) {
     if (images) {
         for (const Field& image : images.items()) chat.add_image(image);
     }
     if (!text.text_or("").empty()) chat.add_text(text.text());
 }
 
-void read_template_options(Chat& chat, const Field& body) {
-    const Field think = body["think"];
-    if (think) think.is_text() ? chat.set_effort(think.text()) : chat.set("enable_thinking", think.flag());
-    chat.read_template_options(body);
-}
-
 int64_t nanoseconds(double seconds) { return static_cast<int64_t>(1e9 * seconds); }
 
 /// The two routes differ only in where the text goes.
-using PlaceText = Json (*)(const std::string& text);
+using PlaceText = Json (*)(const Report& report);
+
+void add_thinking(Json& holder, const Report& report) {
+    if (const std::string text = text_of(report.pieces, ReplyPiece::Kind::Reasoning); !text.empty())
+        holder["thinking"] = text;
+}
+
+Json place_in_message(const Report& report) {
+    Json message{{"role", "assistant"}, {"content", report.text()}};
+    add_thinking(message, report);
+    return {{"message", std::move(message)}};
+}
+
+Json place_in_response(const Report& report) {
+    Json part{{"response", report.text()}};
+    add_thinking(part, report);
+    return part;
+}
+
+/// A call goes out whole, so not before its end. `sent` counts those that have.
+void add_new_calls(Json& part, const Report& whole, size_t& sent) {
+    for (const std::vector<ToolCall> calls = calls_in(whole.pieces); sent < calls.size(); ++sent) {
+        const Json function{
+            {"index", sent}, {"name", calls[sent].name}, {"arguments", Json::parse(calls[sent].arguments)}};
+        part["message"]["tool_calls"].push_back({{"id", new_id("call_")}, {"function", function}});
+    }
+}
 
 Json describe_part(const Query& query, PlaceText place, const Report& report) {
     Json part{{"model", query.model.name}, {"created_at", rfc3339(std::time(nullptr))}};
-    part.update(place(report.text));
+    part.update(place(report));
     if (!report.scores.empty()) part["logprobs"] = describe_scores(query.model.tokenizer, report.scores);
     part["done"] = false;
     return part;
@@ -76,13 +97,19 @@ void answer_query(Call& call, Query& query, PlaceText place, bool returns_contex
     }
     Answer answer(call, query);
     if (streams) call.stream(describe_part(query, place, {}));
+    size_t sent_calls = 0;
     while (const auto news = answer.next()) {
         const Report& report = news->report;
-        if (streams && !(report.text.empty() && report.scores.empty())) call.send(describe_part(query, place, report));
+        if (!streams || (report.pieces.empty() && report.scores.empty())) continue;
+        Json part = describe_part(query, place, report);
+        if (std::ranges::count(report.pieces, ReplyPiece::Kind::CallEnd, &ReplyPiece::kind) > 0)
+            add_new_calls(part, answer[0], sent_calls);
+        call.send(part);
     }
 
     const Report& whole = answer[0];
     Json last = describe_part(query, place, streams ? Report() : whole);
+    add_new_calls(last, whole, sent_calls);
     last.update({{"done", true}, {"done_reason", only_loads ? "load" : stop_or_length(*whole.finish)}});
     if (!only_loads) {
         last.update({{"total_duration", nanoseconds(watch.seconds())},
@@ -107,20 +134,18 @@ void chat(Call& call) {
     const Field body = call.body();
     Query query = read_query(call);
     if (body["messages"] && !body["messages"].items().empty()) {
-        Chat chat(query.model);
+        Chat chat(query.model, body);
         for (const Field& message : body["messages"].items()) {
-            message["tool_calls"].refuse_unless();
-            read_turn(chat, message["role"].choice({"system", "user", "assistant"}), message["content"],
-                      message["images"]);
+            const std::string& role = message["role"].choice({"system", "user", "assistant", "tool"});
+            role == "tool" ? chat.begin_result(message["tool_call_id"], message["tool_name"])
+                           : chat.begin_message(role);
+            read_content(chat, message["content"], message["images"]);
             chat.add_reasoning(message["thinking"].text_or(""));
+            chat.add_calls(message["tool_calls"]);
         }
-        read_template_options(chat, body);
-        query.prompts = {chat.prompt()};
+        query.prompts = {chat.prompt(query.form)};
     }
-    const auto place = [](const std::string& text) -> Json {
-        return {{"message", {{"role", "assistant"}, {"content", text}}}};
-    };
-    answer_query(call, query, place, false);
+    answer_query(call, query, place_in_message, false);
 }
 
 Prompt read_raw_prompt(const ServedModel& model, const Field& body) {
@@ -133,15 +158,15 @@ Prompt read_raw_prompt(const ServedModel& model, const Field& body) {
     return Prompt::of_text(model, body["prompt"].text_or(""), std::move(images));
 }
 
-Prompt read_templated_prompt(const ServedModel& model, const Field& body) {
-    Chat chat(model);
+Prompt read_templated_prompt(const Query& query, const Field& body) {
+    Chat chat(query.model, body);
     if (!body["system"].text_or("").empty()) {
         chat.begin_message("system");
         chat.add_text(body["system"].text());
     }
-    read_turn(chat, "user", body["prompt"], body["images"]);
-    read_template_options(chat, body);
-    return chat.prompt();
+    chat.begin_message("user");
+    read_content(chat, body["prompt"], body["images"]);
+    return chat.prompt(query.form);
 }
 
 /// `context` holds the tokens of an earlier exchange.
@@ -158,19 +183,14 @@ void generate(Call& call) {
     const Field body = call.body();
     Query query = read_query(call);
     body["suffix"].refuse_unless();
-    body["template"].refuse_unless();
+    for (const char* name : {"template", "tools"}) body[name].refuse_unless();
     const bool is_raw = body["raw"].flag_or(false);
     if (!body["prompt"].text_or("").empty() || !body["images"].is_empty()) {
-        const bool has_template = !is_raw && query.model.chat_template;
-        query.prompts = {has_template ? read_templated_prompt(query.model, body) : read_raw_prompt(query.model, body)};
+        const bool has_template = !is_raw && query.model.chat;
+        query.prompts = {has_template ? read_templated_prompt(query, body) : read_raw_prompt(query.model, body)};
         if (!body["context"].is_empty()) put_after(query.prompts[0], query.model, body["context"]);
     }
-    answer_query(
-        call, query,
-        [](const std::string& text) {
-            return Json{{"response", text}};
-        },
-        !is_raw);
+    answer_query(call, query, place_in_response, !is_raw);
 }
 
 Json describe_details(const ServedModel& model) {
@@ -225,7 +245,7 @@ void show(Call& call) {
          {"parameters", fmt::format("temperature {}\ntop_k {}\ntop_p {}\nmin_p {}\nrepeat_penalty {}\nnum_ctx {}",
                                     sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
                                     sampling.repeat_penalty, model.plan().context())},
-         {"template", model.chat_template ? model.chat_template->source() : ""},
+         {"template", model.template_source()},
          {"details", describe_details(model)},
          {"model_info",
           {{"general.architecture", model.family},

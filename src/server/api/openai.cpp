@@ -12,6 +12,8 @@ namespace quern::server {
 
 namespace {
 
+using Kind = ReplyPiece::Kind;
+
 void read_content(Chat& chat, const Field& content) {
     if (content.is_text()) return chat.add_text(content.text());
     if (!content.is_list()) content.refuse_as_not("a string, or a list of parts");
@@ -29,10 +31,40 @@ Json describe_usage(const Usage& usage) {
     return {{"prompt_tokens", usage.prompt_tokens},
             {"completion_tokens", usage.output_tokens},
             {"total_tokens", usage.prompt_tokens + usage.output_tokens},
-            {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+            {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+            {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
-Json finish_reason(const Report& report) { return report.finish ? Json(stop_or_length(*report.finish)) : Json(); }
+Json finish_reason(const Report& whole) {
+    if (!whole.finish) return nullptr;
+    return awaits_results(whole) ? "tool_calls" : stop_or_length(*whole.finish);
+}
+
+Json describe_call(const ToolCall& call) {
+    return {{"id", new_id("call_")},
+            {"type", "function"},
+            {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+}
+
+Json describe_message(const Report& whole) {
+    Json message{{"role", "assistant"}, {"content", whole.text()}, {"refusal", nullptr}};
+    if (const std::string reasoning = text_of(whole.pieces, Kind::Reasoning); !reasoning.empty())
+        message["reasoning_content"] = reasoning;
+    for (const ToolCall& call : calls_in(whole.pieces)) message["tool_calls"].push_back(describe_call(call));
+    if (message.contains("tool_calls") && whole.text().empty()) message["content"] = nullptr;
+    return message;
+}
+
+/// Null for a piece that says nothing here. `calls` counts those of the choice so far.
+Json describe_delta(const ReplyPiece& piece, int& calls) {
+    if (piece.kind == Kind::CallEnd) return nullptr;
+    if (piece.kind <= Kind::Text) return {{piece.kind == Kind::Text ? "content" : "reasoning_content", piece.text}};
+    if (piece.kind == Kind::Call) ++calls;
+    Json call =
+        piece.kind == Kind::Call ? describe_call({piece.text}) : Json{{"function", {{"arguments", piece.text}}}};
+    call["index"] = calls - 1;
+    return {{"tool_calls", Json::array({std::move(call)})}};
+}
 
 /// The two kinds of completion differ only in how they write a choice.
 struct Completion {
@@ -41,7 +73,7 @@ struct Completion {
     const char* chunk_object;
     std::function<Json(int index, const Report& whole)> choice;
     /// The choices that some news makes, each for a chunk of its own.
-    std::function<std::vector<Json>(const Answer::News& news)> chunks;
+    std::function<std::vector<Json>(const Answer::News& news, const Report& whole)> chunks;
 };
 
 void complete(Call& call, Query& query, const Completion& kind) {
@@ -60,7 +92,7 @@ void complete(Call& call, Query& query, const Completion& kind) {
         call.stream();
         if (ends_with_usage) reply["usage"] = nullptr;
         while (const auto news = answer.next()) {
-            for (Json& choice : kind.chunks(*news)) {
+            for (Json& choice : kind.chunks(*news, answer[news->choice])) {
                 reply["choices"] = Json::array({std::move(choice)});
                 call.send(reply);
             }
@@ -84,10 +116,9 @@ void chat_completions(Call& call) {
     query.read_settings(body);
     query.read_max_tokens(body.first_of({"max_completion_tokens", "max_tokens"}), -1);
     query.read_logprobs(body);
-    refuse_tools(body);
     body["modalities"].refuse_unless({Json::array({"text"})});
     body["web_search_options"].refuse_unless();
-    query.prompts = {read_openai_chat(query.model, body).prompt()};
+    query.prompts = {read_openai_chat(query.model, body).prompt(query.form)};
 
     const auto logprobs = [&](const Report& report) -> Json {
         if (!query.rivals) return nullptr;
@@ -95,11 +126,12 @@ void chat_completions(Call& call) {
     };
     const auto choice = [&](int index, const Report& whole) -> Json {
         return {{"index", index},
-                {"message", {{"role", "assistant"}, {"content", whole.text}, {"refusal", nullptr}}},
+                {"message", describe_message(whole)},
                 {"logprobs", logprobs(whole)},
                 {"finish_reason", finish_reason(whole)}};
     };
-    const auto chunks = [&](const Answer::News& news) {
+    std::map<int, int> calls;  // by choice
+    const auto chunks = [&](const Answer::News& news, const Report& whole) {
         std::vector<Json> choices;
         const auto add = [&](Json delta, Json scores, Json reason) {
             choices.push_back({{"index", news.choice},
@@ -109,8 +141,14 @@ void chat_completions(Call& call) {
         };
         const Report& report = news.report;
         if (news.is_first) add({{"role", "assistant"}, {"content", ""}}, nullptr, nullptr);
-        if (!report.text.empty() || !report.scores.empty()) add({{"content", report.text}}, logprobs(report), nullptr);
-        if (report.finish) add(Json::object(), nullptr, finish_reason(report));
+        const size_t first = choices.size();
+        for (const ReplyPiece& piece : report.pieces) {
+            if (Json delta = describe_delta(piece, calls[news.choice]); !delta.is_null())
+                add(std::move(delta), nullptr, nullptr);
+        }
+        if (choices.size() == first && !report.scores.empty()) add({{"content", ""}}, nullptr, nullptr);
+        if (choices.size() > first) choices[first]["logprobs"] = logprobs(report);
+        if (report.finish) add(Json::object(), nullptr, finish_reason(whole));
         return choices;
     };
     complete(call, query, {"chatcmpl-", "chat.completion", "chat.completion.chunk", choice, chunks});
@@ -135,7 +173,7 @@ public:
             if (report.end_score) add_score(logprobs, *report.end_score);
         }
         return {{"index", index_},
-                {"text", std::exchange(echo_, std::nullopt).value_or("") + report.text},
+                {"text", std::exchange(echo_, std::nullopt).value_or("") + report.text()},
                 {"logprobs", std::move(logprobs)},
                 {"finish_reason", finish_reason(report)}};
     }
@@ -200,10 +238,10 @@ void completions(Call& call) {
             echo = echo_of(query.model.tokenizer, query.prompts[index / query.choices]);
         return writers.try_emplace(index, query, index, std::move(echo)).first->second.describe(report);
     };
-    const auto chunks = [&](const Answer::News& news) {
+    const auto chunks = [&](const Answer::News& news, const Report& /*whole*/) {
         const Report& report = news.report;
         std::vector<Json> choices;
-        if (!report.text.empty() || !report.scores.empty() || report.finish)
+        if (!report.pieces.empty() || !report.scores.empty() || report.finish)
             choices.push_back(choice(news.choice, report));
         return choices;
     };
@@ -249,17 +287,16 @@ Json openai_error(const HttpError& error) {
 constexpr Dialect kOpenAiDialect{openai_error, Dialect::Framing::DataEvents};
 
 Chat read_openai_chat(const ServedModel& model, const Field& body) {
-    Chat chat(model);
+    Chat chat(model, body);
     for (const Field& message : body["messages"].items(1)) {
-        const std::string& role = message["role"].choice({"system", "developer", "user", "assistant"});
-        for (const char* name : {"tool_calls", "function_call", "audio"}) message[name].refuse_unless();
-        chat.begin_message(role);
-        if (message["content"] || role != "assistant") read_content(chat, message["content"]);
+        const std::string& role = message["role"].choice({"system", "developer", "user", "assistant", "tool"});
+        for (const char* name : {"function_call", "audio"}) message[name].refuse_unless();
+        role == "tool" ? chat.begin_result(message["tool_call_id"], message["name"]) : chat.begin_message(role);
+        if (message["content"] || (role != "assistant" && role != "tool")) read_content(chat, message["content"]);
         if (message["name"]) chat.set_speaker(message["name"].text());
         chat.add_reasoning(message.first_of({"reasoning_content", "reasoning"}).text_or(""));
+        chat.add_calls(message["tool_calls"]);
     }
-    if (const Field effort = body["reasoning_effort"]) chat.set_effort(effort.text());
-    chat.read_template_options(body);
     return chat;
 }
 
