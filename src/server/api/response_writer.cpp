@@ -6,7 +6,7 @@ namespace quern::server {
 
 namespace {
 
-Json echo(const Field& field, Json otherwise) { return field ? field.json() : std::move(otherwise); }
+Json echo(const Field& field, const Json& otherwise) { return field ? field.json() : otherwise; }
 
 /// Of the events that carry an item's text.
 std::string text_event(ReplyPiece::Kind kind) {
