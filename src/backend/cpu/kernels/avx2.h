@@ -94,6 +94,4 @@ private:
 
 }  // namespace
 
-ProductKernels avx2_product(TensorType weights);
-
 }  // namespace quern::cpu

@@ -112,6 +112,4 @@ private:
 
 }  // namespace
 
-ProductKernels avx512_product(TensorType weights);
-
 }  // namespace quern::cpu

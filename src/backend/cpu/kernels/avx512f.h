@@ -57,7 +57,4 @@ protected:
 
 }  // namespace
 
-/// Quantized weights get AVX2's kernels.
-ProductKernels avx512f_product(TensorType weights);
-
 }  // namespace quern::cpu

@@ -6,7 +6,7 @@
 namespace quern::cpu {
 
 [[gnu::flatten]] ProductKernels avx512f_product(TensorType weights) {
-    ProductKernels kernels = avx2_kernels().product(weights);
+    ProductKernels kernels = avx2_product(weights);
     format::with(weights, [&]<class Format>(Format) {
         if constexpr (!format::Quantized<Format>) kernels = kernels_for<Avx512F, Format>();
     });

@@ -25,16 +25,9 @@ struct AvxVnni : Avx2 {
     }
 };
 
-ProductKernels avx_vnni_product(TensorType weights) { return quantized_kernel<AvxVnni>(weights, avx2_product); }
-
 }  // namespace
 
-Kernels avx_vnni_kernels() {
-    Kernels kernels = avx2_kernels();
-    kernels.name = "avx_vnni";
-    kernels.product = avx_vnni_product;
-    return kernels;
-}
+ProductKernels avx_vnni_product(TensorType weights) { return quantized_kernel<AvxVnni>(weights, avx2_product); }
 
 }  // namespace quern::cpu
 

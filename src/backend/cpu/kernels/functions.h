@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "backend/cpu/kernels/vectors.h"
+#include "graph/function.h"
 
 namespace quern::cpu {
 

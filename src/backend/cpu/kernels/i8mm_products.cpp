@@ -21,21 +21,14 @@ struct I8mm : Neon {
     static Words subtract_bytes(Words a, uint8_t byte) { return bits_as<Words>(bits_as<uint8x16_t>(a) - byte); }
 };
 
+}  // namespace
+
 [[gnu::flatten]] ProductKernels i8mm_product(TensorType weights) {
     ProductKernels kernels = neon_product(weights);
     format::with(weights, [&]<class Format>(Format) {
         if constexpr (format::Quantized<Format>)
             kernels.many = kQuantizedKernel<I8mm, Format, MatrixSums<I8mm, Format::kCoding>>;
     });
-    return kernels;
-}
-
-}  // namespace
-
-Kernels i8mm_kernels() {
-    Kernels kernels = neon_kernels();
-    kernels.name = "i8mm";
-    kernels.product = i8mm_product;
     return kernels;
 }
 

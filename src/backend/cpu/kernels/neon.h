@@ -61,6 +61,4 @@ protected:
 
 }  // namespace
 
-ProductKernels neon_product(TensorType weights);
-
 }  // namespace quern::cpu

@@ -1,6 +1,7 @@
 // Loops that do nothing but read, or multiply, as fast as the processor can.
 #pragma once
 
+#include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/vectors.h"
 
 namespace quern::cpu {

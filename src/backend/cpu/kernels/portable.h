@@ -91,6 +91,4 @@ private:
 
 }  // namespace
 
-ProductKernels portable_product(TensorType weights);
-
 }  // namespace quern::cpu

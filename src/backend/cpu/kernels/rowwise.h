@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/functions.h"
+#include "backend/cpu/kernels/kernels.h"
 #include "base/half.h"
 
 namespace quern::cpu {

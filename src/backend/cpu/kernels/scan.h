@@ -1,6 +1,7 @@
 // op::Recur for one head. A lane is one value feature, so every sum runs down the keys with no horizontal step.
 #pragma once
 
+#include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/vectors.h"
 
 namespace quern::cpu {

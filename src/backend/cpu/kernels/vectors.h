@@ -29,7 +29,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/strip_product.h"
+#include "base/view.h"
 #include "quant/formats.h"
 
 /// Loops over registers must unroll, or their arrays would live in memory. A sanitizer's checks rule that out anyway.
