@@ -1,4 +1,4 @@
-"""Rewrites the expected values in tests/data/{models,numeric}, so that the ordinary tests need no torch."""
+"""Rewrites the models and expected values in tests/data, so that the ordinary tests need no torch."""
 
 import argparse
 import json
@@ -18,9 +18,11 @@ DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
 
 
 def write_tiny_model(name: str) -> None:
-    folder = DATA / "models" / name
-    shutil.rmtree(folder, ignore_errors=True)
-    write_expected(folder / "expected.gguf", tiny_models.write_case(folder, name))
+    for kind, cases in (("models", tiny_models.CASES), ("quantized_models", tiny_models.QUANTIZED_CASES)):
+        if name in cases:
+            folder = DATA / kind / name
+            shutil.rmtree(folder, ignore_errors=True)
+            write_expected(folder / "expected.gguf", tiny_models.write_case(folder, name, cases=cases))
 
 
 def write_sampling(path: Path) -> None:
@@ -54,7 +56,7 @@ def write_sampling(path: Path) -> None:
 
 def write_everything() -> None:
     llama_cpp.require()
-    for folder in (DATA / "models", DATA / "numeric"):
+    for folder in (DATA / "models", DATA / "numeric", DATA / "quantized_models"):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
     for name in tiny_models.CASES:

@@ -7,24 +7,46 @@ from each other, and the prompt is longer than any window and than one attention
 import zlib
 from pathlib import Path
 
-from . import decoders, gemma3n, mllama, qwen3_moe, rwkv6, rwkv7, smallthinker
+from . import (
+    bitnet,
+    decoders,
+    experts,
+    gemma3n,
+    gemma_and_phi,
+    hybrids,
+    latent,
+    mllama,
+    older,
+    qwen3_moe,
+    rwkv6,
+    rwkv7,
+    smallthinker,
+)
 from .case import Case, Expected
 from .files import write_json
 
 CASES: dict[str, Case] = {
+    **bitnet.CASES,
     **decoders.CASES,
+    **experts.CASES,
     **gemma3n.CASES,
+    **gemma_and_phi.CASES,
+    **hybrids.CASES,
+    **latent.CASES,
     **mllama.CASES,
+    **older.CASES,
     **qwen3_moe.CASES,
     **rwkv6.CASES,
     **rwkv7.CASES,
     **smallthinker.CASES,
 }
+# These round their activations, so they have tests of their own.
+QUANTIZED_CASES: dict[str, Case] = {**bitnet.QUANTIZED_CASES, **experts.QUANTIZED_CASES}
 
 
-def write_case(folder: Path, name: str, salt: int = 0) -> Expected:
+def write_case(folder: Path, name: str, salt: int = 0, cases: dict[str, Case] = CASES) -> Expected:
     """Writes a case in every format that can hold it. Each salt gives other weights and another prompt."""
-    case = CASES[name]
+    case = cases[name]
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / "config.json", case.config)
     if case.wide:

@@ -72,17 +72,14 @@ private:
 
     void update_experts(op::Experts& mixture) const {
         for (op::Experts::Expert& expert : mixture.experts) {
-            const auto add = [&](const Matrix& matrix, std::vector<op::Experts::Update>& updates) {
-                const LowRankUpdate* update = find(matrix);
-                if (update == nullptr) return;
-                updates.push_back({{index_, update->scale},
-                                   static_cast<int>(update->up.columns()),
-                                   make_constant(transposed(update->down).decode_all()),
-                                   make_constant(transposed(update->up).decode_all())});
-            };
-            add(expert.gate, expert.gate_updates);
-            add(expert.up, expert.up_updates);
-            add(expert.down, expert.down_updates);
+            for (op::Experts::Product* product : {&expert.gate, &expert.up, &expert.down}) {
+                const LowRankUpdate* update = find(product->weight);
+                if (update == nullptr) continue;
+                product->updates.push_back({{index_, update->scale},
+                                            static_cast<int>(update->up.columns()),
+                                            make_constant(transposed(update->down).decode_all()),
+                                            make_constant(transposed(update->up).decode_all())});
+            }
         }
     }
 
@@ -97,6 +94,7 @@ private:
 std::map<MatrixUse, Shape> matrix_uses(const Graph& graph) {
     std::map<MatrixUse, Shape> uses;
     for (const Node& node : graph.nodes) {
+        if (std::holds_alternative<op::HeadLinear>(node.op)) continue;  // which has no place for an update
         if (const auto* lookup = std::get_if<op::Lookup>(&node.op))
             uses[MatrixUse::of(*lookup->table, /*is_lookup=*/true)] = lookup->table->shape;
         for (const Matrix& matrix : multiplied_matrices(node.op))

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "checkpoint/made_rows.h"
@@ -51,7 +52,7 @@ public:
                  file_.origin, quote(pair.down->name));
         const auto& [binding, matrices] = found->second;
         const int64_t count = std::ssize(matrices);
-        const Tensor up = in_models_terms(pair, *binding);
+        const LowRankUpdate whole = in_models_terms(pair, *binding);
         for (int64_t i = 0; i < count; ++i) {
             const MatrixUse use = MatrixUse::of(matrices[i], pair.is_lookup);
             if (!uses_.contains(use)) refuse(pair, "adapts a tensor that is not used in that way here");
@@ -59,7 +60,8 @@ public:
             const auto part_of = [&](const Tensor& stack) {
                 return some_rows(stack, i * stack.rows() / count, stack.rows() / count);
             };
-            if (!adapter.updates.try_emplace(use, LowRankUpdate{part_of(*pair.down), part_of(up), pair.scale}).second)
+            if (!adapter.updates.try_emplace(use, LowRankUpdate{part_of(whole.down), part_of(whole.up), pair.scale})
+                     .second)
                 refuse(pair, "adapts a tensor that another already has");
         }
     }
@@ -120,15 +122,20 @@ private:
         }
     }
 
-    /// Whatever the formats do to a matrix's rows, they do to those of the pair's `up`.
-    Tensor in_models_terms(const LoraFile::Pair& pair, const Binding& binding) const {
-        if (file_.format == transcript_.format) return *pair.up;
-        const GgufChange change = transcript_.change_of(binding);
-        if (!change.row_order.empty()) {
-            if (binding.is_stack) refuse(pair, "fits only a model in the adapter's own format");
-            if (std::ssize(change.row_order) != pair.up->rows()) return *pair.up;  // and its shape is then refused
-        }
-        return (is_gguf() ? change.inverse() : change).applied_to(*pair.up);
+    /// What the formats do to a matrix's rows, they do to the pair's `up`, and what to its columns, to its `down`.
+    LowRankUpdate in_models_terms(const LoraFile::Pair& pair, const Binding& binding) const {
+        LowRankUpdate update{*pair.down, *pair.up, pair.scale};
+        if (file_.format == transcript_.format) return update;
+        GgufChange change = is_gguf() ? transcript_.change_of(binding).inverse() : transcript_.change_of(binding);
+        if (binding.is_stack && !change.row_order.empty())
+            refuse(pair, "fits only a model in the adapter's own format");
+        // A half that an order does not fit is left, to be refused for its shape.
+        const std::vector<int> columns = std::exchange(change.column_order, {});
+        if (!columns.empty() && std::ssize(columns) == update.down.columns())
+            update.down = with_columns(update.down, columns);
+        if (change.row_order.empty() || std::ssize(change.row_order) == update.up.rows())
+            update.up = change.applied_to(update.up);
+        return update;
     }
 
     [[noreturn]] void refuse(const LoraFile::Pair& pair, const std::string& problem) const {

@@ -19,8 +19,14 @@ struct KvType {
 
     KvType(TensorType both = TensorType::F16) : keys(both), values(both) {}
 
-    /// A tower's cache lasts for one layer, so quantizing it would cost accuracy and save next to nothing.
+    /// A tower's cache lasts for one layer, so quantizing it would cost accuracy and save next to nothing. A latent
+    /// cache holds only keys.
     KvType of(const CacheSpec& cache) const {
+        if (cache.latent > 0) {
+            KvType alike = *this;
+            alike.values = keys;
+            return alike;
+        }
         if (cache.of != CacheSpec::Of::Tower) return *this;
         KvType floats = *this;
         if (code_bits(keys) > 0) floats.keys = TensorType::F16;
@@ -31,8 +37,9 @@ struct KvType {
     /// Before a head is quantized, each run of this many features is multiplied by an orthonormal Hadamard matrix,
     /// which spreads outliers over the run. That matrix is its own inverse. Queries are rotated as keys are, and the
     /// result of attention as values are. 1 means no rotation.
-    int rotation_size(TensorType type, int head_size) const {
-        return rotates && code_bits(type) > 0 ? head_size & -head_size : 1;
+    int rotation_size(TensorType type, const CacheSpec& cache) const {
+        const int sizes = cache.head_size | cache.latent;  // no run may straddle the end of either
+        return rotates && code_bits(type) > 0 ? sizes & -sizes : 1;
     }
 
     TensorType keys;

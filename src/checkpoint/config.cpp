@@ -95,9 +95,15 @@ int Config::count(Name name, int fallback, int largest) const {
     return in_range(name, get(name, fallback), 0, largest);
 }
 
+int Config::largest(Name name, int fallback) const {
+    const auto listed = by_format(true, false) ? find<std::vector<int64_t>>(name) : std::nullopt;
+    return listed && !listed->empty() ? in_range(name, std::ranges::max(*listed), 0, kLargestSize)
+                                      : count(name, fallback);
+}
+
 int Config::layers() const {
     constexpr int kMostLayers = 4096;
-    return size({"block_count", "num_hidden_layers|n_layer"}, {}, kMostLayers);
+    return size({"block_count", "num_hidden_layers|n_layer|n_layers"}, {}, kMostLayers);
 }
 
 void Config::require_layer_count(Name name, size_t entries) const {

@@ -59,6 +59,8 @@ public:
     int size(Name name, std::optional<int> fallback = {}, int largest = kLargestSize) const;
     /// An integer from 0 to `largest`.
     int count(Name name, int fallback, int largest = kLargestSize) const;
+    /// A number, or the largest of a list that GGUF has in its place.
+    int largest(Name name, int fallback) const;
     int layers() const;
     /// A list with an entry for each layer, if the key is there. T is int64_t or double.
     template <class T>

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "checkpoint/small_floats.h"
+#include "checkpoint/ternary_weights.h"
 
 namespace quern {
 
@@ -16,6 +17,8 @@ namespace {
 struct Scheme {
     bool is_quantized = false;
     std::vector<Tile> tiles;  ///< That FP8 scales may cover, besides a row or a matrix.
+    bool is_ternary = false;
+    bool scales_divide = false;
 };
 
 class SchemeReader {
@@ -32,6 +35,11 @@ public:
             if (scheme_.tiles.empty()) scheme_.tiles.push_back({128, 128});
         } else if (method == "compressed-tensors") {
             read_compressed_tensors();
+        } else if (method == "bitnet") {
+            require("linear_class", {"'bitlinear'", "'autobitlinear'"});
+            require("use_rms_norm", {"false"});
+            scheme_.is_ternary = true;
+            scheme_.scales_divide = config_.find<std::string>(full("linear_class")) != "autobitlinear";
         } else if (method != "mxfp4") {
             refuse(quote(*method));
         }
@@ -106,6 +114,17 @@ bool is_for_activations(std::string_view name) {
     return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
+void unpack_ternary(TensorMap& tensors, bool scales_divide, const std::string& origin) {
+    for (auto& [name, tensor] : tensors) {
+        if (tensor.type_name != "U8") continue;
+        const auto scales = tensors.extract(name + "_scale");
+        if (!scales || !scales.mapped().is_runnable() || scales.mapped().elements() != 1)
+            fail("{} lacks the scale of tensor {}; fetch the model again", origin, quote(name));
+        const float scale = scales.mapped().decode_all().front();
+        tensor = from_packed_ternary(tensor, scales_divide ? 1 / scale : scale, origin);
+    }
+}
+
 }  // namespace
 
 void require_known_quantization(const Metadata& config) { SchemeReader(config).read(); }
@@ -113,6 +132,7 @@ void require_known_quantization(const Metadata& config) { SchemeReader(config).r
 void join_scales(TensorMap& tensors, const Metadata& config, const std::string& origin) {
     const Scheme scheme = SchemeReader(config).read();
     if (!scheme.is_quantized) return;
+    if (scheme.is_ternary) return unpack_ternary(tensors, scheme.scales_divide, origin);
     std::erase_if(tensors, [](const auto& entry) { return is_for_activations(entry.first); });
 
     std::vector<Tensor> all_codes;

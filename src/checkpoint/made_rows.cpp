@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/half.h"
 
 namespace quern {
 
@@ -114,6 +115,21 @@ Tensor reordered(const Tensor& tensor, std::vector<int> order) {
     return made_from(tensor, tensor.type, shape, {make, release});
 }
 
+Tensor with_columns(const Tensor& tensor, std::vector<int> order) {
+    QUERN_ASSERT(std::ssize(order) == tensor.columns());
+    if (!has_plain_elements(tensor)) return with_columns(scaled(tensor, 1), std::move(order));
+    const size_t element = row_bytes(tensor.type, 1);
+    const auto make = [=, order = std::move(order)](int64_t first, int64_t count, std::byte* to) {
+        std::vector<std::byte> buffer;
+        for (int64_t row = first; row < first + count; ++row) {
+            const std::span<const std::byte> from = tensor.read_rows(row, 1, buffer);
+            for (const int column : order) to = std::copy_n(&from[column * element], element, to);
+        }
+    };
+    return made_from(tensor, tensor.type, tensor.shape,
+                     {make, [=](int64_t first, int64_t count) { tensor.release_rows(first, count); }});
+}
+
 Tensor stacked(std::vector<Tensor> parts) {
     QUERN_ASSERT(!parts.empty());
     if (std::ranges::count(parts, parts.front().type, &Tensor::type) != std::ssize(parts)) {
@@ -141,6 +157,19 @@ Tensor zeros(Shape shape) {
     return made_from({}, TensorType::F32, std::move(shape),
                      {[=](int64_t /*first*/, int64_t count, std::byte* to) { std::memset(to, 0, count * size); },
                       [](int64_t /*first*/, int64_t /*count*/) {}});
+}
+
+Tensor unquantized(const Tensor& tensor) {
+    if (has_plain_elements(tensor)) return tensor;
+    const auto make = [=](int64_t first, int64_t count, std::byte* to) {
+        std::vector<float> values(count * tensor.columns());
+        tensor.decode_row(first, values);
+        std::vector<uint16_t> halves(values.size());
+        std::ranges::transform(values, halves.begin(), [](float value) { return float_to_half(value); });
+        std::ranges::copy(std::as_bytes(std::span(halves)), to);
+    };
+    return made_from(tensor, TensorType::F16, tensor.shape,
+                     {make, [=](int64_t first, int64_t count) { tensor.release_rows(first, count); }});
 }
 
 Tensor scaled(const Tensor& tensor, float factor) {

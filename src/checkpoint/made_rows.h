@@ -22,10 +22,16 @@ Tensor transposed(const Tensor& tensor);
 /// Row i is the tensor's row order[i]. If that changes the number of rows, the result is a matrix.
 Tensor reordered(const Tensor& tensor, std::vector<int> order);
 
+/// Column i is the tensor's column order[i]. Blocks cannot be taken apart, so those become F32.
+Tensor with_columns(const Tensor& tensor, std::vector<int> order);
+
 /// Tensors of one shape, along a new first axis.
 Tensor stacked(std::vector<Tensor> parts);
 
 Tensor zeros(Shape shape);
+
+/// As it is if its elements are plain, and otherwise as F16.
+Tensor unquantized(const Tensor& tensor);
 
 /// As F32, times `factor`.
 Tensor scaled(const Tensor& tensor, float factor);

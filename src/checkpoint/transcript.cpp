@@ -12,12 +12,14 @@ Tensor GgufChange::applied_to(Tensor tensor) const {
         const Tensor rows = shape.size() == 1 ? reshaped(tensor, {shape[0], 1}) : tensor;
         tensor = reshaped(reordered(rows, row_order), shape);
     }
+    if (!column_order.empty()) tensor = with_columns(tensor, column_order);
     return factor == 1 ? tensor : scaled(tensor, factor);
 }
 
 GgufChange GgufChange::inverse() const {
-    GgufChange back{row_order, 1 / factor};
+    GgufChange back{row_order, 1 / factor, column_order};
     for (int row = 0; row < std::ssize(row_order); ++row) back.row_order[row_order[row]] = row;
+    for (int column = 0; column < std::ssize(column_order); ++column) back.column_order[column_order[column]] = column;
     return back;
 }
 

@@ -17,6 +17,7 @@ struct GgufChange {
     /// GGUF's row i is the folder's row_order[i]. A vector's elements count as rows. Empty if the order is the same.
     std::vector<int> row_order{};
     float factor = 1;
+    std::vector<int> column_order{};  ///< Likewise.
 };
 
 /// A tensor, or a stack of matrices, that a family asked for.

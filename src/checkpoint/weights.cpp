@@ -11,12 +11,19 @@ namespace quern {
 
 namespace {
 
+constexpr const char* kUpperHalf = " (upper half)";
+
 Shape without_ones(Shape shape) {
     std::erase(shape, 1);
     return shape;
 }
 
 }  // namespace
+
+std::string name_for_inputs(const std::string& matrix_name) {
+    const size_t remark = matrix_name.find(" (");
+    return remark == std::string::npos || matrix_name.ends_with(kUpperHalf) ? matrix_name.substr(0, remark) : "";
+}
 
 Weights::Weights(const Checkpoint& checkpoint, Transcript* transcript)
     : checkpoint_(&checkpoint), transcript_(transcript), used_(std::make_shared<std::set<std::string>>()) {}
@@ -59,6 +66,12 @@ bool Weights::has(Name leaf) const { return checkpoint_->tensors.contains(full_n
 bool Weights::is_empty() const { return !checkpoint_->make_tensor && !has_prefix(prefix_); }
 
 bool Weights::implies(Name leaf) const { return checkpoint_->format == Checkpoint::Format::Gguf && has(leaf); }
+
+bool Weights::is_quantized(Name leaf) const {
+    const auto found = checkpoint_->tensors.find(full_name(leaf));
+    return found != checkpoint_->tensors.end() && found->second.is_runnable() &&
+           block_size(found->second.type)->weights > 1;
+}
 
 std::optional<int> Weights::rows(Name leaf, InFolder stored) const {
     const auto found = checkpoint_->tensors.find(full_name(leaf));
@@ -154,16 +167,20 @@ std::vector<Tensor> Weights::matrices(Name leaf, int count, int rows, int column
     return found;
 }
 
-std::array<std::vector<Tensor>, 2> Weights::matrix_pairs(const std::array<Name, 2>& leaves, std::string_view joined,
+std::array<std::vector<Tensor>, 2> Weights::matrix_pairs(const std::array<Name, 2>& leaves, const Joined& joined,
                                                          int count, int rows, int columns) const {
-    if (!has({"", joined}))
+    if (!has(joined.name) && !leaves[0].spellings(checkpoint_->format).front().empty())
         return {matrices(leaves[0], count, rows, columns), matrices(leaves[1], count, rows, columns)};
-    const Tensor stack = take(full_name({"", joined}), {count, int64_t{2} * rows, columns});
+    const Tensor stack = take_matrices(full_name(joined.name), {count, int64_t{2} * rows, columns}, joined.stored);
     std::array<std::vector<Tensor>, 2> halves;
     for (int half = 0; half < 2; ++half) {
+        std::vector<int> turns(rows);
+        for (int row = 0; row < rows; ++row) turns[row] = 2 * row + half;
         for (int i = 0; i < count; ++i) {
-            Tensor& matrix = halves[half].emplace_back(some_rows(stack, (int64_t{2} * i + half) * rows, rows));
-            matrix.name += half == 0 ? " (upper half)" : " (lower half)";  // adapters tell matrices apart by name
+            const Tensor both = some_rows(stack, int64_t{2} * i * rows, int64_t{2} * rows);
+            Tensor& matrix = halves[half].emplace_back(
+                joined.takes_turns ? reordered(both, turns) : some_rows(both, int64_t{half} * rows, rows));
+            matrix.name += half == 0 ? kUpperHalf : " (lower half)";  // adapters tell matrices apart by name
             matrix.part = i;
         }
         note(leaves[half], {.parts = halves[half], .is_stack = true});
@@ -180,6 +197,17 @@ Tensor Weights::as_matrix(Name leaf, const Shape& shape, int columns) const {
 
 std::vector<float> Weights::values(Name leaf, const Shape& shape) const {
     return noted(leaf, take(full_name(leaf), shape)).decode_all();
+}
+
+std::vector<float> Weights::converted(Name leaf, const Shape& shape, const std::function<float(float)>& to_gguf) const {
+    if (checkpoint_->format == Checkpoint::Format::Gguf) return values(leaf, shape);
+    const Tensor stored = take(full_name(leaf), shape);
+    std::vector<float> found = stored.decode_all();
+    std::ranges::transform(found, found.begin(), to_gguf);
+    Tensor tensor = Tensor::of_floats(shape, found);
+    tensor.name = stored.name;
+    noted(leaf, tensor);
+    return found;
 }
 
 void Weights::check_all_used() const {

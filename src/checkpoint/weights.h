@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -12,12 +13,22 @@
 
 namespace quern {
 
+/// The stored tensor whose inputs are those of the matrix of this name. A piece of a tensor has a remark in brackets
+/// after its name, and only an upper half speaks for the whole. For other pieces this is empty.
+std::string name_for_inputs(const std::string& matrix_name);
+
 /// A family's view of its tensors, the same for both formats. It is a position in the tree of names: `at` descends,
 /// and the other calls take a last component such as "weight". Each tensor's shape is stated where it is asked for.
 class Weights {
 public:
     /// How a safetensors folder stores a matrix. GGUF always has {outputs, inputs}.
     enum class InFolder { AsIs, Transposed };
+    /// One stack that holds two sets of matrices: each of the first above its second, or the two taking turns by rows.
+    struct Joined {
+        Name name{"", ""};
+        InFolder stored = InFolder::AsIs;
+        bool takes_turns = false;
+    };
 
     explicit Weights(const Checkpoint& checkpoint, Transcript* transcript = nullptr);
 
@@ -30,6 +41,8 @@ public:
     bool is_empty() const;
     /// Whether an optional part is switched on just by being there. That is GGUF's way; a folder's config must say so.
     bool implies(Name leaf) const;
+    /// Whether a tensor is there, and stored in blocks.
+    bool is_quantized(Name leaf) const;
     /// A matrix's rows, for a size that no setting gives. Empty if there is no such tensor.
     std::optional<int> rows(Name leaf, InFolder stored = InFolder::AsIs) const;
 
@@ -38,13 +51,15 @@ public:
     Tensor matrix(Name leaf, int rows, int columns, InFolder stored = InFolder::AsIs) const;
     /// Matrices of one shape: stacked in one tensor, or separate if the leaf has a "#" for their number.
     std::vector<Tensor> matrices(Name leaf, int count, int rows, int columns, InFolder stored = InFolder::AsIs) const;
-    /// Two such sets. A folder may instead have one stack, `joined`, with each of the first above its second.
-    std::array<std::vector<Tensor>, 2> matrix_pairs(const std::array<Name, 2>& leaves, std::string_view joined,
-                                                    int count, int rows, int columns) const;
+    /// Two such sets, apart or joined. With no names for a format's separate sets, they must be joined.
+    std::array<std::vector<Tensor>, 2> matrix_pairs(const std::array<Name, 2>& leaves, const Joined& joined, int count,
+                                                    int rows, int columns) const;
     /// A tensor of any shape, read as a matrix with rows of `columns`.
     Tensor as_matrix(Name leaf, const Shape& shape, int columns) const;
     std::vector<float> values(Name leaf, const Shape& shape) const;
     std::vector<float> vector(Name leaf, int size) const { return values(leaf, {size}); }
+    /// As GGUF holds them, which is a folder's after `to_gguf`.
+    std::vector<float> converted(Name leaf, const Shape& shape, const std::function<float(float)>& to_gguf) const;
 
     /// Declares that the matrix has this name too, which no file stores.
     void alias(Name leaf, const Tensor& matrix) const;

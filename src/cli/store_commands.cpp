@@ -55,7 +55,7 @@ std::string describe_model(const Checkpoint& checkpoint) {
     uint64_t for_each_sequence = 0;  // in windows and slots
     for (const CacheSpec& cache : model.graph.caches) {
         if (cache.of != CacheSpec::Of::Sequence) continue;
-        const uint64_t bytes = 2 * row_bytes(TensorType::F16, cache.heads * cache.head_size);
+        const uint64_t bytes = (cache.latent > 0 ? 1 : 2) * row_bytes(TensorType::F16, cache.heads * cache.head_size);
         if (cache.window == 0) for_each_token += bytes;
         for_each_sequence += bytes * cache.window;
     }

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/split_backend.h"
 #include "base/error.h"
+#include "graph/context.h"
 #include "graph/passes.h"
 
 namespace quern {
@@ -18,7 +19,7 @@ int wanted_among(const Engine::Input& input, int count) {
 
 std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOptions& options,
                                               const EnginePlan& plan) {
-    const Graph graph = fuse(prune_rows(model.graph));
+    const Graph graph = fuse(prune_rows(fit_to_context(model.graph, plan.context())));
     const CpuOptions cpu{plan.threads(), options.instruction_set, options.watch_inputs, options.step_watcher};
     return plan.fit() ? make_split_backend(graph, plan.fit()->placement, plan.capacity(), cpu)
                       : make_cpu_backend(graph, plan.capacity(), cpu);
@@ -32,7 +33,8 @@ Engine::Engine(const Model& model, const EngineOptions& options, const MakeBacke
 Engine::Engine(const Model& model, const EngineOptions& options, EnginePlan plan, const MakeBackend& make_backend)
     : EnginePlan(std::move(plan)),
       state_(capacity().state),
-      backend_(make_backend ? make_backend(model.graph, capacity()) : make_planned_backend(model, options, *this)),
+      backend_(make_backend ? make_backend(fit_to_context(model.graph, context()), capacity())
+                            : make_planned_backend(model, options, *this)),
       batch_(state_.layout()) {}
 
 Sequence Engine::new_sequence() {

@@ -35,20 +35,49 @@ bool same(const op::Norm& a, const op::Norm& b) {
            same(a.bias, b.bias);
 }
 
-bool same(const op::Linear& a, const op::Linear& b) {
-    return same(a.parts[0].weight, b.parts[0].weight) && same(a.parts[0].bias, b.parts[0].bias);
-}
+bool same_product(const auto& a, const auto& b) { return same(a.weight, b.weight) && same(a.bias, b.bias); }
 
 bool same(const op::Elementwise& a, const op::Elementwise& b) { return same(a.steps[0], b.steps[0]); }
 
 bool same(const op::Angles& a, const op::Angles& b) {
-    return same(a.frequencies, b.frequencies) && a.magnitude == b.magnitude;
+    return same(a.frequencies, b.frequencies) && a.magnitude == b.magnitude &&
+           same(a.long_frequencies, b.long_frequencies) && a.short_context == b.short_context;
 }
 
+bool same(const op::Attend& a, const op::Attend& b) {
+    return a.cache == b.cache && a.scale == b.scale && a.cap == b.cap && same(a.slopes, b.slopes) &&
+           same(a.sinks, b.sinks);
+}
+
+bool same(const op::Convolve& a, const op::Convolve& b) { return same(a.taps, b.taps); }
+bool same(const op::Scan& a, const op::Scan& b) { return same(a.rates, b.rates); }
+
+bool same(const op::Pick& a, const op::Pick& b) {
+    return a.size == b.size && same(a.starts, b.starts) && a.repeats == b.repeats;
+}
+
+bool same(const op::Route& a, const op::Route& b) {
+    return a.chosen == b.chosen && a.gating == b.gating && a.renormalises == b.renormalises &&
+           same(a.groups, b.groups) && same(a.bias, b.bias) && same(a.scales, b.scales);
+}
+
+bool same(const op::Experts::Expert& a, const op::Experts::Expert& b) {
+    return same_product(a.gate, b.gate) && same_product(a.up, b.up) && same_product(a.down, b.down);
+}
+
+bool same(const op::Projection& a, const op::Projection& b) { return same_product(a, b); }
+
+template <class Item>
+bool same(const std::vector<Item>& a, const std::vector<Item>& b) {
+    return std::ranges::equal(a, b, [](const Item& x, const Item& y) { return same(x, y); });
+}
+
+bool same(const op::Linear& a, const op::Linear& b) { return same(a.parts, b.parts); }
+bool same(const op::HeadLinear& a, const op::HeadLinear& b) { return same(a.heads, b.heads); }
+
 bool same(const op::Experts& a, const op::Experts& b) {
-    const auto same_matrix = [](const Matrix& x, const Matrix& y) { return same(x, y); };
-    return a.chosen == b.chosen && a.activation == b.activation &&
-           std::ranges::equal(multiplied_matrices(a), multiplied_matrices(b), same_matrix);
+    return a.chosen == b.chosen && same(a.gate_steps, b.gate_steps) && same(a.up_steps, b.up_steps) &&
+           same(a.experts, b.experts);
 }
 
 bool same(const Node& a, const Node& b) {
@@ -60,8 +89,8 @@ bool same(const Node& a, const Node& b) {
 
 bool computes_the_same(const Graph& a, const Graph& b) {
     const auto alike = [](const auto& x, const auto& y) { return same(x, y); };
-    return a.output == b.output && std::ranges::equal(a.nodes, b.nodes, alike) &&
-           std::ranges::equal(a.caches, b.caches, alike) && std::ranges::equal(a.slots, b.slots, alike);
+    return a.output == b.output && std::ranges::equal(a.nodes, b.nodes, alike) && a.caches == b.caches &&
+           std::ranges::equal(a.slots, b.slots, alike);
 }
 
 }  // namespace quern

@@ -30,6 +30,12 @@ struct CacheSpec {
     int head_size = 0;
     int window = 0;  ///< A token sees this many positions, its own included. 0 means all.
     Of of = Of::Sequence;
+    /// If so, the window does not slide: a token sees back only to a multiple of it.
+    bool is_chunked = false;
+    /// If not 0, there is one head and there are no values. A key's first `latent` features serve as its value.
+    int latent = 0;
+
+    bool operator==(const CacheSpec&) const = default;
 };
 
 /// The first position that the token at `position` sees through a window.

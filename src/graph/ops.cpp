@@ -10,15 +10,19 @@ std::optional<int> op::Linear::sparse_input() const {
 }
 
 int cache_of(const Op& op) {
-    if (const auto* store = std::get_if<op::Store>(&op)) return store->cache;
-    const auto* attend = std::get_if<op::Attend>(&op);
-    return attend != nullptr ? attend->cache : -1;
+    const auto cache = [](const auto& held) {
+        if constexpr (requires { held.cache; }) return held.cache;
+        return -1;
+    };
+    return std::visit(cache, op);
 }
 
 int slot_of(const Op& op) {
-    if (const auto* previous = std::get_if<op::Previous>(&op)) return previous->slot;
-    const auto* recur = std::get_if<op::Recur>(&op);
-    return recur != nullptr ? recur->slot : -1;
+    const auto slot = [](const auto& held) {
+        if constexpr (requires { held.slot; }) return held.slot;
+        return -1;
+    };
+    return std::visit(slot, op);
 }
 
 std::vector<Matrix> multiplied_matrices(const Op& op) {
@@ -26,9 +30,11 @@ std::vector<Matrix> multiplied_matrices(const Op& op) {
     if (const auto* linear = std::get_if<op::Linear>(&op)) {
         for (const op::Projection& part : linear->parts) matrices.push_back(part.weight);
         if (linear->partner) matrices.push_back(linear->partner->weight);
+    } else if (const auto* by_head = std::get_if<op::HeadLinear>(&op)) {
+        for (const op::Projection& head : by_head->heads) matrices.push_back(head.weight);
     } else if (const auto* mixture = std::get_if<op::Experts>(&op)) {
         for (const auto& expert : mixture->experts)
-            matrices.insert(matrices.end(), {expert.gate, expert.up, expert.down});
+            matrices.insert(matrices.end(), {expert.gate.weight, expert.up.weight, expert.down.weight});
     }
     return matrices;
 }

@@ -86,6 +86,11 @@ struct Linear {
     std::optional<int> sparse_input() const;
 };
 
+/// Projects each head of input 0 by a matrix of its own. All have one shape.
+struct HeadLinear {
+    std::vector<Projection> heads;  ///< Without biases.
+};
+
 /// Applies a chain to input 0.
 struct Elementwise {
     std::vector<Step> steps;
@@ -106,6 +111,16 @@ struct Mix {
 struct Angles {
     Constant frequencies;
     float magnitude = 1;
+    /// If set, `fit_to_context` puts these in their place for a context above `short_context`.
+    Constant long_frequencies{};
+    int short_context = 0;
+};
+
+/// For each token, one number: 1 + growth * ln(1 + floor((position + offset) / period)).
+struct Sharpness {
+    float growth = 0;
+    int period = 1;
+    int offset = 0;
 };
 
 /// Turns pairs of features at the front of each head of input 0 by the Angles in input 1.
@@ -117,7 +132,8 @@ struct Rotate {
     Pairing pairing = Pairing::Halves;
 };
 
-/// Puts keys (input 0) and values (input 1) in a cache, each row at its position. It has no result.
+/// Puts keys (input 0) and values (input 1) in a cache, each row at its position. It has no result. A latent cache
+/// takes only keys.
 struct Store {
     int cache = 0;
 };
@@ -128,11 +144,48 @@ struct Attend {
     int cache = 0;
     float scale = 1;
     float cap = 0;  ///< If not 0, each scaled score s becomes cap * tanh(s / cap).
+    // Each has a number for each query head, or is null.
+    Constant slopes{};  ///< A score falls by this much for each position that its key lies before its query.
+    Constant sinks{};   ///< One more score, whose value is zero.
+};
+
+/// The same over a latent cache, so each query head gives a result as wide as the latent. If there is an input 1, it is
+/// the result of a Select, and a row attends to those positions alone.
+struct AttendLatent {
+    int cache = 0;
+    float scale = 1;
+    int most_read = 0;  ///< The width of input 1.
+};
+
+/// The positions of a latent cache that score highest, as many as the node is wide, in rising order. A position's score
+/// is the sum over the query heads in input 0 of weight * max(query . key, 0), with the weights in input 1. Of equal
+/// scores, the first is chosen. A row that sees too few positions lists them all, and then -1.
+struct Select {
+    int cache = 0;
+    int heads = 0;
 };
 
 /// Input 0's row for the sequence's previous token, or zeros at its start.
 struct Previous {
     int slot = 0;
+};
+
+/// Each feature of input 0 is summed over the sequence's latest tokens, with a weight for each. Before its start, a
+/// sequence is zeros.
+struct Convolve {
+    static constexpr int kMostTaps = 16;
+
+    int slot = 0;
+    Constant taps;  ///< [token, feature], with the row's own token last.
+};
+
+/// A state space model. Each feature c has a few states s[n], which every token updates and reads:
+///
+///     s[n] = exp(step[c] * rate[n][c]) * s[n] + step[c] * x[c] * write[n]        y[c] = s . read
+struct Scan {
+    enum Input { X, StepSize, Write, Read };
+    int slot = 0;
+    Constant rates;
 };
 
 /// Linear attention. Each head has a square state S[value][key], which every token updates and reads:
@@ -146,20 +199,33 @@ struct Recur {
     Read read = Read::AfterUpdate;
 };
 
-/// From a logit for each expert, a weight for each: zero for all but the `chosen` largest. Of equal logits, the first
-/// is chosen.
+/// From a logit for each expert, a weight for each: its gate if it is among the `chosen` best, and otherwise zero. Of
+/// equals, the first is chosen.
 struct Route {
-    /// A weight is in proportion to exp(logit), or to sigmoid(logit).
+    static constexpr int kMostExperts = 4096;
+
     enum class Gating { Softmax, Sigmoid };
-    /// Whose weights sum to 1: the chosen experts', or all before the others are dropped.
-    enum class Among { Chosen, All };
+    /// The experts form equal runs, and the choice is made within the best few of those.
+    struct Groups {
+        int count = 1;
+        int kept = 1;
+        int judged_by = 1;  ///< A group is as good as the sum of its best one, or two.
+    };
+
     int chosen = 0;
     Gating gating = Gating::Softmax;
-    Among among = Among::Chosen;
+    bool renormalises = true;  ///< So that the chosen gates sum to 1.
+    Groups groups{};
+    // Each has a number for each expert, or is null.
+    Constant bias{};    ///< Added to the gates to judge the experts, but not to weigh them.
+    Constant scales{};  ///< They multiply the weights last.
+
+    /// If so, gates need not be compared, and cannot round to a tie.
+    bool follows_logits() const { return !bias && groups.kept == groups.count; }
 };
 
-/// The sum over experts of weight * down(activation(gate(x)) * up(x)), with x in input 0 and the weights in input 1.
-/// At most `chosen` of a row's weights are not zero, and only those experts run.
+/// The sum over experts of weight * down(gate(x) * up(x)), with x in input 0 and the weights in input 1. At most
+/// `chosen` of a row's weights are not zero, and only those experts run.
 struct Experts {
     /// An adapter's addition to a product: strength * (x down) up.
     struct Update {
@@ -168,17 +234,23 @@ struct Experts {
         Constant down;  ///< [inputs, rank]
         Constant up;    ///< [rank, outputs]
     };
+    struct Product {
+        Product(Matrix matrix, Constant added = nullptr) : weight(std::move(matrix)), bias(std::move(added)) {}
+
+        Matrix weight;
+        Constant bias;
+        std::vector<Update> updates;
+    };
     struct Expert {
-        Matrix gate;
-        Matrix up;
-        Matrix down;
-        std::vector<Update> gate_updates{};
-        std::vector<Update> up_updates{};
-        std::vector<Update> down_updates{};
+        Product gate;
+        Product up;
+        Product down;
     };
     std::vector<Expert> experts;
     int chosen = 0;
-    Function activation = Function::Silu;
+    // What is done to each of the two before they are multiplied. An operand can only be a constant.
+    std::vector<Step> gate_steps{{Function::Silu}};
+    std::vector<Step> up_steps{};
 };
 
 /// Some adjacent features of input 0. It is a view, and costs nothing.
@@ -186,8 +258,15 @@ struct Slice {
     int offset = 0;
 };
 
-/// The inputs side by side, cut into runs of `size` features: each input's first run, then each one's second, and so
-/// on. A size of 0 leaves them whole.
+/// A run of `size` features of input 0 from each of `starts`.
+struct Pick {
+    int size = 0;
+    Constant starts;
+    bool repeats = false;  ///< If so, a run is its first feature over and over.
+};
+
+/// The inputs side by side, each cut into as many runs as input 0 has of `size` features: each input's first run, then
+/// each one's second, and so on. A size of 0 leaves them whole.
 struct Join {
     int size = 0;
 };
@@ -211,19 +290,18 @@ struct Receive {
 
 }  // namespace op
 
-using Op = std::variant<op::Supplied, op::Lookup, op::Strength, op::Norm, op::Linear, op::Elementwise, op::Sum, op::Mix,
-                        op::Angles, op::Rotate, op::Store, op::Attend, op::Previous, op::Recur, op::Route, op::Experts,
-                        op::Slice, op::Join, op::KeepWanted, op::KeepSighted, op::MergeSighted, op::Send, op::Receive>;
-
-/// Such an op must see every row, whether or not its result is used.
-inline bool writes_state(const Op& op) {
-    return std::holds_alternative<op::Store>(op) || std::holds_alternative<op::Previous>(op) ||
-           std::holds_alternative<op::Recur>(op);
-}
+using Op =
+    std::variant<op::Supplied, op::Lookup, op::Strength, op::Norm, op::Linear, op::HeadLinear, op::Elementwise, op::Sum,
+                 op::Mix, op::Angles, op::Sharpness, op::Rotate, op::Store, op::Attend, op::AttendLatent, op::Select,
+                 op::Previous, op::Convolve, op::Scan, op::Recur, op::Route, op::Experts, op::Slice, op::Pick, op::Join,
+                 op::KeepWanted, op::KeepSighted, op::MergeSighted, op::Send, op::Receive>;
 
 /// The cache or the slot that an op uses, or -1.
 int cache_of(const Op& op);
 int slot_of(const Op& op);
+
+/// Such an op must see every row, whether or not its result is used.
+inline bool writes_state(const Op& op) { return std::holds_alternative<op::Store>(op) || slot_of(op) >= 0; }
 
 /// The matrices that an op multiplies by.
 std::vector<Matrix> multiplied_matrices(const Op& op);

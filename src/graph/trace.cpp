@@ -1,5 +1,7 @@
 #include "graph/trace.h"
 
+#include <functional>
+
 #include "base/error.h"
 
 namespace quern {
@@ -29,6 +31,23 @@ Value record_selection(Op op, Value x, Rows rows) {
 int size_of(const Constant& constant) { return static_cast<int>(constant->size()); }
 bool is_null_or_sized(const Constant& constant, int size) { return !constant || size_of(constant) == size; }
 
+/// `count` runs, of which the i-th starts at `start_of(i)`.
+Value record_pick(Value x, int size, int count, auto start_of, bool repeats = false) {
+    std::vector<float> starts(count);
+    for (int i = 0; i < count; ++i) {
+        QUERN_ASSERT(start_of(i) >= 0 && start_of(i) + (repeats ? 1 : size) <= x.width());
+        starts[i] = static_cast<float>(start_of(i));
+    }
+    return record(op::Pick{size, make_constant(std::move(starts)), repeats}, {x}, count * size);
+}
+
+/// Of queries for a latent cache.
+int count_heads(Value queries, Cache cache) {
+    const CacheSpec spec = queries.graph->caches[cache.index];
+    QUERN_ASSERT(spec.latent > 0 && spec.heads == 1 && spec.window == 0 && queries.width() % spec.head_size == 0);
+    return queries.width() / spec.head_size;
+}
+
 int declare_slot(Value writer, SlotSpec spec) {
     QUERN_ASSERT(writer.rows() == Rows{});
     writer.graph->slots.push_back(spec);
@@ -47,6 +66,8 @@ Value angles(Graph& graph, op::Angles rotation) {
     const int width = 2 * size_of(rotation.frequencies);
     return record_source(graph, std::move(rotation), width);
 }
+
+Value sharpness(Graph& graph, op::Sharpness growth) { return record_source(graph, growth, 1); }
 
 Value or_supplied(Value x) { return record(op::Supplied{}, {x}, x.width()); }
 
@@ -71,6 +92,13 @@ Value project(Value x, op::Projection projection) {
     return record(std::move(linear), {x}, width);
 }
 
+Value project_heads(Value x, op::HeadLinear projections) {
+    const auto heads = static_cast<int>(projections.heads.size());
+    const Matrix first = projections.heads.front().weight;
+    QUERN_ASSERT(x.width() == heads * columns_of(first));
+    return record(std::move(projections), {x}, heads * rows_of(first));
+}
+
 Value rotate(Value x, Value angles, op::Rotate rotation) {
     QUERN_ASSERT(x.width() % rotation.head_size == 0 && angles.width() == 2 * rotation.pairs &&
                  angles.width() <= rotation.head_size);
@@ -91,13 +119,18 @@ Value mix(Value matrix, Value vectors, int size) {
 }
 
 Value route(Value logits, op::Route routing) {
-    QUERN_ASSERT(routing.chosen > 0 && routing.chosen <= logits.width());
-    return record(routing, {logits}, logits.width());
+    const int experts = logits.width();
+    const auto [groups, kept, judged_by] = routing.groups;
+    QUERN_ASSERT(experts <= op::Route::kMostExperts && experts % groups == 0 && routing.chosen > 0 &&
+                 routing.chosen <= experts / groups * kept && is_null_or_sized(routing.bias, experts) &&
+                 is_null_or_sized(routing.scales, experts));
+    return record(std::move(routing), {logits}, logits.width());
 }
 
 Value experts(Value x, Value weights, op::Experts mixture) {
-    QUERN_ASSERT(weights.width() == std::ssize(mixture.experts) && x.width() == columns_of(mixture.experts[0].gate));
-    const int width = rows_of(mixture.experts[0].down);
+    QUERN_ASSERT(weights.width() == std::ssize(mixture.experts) &&
+                 x.width() == columns_of(mixture.experts[0].gate.weight));
+    const int width = rows_of(mixture.experts[0].down.weight);
     return record(std::move(mixture), {x, weights}, width);
 }
 
@@ -129,12 +162,22 @@ Value slice(Value x, int offset, int width) {
     return record(op::Slice{offset}, {x}, width);
 }
 
+Value slice_heads(Value x, int head_size, int offset, int width) {
+    return record_pick(x, width, x.width() / head_size, [&](int head) { return head * head_size + offset; });
+}
+
+Value pick(Value x, int size, const std::vector<int>& runs) {
+    return record_pick(x, size, static_cast<int>(runs.size()), [&](int i) { return runs[i] * size; });
+}
+
+Value spread(Value x, int times) { return record_pick(x, times, x.width(), std::identity(), /*repeats=*/true); }
+
 Value join(const std::vector<Value>& values) { return interleave(values, 0); }
 
 Value interleave(const std::vector<Value>& values, int size) {
     int width = 0;
     for (const Value value : values) {
-        QUERN_ASSERT(size == 0 || (value.width() == values[0].width() && value.width() % size == 0));
+        QUERN_ASSERT(size == 0 || (values[0].width() % size == 0 && value.width() % (values[0].width() / size) == 0));
         width += value.width();
     }
     return values.size() == 1 ? values[0] : record(op::Join{size}, values, width);
@@ -171,15 +214,53 @@ void store(Cache cache, Value keys, Value values) {
     record(op::Store{cache.index}, {keys, values}, 0);
 }
 
-Value attend(Value queries, Cache cache, float scale, float cap) {
+Value attend(Value queries, Cache cache, op::Attend scoring) {
     const CacheSpec spec = queries.graph->caches[cache.index];
     QUERN_ASSERT(queries.width() % (spec.heads * spec.head_size) == 0);
     QUERN_ASSERT((spec.of == CacheSpec::Of::Image) == (queries.rows().of == Rows::Of::SightedTokens));
     QUERN_ASSERT((spec.of == CacheSpec::Of::Tower) == (queries.rows().of == Rows::Of::Patches));
-    return record(op::Attend{cache.index, scale, cap}, {queries}, queries.width());
+    const int heads = queries.width() / spec.head_size;
+    QUERN_ASSERT(spec.latent == 0 && is_null_or_sized(scoring.slopes, heads) && is_null_or_sized(scoring.sinks, heads));
+    scoring.cache = cache.index;
+    return record(std::move(scoring), {queries}, queries.width());
+}
+
+Value attend(Value queries, Cache cache, float scale, float cap) {
+    return attend(queries, cache, {.scale = scale, .cap = cap});
+}
+
+void store_latent(Cache cache, Value keys) {
+    QUERN_ASSERT(count_heads(keys, cache) == 1);
+    record(op::Store{cache.index}, {keys}, 0);
+}
+
+Value select_positions(Value queries, Value head_weights, Cache cache, int count) {
+    QUERN_ASSERT(head_weights.width() == count_heads(queries, cache));
+    return record(op::Select{cache.index, head_weights.width()}, {queries, head_weights}, count);
+}
+
+Value attend_latent(Value queries, Cache cache, float scale, std::optional<Value> positions) {
+    std::vector inputs{queries};
+    if (positions) inputs.push_back(*positions);
+    const int width = count_heads(queries, cache) * queries.graph->caches[cache.index].latent;
+    return record(op::AttendLatent{cache.index, scale, positions ? positions->width() : 0}, inputs, width);
 }
 
 Value previous(Value x) { return record(op::Previous{declare_slot(x, {.columns = x.width()})}, {x}, x.width()); }
+
+Value convolve(Value x, Constant taps) {
+    QUERN_ASSERT(size_of(taps) % x.width() == 0 && size_of(taps) > x.width() &&
+                 size_of(taps) / x.width() <= op::Convolve::kMostTaps);
+    const int slot = declare_slot(x, {.rows = size_of(taps) / x.width() - 1, .columns = x.width()});
+    return record(op::Convolve{slot, std::move(taps)}, {x}, x.width());
+}
+
+Value scan(Value x, Value step, Value write, Value read, Constant rates) {
+    QUERN_ASSERT(step.width() == x.width() && read.width() == write.width() &&
+                 size_of(rates) == write.width() * x.width());
+    const int slot = declare_slot(x, {.rows = write.width(), .columns = x.width()});
+    return record(op::Scan{slot, std::move(rates)}, {x, step, write, read}, x.width());
+}
 
 Value recur(const Recurrence& recurrence) {
     const int size = recurrence.head_size;

@@ -87,8 +87,17 @@ private:
 
     void check_folder() {
         const std::string config = read_whole(listing_.find(kConfigFile)->second);
-        options_.check_family(parse_model_type(config, name_.repo));
-        require_known_quantization(Metadata::from_json_text(config, fmt::format("{} of {}", kConfigFile, name_.repo)));
+        const std::string family = parse_model_type(config, name_.repo);
+        const Metadata settings = Metadata::from_json_text(config, fmt::format("{} of {}", kConfigFile, name_.repo));
+        try {
+            options_.check_family(family);
+        } catch (const Error&) {
+            // A model with towers that are not supported still runs for text.
+            const auto text_family = settings.find<std::string>("text_config.model_type");
+            if (!text_family) throw;
+            options_.check_family(*text_family);
+        }
+        require_known_quantization(settings);
     }
 
     void check_gguf(const RepoFile& file) {

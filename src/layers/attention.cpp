@@ -8,17 +8,31 @@
 
 namespace quern {
 
+namespace {
+
 constexpr Name kQuery{"attn_q", "self_attn.q_proj"};
+
+std::optional<Norm> read_norm(const Weights& weights, int heads, int head_size, const SelfAttention::Options& options) {
+    using enum SelfAttention::Options::Norms;
+    if (!options.head_norm_epsilon) return std::nullopt;
+    if (options.norms == EachHeadWithoutGain) return Norm::gainless_rms(head_size, *options.head_norm_epsilon);
+    return Norm::rms(weights, options.norms == WholeProjection ? heads * head_size : head_size,
+                     *options.head_norm_epsilon, options.gain);
+}
+
+Value normed(const std::optional<Norm>& norm, Value x) { return norm ? (*norm)(x) : x; }
+
+}  // namespace
 
 AttentionShape AttentionShape::read(const Config& config, std::optional<int> default_head_size) {
     AttentionShape shape;
     shape.width = config.size(keys::kWidth);
     shape.heads = config.size(keys::kHeads);
-    shape.kv_heads = config.size(keys::kKvHeads, shape.heads);
+    shape.kv_heads = config.largest(keys::kKvHeads, shape.heads);
     shape.head_size = config.size(keys::kHeadSize, default_head_size.value_or(shape.width / shape.heads));
     config.in_gguf("attention.value_length", shape.head_size);
     config.product(keys::kHeads, shape.heads, shape.head_size);
-    if (shape.heads % shape.kv_heads != 0) {
+    if (shape.kv_heads == 0 || shape.heads % shape.kv_heads != 0) {
         config.refuse(keys::kKvHeads,
                       fmt::format("is {}, which does not divide the {} heads; correct the file or fetch "
                                   "it again",
@@ -37,13 +51,27 @@ Weights paired_in_gguf(const Weights& projection, int heads, int head_size) {
     return projection.changed_in_gguf({std::move(order)});
 }
 
+QueryKeyValue QueryKeyValue::split(Value all, const AttentionShape& shape) {
+    const int queries = shape.heads * shape.head_size;
+    const int keys = shape.kv_heads * shape.head_size;
+    return {slice(all, 0, queries), slice(all, queries, keys), slice(all, queries + keys, keys)};
+}
+
+Value QueryKeyValue::attend(const CacheSpec& spec, op::Attend scoring) const {
+    const Cache cache = declare_cache(*query.graph, spec);
+    store(cache, key, value);
+    return quern::attend(query, cache, std::move(scoring));
+}
+
 SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape shape, int window,
                              const Options& options)
-    : query_{{block.at(kQuery), shape.width, shape.heads * shape.head_size, options.qkv_bias}},
+    : query_(block.at(kQuery), shape.width, (options.is_gated ? 2 : 1) * shape.heads * shape.head_size,
+             options.qkv_bias),
       output_(block.at({"attn_output", "self_attn.o_proj"}), shape.heads * shape.head_size, shape.width,
               options.output_bias),
-      cache_(options.shared ? *options.shared : declare_cache(graph, shape.cache(window))),
-      scale_(options.scale.value_or(shape.scale())) {
+      cache_(options.shared ? *options.shared : declare_cache(graph, shape.cache(window, options.is_chunked))),
+      shape_(shape),
+      options_(options) {
     const Weights key = block.at({"attn_k", "self_attn.k_proj"});
     const Weights key_norm = block.at({"attn_k_norm", "self_attn.k_norm"});
     const Weights value = block.at({"attn_v", "self_attn.v_proj"});
@@ -54,7 +82,7 @@ SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape 
         paired_in_gguf(block.at(kQuery), shape.heads, shape.head_size);
         paired_in_gguf(key, shape.kv_heads, shape.head_size);
     }
-    if (epsilon) query_.norm = Norm::rms(block.at({"attn_q_norm", "self_attn.q_norm"}), shape.head_size, *epsilon);
+    query_norm_ = read_norm(block.at({"attn_q_norm", "self_attn.q_norm"}), shape.heads, shape.head_size, options);
     if (options.shared) {
         for (const Weights& unused : {key, key_norm, value}) unused.ignore_all();
         // llama.cpp does not use them either, but insists that they are there.
@@ -63,22 +91,27 @@ SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape 
         if (epsilon) key_norm.in_gguf("weight", zeros({shape.head_size}));
         return;
     }
-    Heads keys{{key, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias}};
-    Heads values{{value, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias}};
-    if (epsilon) keys.norm = Norm::rms(key_norm, shape.head_size, *epsilon);
-    if (epsilon && options.normalizes_values) values.norm = Norm::gainless_rms(shape.head_size, *epsilon);
-    key_ = keys;
-    value_ = values;
+    key_.emplace(key, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias);
+    if (!options.keys_are_values)
+        value_.emplace(value, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias);
+    key_norm_ = read_norm(key_norm, shape.kv_heads, shape.head_size, options);
+    if (epsilon && options.normalizes_values) value_norm_ = Norm::gainless_rms(shape.head_size, *epsilon);
 }
 
 Value SelfAttention::operator()(Value x, const Rope* rope) const {
+    const int size = shape_.head_size;
     const auto turned = [rope](Value heads) { return rope != nullptr ? (*rope)(heads) : heads; };
-    const Value q = turned(query_(x));
-    if (key_ && value_) {
-        const Value k = turned((*key_)(x));
-        store(cache_, k, (*value_)(x));
+    const Value projected = query_(x);
+    Value q = turned(normed(query_norm_, options_.is_gated ? slice_heads(projected, 2 * size, 0, size) : projected));
+    if (options_.sharpness) q = q * spread(*options_.sharpness, q.width());
+    if (key_) {
+        const Value plain_keys = (*key_)(x);
+        const Value k = turned(normed(key_norm_, plain_keys));
+        store(cache_, k, normed(value_norm_, value_ ? (*value_)(x) : plain_keys));
     }
-    return output_(attend(q, cache_, scale_));
+    const Value y = attend(
+        q, cache_, {.scale = options_.scale.value_or(shape_.scale()), .cap = options_.cap, .sinks = options_.sinks});
+    return output_(options_.is_gated ? y * sigmoid(slice_heads(projected, 2 * size, size, size)) : y);
 }
 
 std::vector<int> read_layer_windows(const Config& config, int window,
@@ -90,7 +123,7 @@ std::vector<int> read_layer_windows(const Config& config, int window,
         bool slides = slides_by_default(layer);
         if (config.has(kLayerTypes)) {
             const std::string& type = config.strings(kLayerTypes)[layer];
-            slides = type == "sliding_attention";
+            slides = type == "sliding_attention" || type == "chunked_attention";
             if (!slides && type != "full_attention") {
                 config.refuse(kLayerTypes,
                               fmt::format("has {}, which is not supported; use another model", quote(type)));

@@ -18,13 +18,30 @@ struct AttentionShape {
     int kv_heads = 0;
     int head_size = 0;
 
-    CacheSpec cache(int window = 0) const { return {kv_heads, head_size, window}; }
+    CacheSpec cache(int window = 0, bool is_chunked = false) const {
+        return {.heads = kv_heads, .head_size = head_size, .window = window, .is_chunked = is_chunked && window > 0};
+    }
+    int projected_width() const { return (heads + 2 * kv_heads) * head_size; }
     /// The usual 1 / sqrt(head_size).
     float scale() const;
 };
 
 /// Declares that GGUF reorders a projection's rows, so that features j and j + head_size / 2 of a head are adjacent.
 Weights paired_in_gguf(const Weights& projection, int heads, int head_size);
+
+struct QueryKeyValue {
+    /// From one projection that gives all the queries, then the keys, then the values.
+    static QueryKeyValue split(Value all, const AttentionShape& shape);
+
+    /// Turns the queries and the keys.
+    QueryKeyValue turned(const Rope& rope) const { return {rope(query), rope(key), value}; }
+    /// Through a cache of their own.
+    Value attend(const CacheSpec& spec, op::Attend scoring) const;
+
+    Value query;
+    Value key;
+    Value value;
+};
 
 /// Grouped-query causal attention with rotary positions.
 class SelfAttention {
@@ -34,9 +51,17 @@ public:
         Linear::Bias output_bias = Linear::Bias::IfImplied;
         /// If set, each head of Q and K is RMS-normalised with this epsilon before it is rotated.
         std::optional<float> head_norm_epsilon;
+        enum class Norms { EachHead, EachHeadWithoutGain, WholeProjection } norms = Norms::EachHead;
+        Norm::Gain gain = Norm::Gain::AsIs;
         bool is_paired_in_gguf = false;  ///< Q and K are.
         bool normalizes_values = false;  ///< Each head of V too, without a gain.
         std::optional<float> scale;      ///< In place of the usual one.
+        float cap = 0;                   ///< As in op::Attend.
+        Constant sinks;                  ///< Likewise.
+        std::optional<Value> sharpness;  ///< One number for each token, which multiplies its queries.
+        bool is_chunked = false;         ///< As in CacheSpec.
+        bool is_gated = false;           ///< Each head of Q is followed by a gate for its result, before a sigmoid.
+        bool keys_are_values = false;    ///< Before the norms.
         /// An earlier layer's keys and values, to use in place of this layer's own.
         std::optional<Cache> shared;
     };
@@ -49,20 +74,16 @@ public:
     Cache cache() const { return cache_; }
 
 private:
-    /// A projection into heads, each of which may be normalised.
-    struct Heads {
-        Value operator()(Value x) const { return norm ? (*norm)(projection(x)) : projection(x); }
-
-        Linear projection;
-        std::optional<Norm> norm{};
-    };
-
-    Heads query_;
-    std::optional<Heads> key_;
-    std::optional<Heads> value_;
+    Linear query_;
+    std::optional<Linear> key_;
+    std::optional<Linear> value_;
+    std::optional<Norm> query_norm_;
+    std::optional<Norm> key_norm_;
+    std::optional<Norm> value_norm_;
     Linear output_;
     Cache cache_;
-    float scale_;
+    AttentionShape shape_;
+    Options options_;
 };
 
 /// Each layer's window (0 for none), from `layer_types`. Without that list, `slides_by_default(layer)` decides.

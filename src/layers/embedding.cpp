@@ -12,9 +12,10 @@ Matrix read_table(const Config& config, const Weights& embedding, int width, int
     return make_matrix(embedding.matrix("weight", size + extra_inputs, width));
 }
 
-Linear read_head(const Config& config, const Weights& head, const Matrix& table, int extra_inputs) {
+Linear read_head(const Config& config, const Weights& head, const Matrix& table, int extra_inputs, Linear::Bias bias) {
     const int size = rows_of(table) - extra_inputs;
-    if (head.has("weight") || !config.get({"", "tie_word_embeddings"}, true)) return {head, columns_of(table), size};
+    if (head.has("weight") || bias == Linear::Bias::Required || !config.get({"", "tie_word_embeddings"}, true))
+        return {head, columns_of(table), size, bias};
     head.alias("weight", *table);
     if (extra_inputs == 0) return Linear(table);
     return Linear(some_rows(*table, 0, size));
@@ -22,9 +23,10 @@ Linear read_head(const Config& config, const Weights& head, const Matrix& table,
 
 }  // namespace
 
-Vocabulary::Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width, int extra_inputs)
+Vocabulary::Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width, int extra_inputs,
+                       Linear::Bias head_bias)
     : table_(read_table(config, embedding, width, extra_inputs)),
-      head_(read_head(config, head, table_, extra_inputs)) {}
+      head_(read_head(config, head, table_, extra_inputs, head_bias)) {}
 
 Value Vocabulary::embed(Graph& graph, double scale) const {
     const Value rows = lookup(graph, {table_, op::Lookup::By::TokenId});

@@ -10,7 +10,8 @@ class Vocabulary {
 public:
     /// Without a `head` tensor the two ends share the `embedding` matrix, unless the settings deny it.
     /// The embedding has `extra_inputs` more rows, for tokens that are read but never predicted.
-    Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width, int extra_inputs = 0);
+    Vocabulary(const Config& config, const Weights& embedding, const Weights& head, int width, int extra_inputs = 0,
+               Linear::Bias head_bias = Linear::Bias::IfImplied);
 
     /// An embedding that the caller supplies is taken as already scaled.
     Value embed(Graph& graph, double scale = 1) const;

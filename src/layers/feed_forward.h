@@ -11,10 +11,19 @@ Function read_activation(const Config& config, Name name, Function fallback);
 /// y = down(activation(gate(x)) * up(x)), which is SwiGLU when the activation is SiLU.
 class GatedFeedForward {
 public:
-    GatedFeedForward(const Weights& block, int width, int hidden, Function activation, Linear::Bias bias)
-        : gate_(block.at({"ffn_gate", "mlp.gate_proj"}), width, hidden, bias),
-          up_(block.at({"ffn_up", "mlp.up_proj"}), width, hidden, bias),
-          down_(block.at({"ffn_down", "mlp.down_proj"}), hidden, width, bias),
+    struct Names {
+        Name gate;
+        Name up;
+        Name down;
+    };
+    static constexpr Names kUsualNames{
+        {"ffn_gate", "mlp.gate_proj"}, {"ffn_up", "mlp.up_proj"}, {"ffn_down", "mlp.down_proj"}};
+
+    GatedFeedForward(const Weights& block, int width, int hidden, Function activation,
+                     Linear::Bias bias = Linear::Bias::IfImplied, const Names& names = kUsualNames)
+        : gate_(block.at(names.gate), width, hidden, bias),
+          up_(block.at(names.up), width, hidden, bias),
+          down_(block.at(names.down), hidden, width, bias),
           activation_(activation) {}
 
     Value operator()(Value x) const { return down_(activate(activation_, gate_(x)) * up_(x)); }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "checkpoint/weights.h"
 
 namespace quern {
 
@@ -60,8 +61,10 @@ Importance gather_importance(Model model, EngineOptions options, const TextChunk
     if (head == Head::LeftOut) remove_head(model.graph);
     std::deque<Use> uses;
     options.context = chunks.size();
-    options.watch_inputs = [&](const Tensor& matrix) {
-        uses.push_back({matrix.name, static_cast<size_t>(matrix.part), std::vector<double>(matrix.shape[1])});
+    options.watch_inputs = [&](const Tensor& matrix) -> InputWatcher {
+        const std::string name = name_for_inputs(matrix.name);
+        if (name.empty()) return nullptr;
+        uses.push_back({name, static_cast<size_t>(matrix.part), std::vector<double>(matrix.shape[1])});
         return [&use = uses.back()](std::span<const float> row) { use.add(row); };
     };
     Engine engine(model, options);

@@ -13,10 +13,11 @@ namespace quern {
 namespace {
 
 /// In the order of `Op`.
-constexpr std::array kKinds{"supplied",    "lookup",       "strength",      "norm",    "linear", "elementwise",
-                            "sum",         "mix",          "angles",        "rotate",  "store",  "attend",
-                            "previous",    "recur",        "route",         "experts", "slice",  "join",
-                            "keep_wanted", "keep_sighted", "merge_sighted", "send",    "receive"};
+constexpr std::array kKinds{"supplied",    "lookup",      "strength",      "norm",          "linear",    "head_linear",
+                            "elementwise", "sum",         "mix",           "angles",        "sharpness", "rotate",
+                            "store",       "attend",      "attend_latent", "select",        "previous",  "convolve",
+                            "scan",        "recur",       "route",         "experts",       "slice",     "pick",
+                            "join",        "keep_wanted", "keep_sighted",  "merge_sighted", "send",      "receive"};
 static_assert(kKinds.size() == std::variant_size_v<Op>);
 
 /// For one row.
@@ -64,7 +65,7 @@ OpCost::OpCost(const Graph& graph, const Node& node, const KvType& kv_type) : ro
     std::ranges::transform(matrices, types.begin(), [](const Matrix& matrix) { return matrix->type; });
     label_ = {kKinds[node.op.index()], type_names(types), ""};
 
-    if (std::holds_alternative<op::Linear>(node.op)) {
+    if (std::holds_alternative<op::Linear>(node.op) || std::holds_alternative<op::HeadLinear>(node.op)) {
         const Cost cost = product_cost(matrices);
         bytes_per_step_ = cost.bytes;
         per_row_.operations = cost.operations;
@@ -73,7 +74,7 @@ OpCost::OpCost(const Graph& graph, const Node& node, const KvType& kv_type) : ro
         label_.shape = fmt::format("{} x {}", outputs, columns_of(matrices.front()));
     } else if (const auto* mixture = std::get_if<op::Experts>(&node.op)) {
         for (const auto& expert : mixture->experts)
-            experts_.push_back(product_cost(std::array{expert.gate, expert.up, expert.down}));
+            experts_.push_back(product_cost(std::array{expert.gate.weight, expert.up.weight, expert.down.weight}));
         chosen_ = mixture->chosen;
         label_.shape = fmt::format("{} of {}, {} x {}", mixture->chosen, experts_.size(), rows_of(matrices.front()),
                                    columns_of(matrices.front()));
@@ -81,15 +82,16 @@ OpCost::OpCost(const Graph& graph, const Node& node, const KvType& kv_type) : ro
         per_row_.bytes = static_cast<double>(lookup->table->row_size());
     } else if (const auto* store = std::get_if<op::Store>(&node.op)) {
         describe_cache(graph.caches[store->cache], kv_type);
-    } else if (const auto* attend = std::get_if<op::Attend>(&node.op)) {
-        const CacheSpec& cache = graph.caches[attend->cache];
+    } else if (cache_ = cache_of(node.op); cache_ >= 0) {
+        const CacheSpec& cache = graph.caches[cache_];
         const KvType type = kv_type.of(cache);
         describe_cache(cache, kv_type);
-        cache_ = attend->cache;
-        // Each feature of a query is multiplied and added for its score, and again for its result.
-        per_position_ = {
-            cache.heads * (head_bytes(type.keys, cache.head_size) + head_bytes(type.values, cache.head_size)),
-            4.0 * node.width};
+        const double value_bytes = cache.latent > 0 ? 0 : head_bytes(type.values, cache.head_size);
+        // Each feature of a query is multiplied and added for its score, and so is each of its result.
+        const int results = std::holds_alternative<op::Select>(node.op) ? 0 : node.width;
+        per_position_ = {cache.heads * (head_bytes(type.keys, cache.head_size) + value_bytes),
+                         2.0 * (graph.nodes[node.inputs[0]].width + results)};
+        if (const auto* latent = std::get_if<op::AttendLatent>(&node.op)) most_read_ = latent->most_read;
     } else if (const auto* recur = std::get_if<op::Recur>(&node.op)) {
         const SlotSpec& slot = graph.slots[recur->slot];
         const double elements = static_cast<double>(slot.heads) * slot.rows * slot.columns;
@@ -97,8 +99,8 @@ OpCost::OpCost(const Graph& graph, const Node& node, const KvType& kv_type) : ro
         // One to decay an element, and two each to add to it, read it, probe it and erase from it.
         per_row_.operations = elements * (node.inputs.size() > op::Recur::Probe ? 9 : 5);
         label_.shape = fmt::format("{} heads of {}", slot.heads, slot.columns);
-    } else if (std::holds_alternative<op::Previous>(node.op)) {
-        bytes_per_sequence_ = static_cast<double>(sizeof(float)) * node.width;
+    } else if (slot_of(node.op) >= 0) {
+        bytes_per_sequence_ = static_cast<double>(sizeof(float)) * graph.slots[slot_of(node.op)].rows * node.width;
     }
 }
 
@@ -122,7 +124,8 @@ Cost OpCost::of_attention(const Batch& batch, RowSet rows) const {
     const PageRun* runs = nullptr;
     int read_up_to = 0;  // by the earlier rows that see the same runs
     for (const Row& row : rows) {
-        const Sight sight = batch.sight(cache_, row);
+        Sight sight = batch.sight(cache_, row);
+        if (most_read_ > 0) sight.end = std::min(sight.end, most_read_);
         if (sight.runs.data() != runs) read_up_to = 0;
         cost += {per_position_.bytes * positions_from(sight, std::max(sight.begin, read_up_to)),
                  per_position_.operations * positions_from(sight, sight.begin)};

@@ -55,6 +55,7 @@ private:
     double bytes_per_sequence_ = 0;
 
     int cache_ = -1;     // that it attends to
+    int most_read_ = 0;  // of its positions, if there is a limit
     Cost per_position_;  // its bytes for each sequence that sees it, and its operations for each row
     std::vector<Cost> experts_;
     int chosen_ = 0;

@@ -2,17 +2,14 @@
 // the others (AltUp). Each layer also has an input of its own, and the last layers have no keys or values of their own.
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numbers>
-#include <numeric>
 
 #include "base/error.h"
-#include "checkpoint/made_rows.h"
 #include "layers/embedding.h"
 #include "layers/feed_forward.h"
 #include "layers/keys.h"
 #include "models/families.h"
-#include "models/llama.h"
+#include "models/gemma.h"
 
 namespace quern::models {
 
@@ -47,41 +44,23 @@ std::vector<double> read_cutoffs(const Config& config) {
     return cutoffs;
 }
 
-std::vector<int> read_windows(const Config& config) {
-    constexpr Name kPattern{"attention.sliding_window_pattern", ""};
-    const bool is_list = config.get(kPattern, std::vector<int64_t>{}).size() > 1;
-    const auto slides = is_list ? config.per_layer<int64_t>(kPattern) : std::nullopt;
-    const int period = is_list ? 1 : config.size(kPattern, 5);
-    std::vector<int> windows = read_layer_windows(config, config.size(keys::kWindow, 512), [&](int layer) {
-        return slides ? (*slides)[layer] != 0 : (layer + 1) % period != 0;
-    });
-    std::vector<int64_t> pattern(windows.size());
-    std::ranges::transform(windows, pattern.begin(), [](int window) { return window > 0; });
-    config.in_gguf(kPattern.gguf, pattern);
-    return windows;
-}
-
-constexpr Name kSharedLayers{"attention.shared_kv_layers", "num_kv_shared_layers"};
-
 struct Settings {
     explicit Settings(const Config& config)
         : shape(AttentionShape::read(config, config.size({"head_dim", ""}, 256))),
           epsilon(read_rms_epsilon(config)),
-          activation(read_activation(config, {"", "hidden_activation"}, Function::GeluTanh)),
+          activation(read_gemma_activation(config)),
           streams(config.size({"altup.num_inputs", "altup_num_inputs"}, 4, 64)),
           active(config.count({"altup.active_idx", "altup_active_idx"}, 0, streams - 1)),
           input_width(config.size(kInputWidth, 256)),
           first_shared(config.layers() -
                        config.count(kSharedLayers, config.by_format(std::max(config.layers() - 20, 0), 15))),
           hidden(config.layer_sizes(keys::kHidden)),
-          windows(read_windows(config)),
+          windows(read_listed_windows(config, 5)),
           cutoffs(read_cutoffs(config)) {
         config.product(keys::kWidth, shape.width, streams);
         config.product(kInputWidth, input_width, config.layers());
         if (first_shared <= 0) first_shared = config.layers();  // as transformers reads it
     }
-
-    static constexpr Name kInputWidth{"embedding_length_per_layer_input", "hidden_size_per_layer_input"};
 
     AttentionShape shape;
     float epsilon;
@@ -110,8 +89,8 @@ public:
     Value operator()(Value streams, Value own_input, const SelfAttention& attention, const Rope& rope) const {
         const Value predicted = predict(streams);
         const Value x = active(predicted);
-        const Value n = norm({"attn_norm", "input_layernorm"}, x);
-        const Value attended = x + norm({"post_attention_norm", "post_attention_layernorm"}, attention(n, &rope));
+        const Value n = norm(kAttentionNorm, x);
+        const Value attended = x + norm(kAfterAttention, attention(n, &rope));
         const Value a = (attended + laurel(n)) * (1 / std::numbers::sqrt2);
         const Value computed = a + feed_forward(a);
         return add_own_input(correct(predicted, computed), own_input);
@@ -138,11 +117,10 @@ private:
     }
 
     Value feed_forward(Value x) const {
-        x = norm({"ffn_norm", "pre_feedforward_layernorm"}, x);
+        x = norm(kBeforeFeedForward, x);
         const Value gate = linear({"ffn_gate", "mlp.gate_proj"}, x, s_.hidden[layer_]);
         const Value up = linear({"ffn_up", "mlp.up_proj"}, x, s_.hidden[layer_]);
-        return norm({"post_ffw_norm", "post_feedforward_layernorm"},
-                    linear({"ffn_down", "mlp.down_proj"}, gated(gate, up), width_));
+        return norm(kAfterFeedForward, linear({"ffn_down", "mlp.down_proj"}, gated(gate, up), width_));
     }
 
     /// A sparse layer keeps only the gates that are `cutoff` standard deviations above their mean.
@@ -184,33 +162,6 @@ private:
     Linear router_;
 };
 
-/// A folder's may have rows for only the first tokens. The others take row 0, which GGUF stores for each of them.
-Tensor layer_input_table(const Config& config, const Weights& model, int width, int vocabulary) {
-    const Weights weights = model.at({"per_layer_token_embd", "embed_tokens_per_layer"});
-    const int stored = weights.rows("weight").value_or(262144);
-    const int tokens = config.by_format(stored, config.size({"", "vocab_size_per_layer_input"}, stored));
-    Tensor table = weights.matrix("weight", tokens, width);
-    if (tokens < vocabulary) {
-        std::vector<int> rows(vocabulary);
-        std::iota(rows.begin(), rows.begin() + tokens, 0);
-        weights.in_gguf("weight", reordered(table, std::move(rows)));
-    }
-    return table;
-}
-
-/// Every layer's own input, side by side: from the embedding, and from a table that is far too large to keep resident.
-Value layer_inputs(const Config& config, const Settings& s, const Weights& model, Value embedded, int vocabulary) {
-    const int width = config.layers() * s.input_width;
-    const Matrix table = make_matrix(layer_input_table(config, model, width, vocabulary));
-    const Linear projection(model.at({"per_layer_model_proj", "per_layer_model_projection"}), s.shape.width, width);
-    const Norm norm =
-        Norm::rms(model.at({"per_layer_proj_norm", "per_layer_projection_norm"}), s.input_width, s.epsilon);
-
-    const Value projected = norm(projection(embedded) * (1 / std::sqrt(s.shape.width)));
-    const Value rows = lookup(*embedded.graph, {.table = table, .first_row_for_rest = true});
-    return (rows * std::sqrt(s.input_width) + projected) * (1 / std::numbers::sqrt2);
-}
-
 /// The first stream as it is, and each other one projected and brought to the first one's size.
 std::vector<Value> project_streams(const Weights& model, Name name, std::vector<Value> streams) {
     const int width = streams[0].width();
@@ -234,20 +185,11 @@ Value trace_layers(Graph& graph, const Config& config, const Settings& s, const 
     options.normalizes_values = true;
     options.scale = 1;
 
-    std::map<int, Cache> latest;  // by window
+    SharedCaches caches(config, s.first_shared);
     for (int layer = 0; layer < config.layers(); ++layer) {
         const Weights weights = model.at({"blk", "layers"}).at(layer);
         const int window = s.windows[layer];
-        if (layer >= s.first_shared) {
-            if (!latest.contains(window)) {
-                config.refuse(kSharedLayers, fmt::format("leaves layer {} no earlier layer of its kind to share with; "
-                                                         "correct the file or fetch it again",
-                                                         layer));
-            }
-            options.shared = latest[window];
-        }
-        const SelfAttention attention(graph, weights, s.shape, window, options);
-        latest[window] = attention.cache();
+        const SelfAttention attention = caches.attention(graph, weights, layer, s.shape, window, options);
         streams = Block(config, s, weights, layer)(streams, slice(inputs, layer * s.input_width, s.input_width),
                                                    attention, window > 0 ? sliding_rope : global_rope);
         end_layer(streams);
@@ -268,7 +210,7 @@ Value gemma3n(Graph& graph, const Config& config, const Weights& root) {
                                 width);
 
     const Value embedded = vocabulary.embed(graph, std::sqrt(width));
-    const Value inputs = layer_inputs(config, s, model, embedded, vocabulary.inputs());
+    const Value inputs = layer_inputs(config, model, embedded, s.input_width, vocabulary.inputs());
     std::vector<Value> streams =
         project_streams(model, {"altup_proj.weight", "altup_projections.#.weight"}, std::vector(s.streams, embedded));
     const Value last = trace_layers(graph, config, s, model, join(streams), inputs);
@@ -280,10 +222,7 @@ Value gemma3n(Graph& graph, const Config& config, const Weights& root) {
     const Norm output_norm = Norm::rms(model.at({"output_norm", "norm"}), width, s.epsilon);
     const Value logits = vocabulary.logits(output_norm(total / s.streams));
 
-    constexpr Name kCap = "final_logit_softcapping";
-    if (config.is_null(kCap)) return logits;
-    const double cap = config.positive(kCap, 30);
-    return tanh(logits / cap) * cap;
+    return capped(logits, read_cap(config, kFinalCap, 30));
 }
 
 Senses gemma3n_senses(const Config& /*config*/, const Weights& /*root*/) {

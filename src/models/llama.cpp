@@ -1,12 +1,27 @@
-// Llama 1 to 3, and Mistral, which adds a sliding window.
+// Llama 1 to 3; Mistral, which adds a sliding window; and Mixtral, which has mixtures of experts besides.
 #include "models/llama.h"
 
 #include "layers/embedding.h"
 #include "layers/feed_forward.h"
 #include "layers/keys.h"
+#include "layers/mixture.h"
 #include "models/families.h"
 
 namespace quern::models {
+
+namespace {
+
+constexpr Name kPredictionLayers{"nextn_predict_layers", ""};
+
+Value with_experts(Graph& graph, const Config& config, const Weights& root, LlamaVariant variant) {
+    const Mixture::Shape shape = Mixture::Shape::read(config);
+    variant.feed_forward = [&](const Weights& block, int /*layer*/, Value x) {
+        return Mixture(block, kMixtralExperts, shape, read_hidden_activation(config))(x);
+    };
+    return llama_decoder(graph, config, root, variant);
+}
+
+}  // namespace
 
 LlamaVariant read_llama(const Config& config, int window) {
     LlamaVariant variant;
@@ -22,36 +37,55 @@ float read_rms_epsilon(const Config& config) {
     return static_cast<float>(config.positive(keys::kRmsEpsilon, config.by_format<std::optional<double>>({}, 1e-6)));
 }
 
-Value attention_input(const Config& config, const Weights& block, Value x) {
-    return Norm::rms(block.at({"attn_norm", "input_layernorm"}), x.width(), read_rms_epsilon(config))(x);
+Function read_hidden_activation(const Config& config) {
+    return read_activation(config, {"", "hidden_act"}, Function::Silu);
 }
 
-Value feed_forward_branch(const Config& config, const Weights& block, Value x, Name norm) {
-    const GatedFeedForward feed_forward(block, x.width(), config.size(keys::kHidden),
-                                        read_activation(config, {"", "hidden_act"}, Function::Silu),
-                                        bias_if(config.get({"", "mlp_bias"}, false)));
-    return feed_forward(Norm::rms(block.at(norm), x.width(), read_rms_epsilon(config))(x));
+/// GGUF counts the others among its layers, and a folder does not.
+int main_layers(const Config& config) {
+    return config.layers() - config.count(kPredictionLayers, 0, config.layers() - 1);
+}
+
+Value rms_norm(const Config& config, const Weights& weights, Value x, Norm::Gain gain) {
+    return Norm::rms(weights, x.width(), read_rms_epsilon(config), gain)(x);
+}
+
+Value attention_input(const Config& config, const Weights& block, Value x) {
+    return rms_norm(config, block.at(kAttentionNorm), x);
+}
+
+Value feed_forward_branch(const Config& config, const Weights& block, Value x) {
+    return dense_feed_forward(config, block, rms_norm(config, block.at(kFeedForwardNorm), x));
+}
+
+Value dense_feed_forward(const Config& config, const Weights& block, Value x) {
+    return GatedFeedForward(block, x.width(), config.size(keys::kHidden), read_hidden_activation(config),
+                            bias_if(config.get({"", "mlp_bias"}, false)))(x);
 }
 
 Value llama_block(const Config& config, const Weights& block, const LlamaVariant& variant, int layer, const Rope& rope,
                   Value x) {
     const SelfAttention attention(*x.graph, block, variant.shape, variant.windows[layer], variant.attention);
     x = x + attention(attention_input(config, block, x), variant.layers_without_rope.contains(layer) ? nullptr : &rope);
-    return x + feed_forward_branch(config, block, x, variant.feed_forward_norm);
+    const Value input = rms_norm(config, block.at(variant.feed_forward_norm), x);
+    return x + (variant.feed_forward ? variant.feed_forward(block, layer, input)
+                                     : dense_feed_forward(config, block, input));
 }
 
 Value llama_stack(Graph& graph, const Config& config, const Weights& root, const TraceBlock& trace_block,
-                  int extra_inputs) {
-    const Weights model = root.at({"", "model|"});
-    const int width = config.size(keys::kWidth);
-    const Vocabulary vocabulary(config, model.at({"token_embd", "embed_tokens"}), root.at({"output", "lm_head"}), width,
-                                extra_inputs);
-    const Norm output_norm = Norm::rms(model.at({"output_norm", "norm"}), width, read_rms_epsilon(config));
+                  const StackOptions& options) {
+    const Weights model = root.at(kTextModel);
+    const Weights blocks = model.at({"blk", "layers"});
+    const Vocabulary vocabulary(config, model.at({"token_embd", "embed_tokens"}),
+                                root.at({"output", "lm_head|language_model.lm_head"}), config.size(keys::kWidth),
+                                options.extra_inputs);
+    const int layers = main_layers(config);
+    const int more_in_folder = config.count({"", "num_nextn_predict_layers"}, 0, config.layers());
+    for (int layer = layers; layer < config.layers() + more_in_folder; ++layer) blocks.at(layer).ignore_all();
 
-    Value x = vocabulary.embed(graph);
-    for (int layer = 0; layer < config.layers(); ++layer)
-        x = end_layer(trace_block(model.at({"blk", "layers"}).at(layer), layer, x));
-    return vocabulary.logits(output_norm(x));
+    Value x = vocabulary.embed(graph, options.embedding_scale);
+    for (int layer = 0; layer < layers; ++layer) x = end_layer(trace_block(blocks.at(layer), layer, x));
+    return vocabulary.logits(rms_norm(config, model.at({"output_norm", "norm"}), x, options.gain));
 }
 
 Value llama_decoder(Graph& graph, const Config& config, const Weights& root, const LlamaVariant& variant) {
@@ -62,18 +96,22 @@ Value llama_decoder(Graph& graph, const Config& config, const Weights& root, con
 }
 
 Value llama(Graph& graph, const Config& config, const Weights& root) {
-    constexpr Name kExperts{"expert_count", ""};
-    if (config.get(kExperts, 0) > 0)
-        config.refuse(kExperts, "marks a Mixtral model, which is not supported; use a dense model");
-    // GGUF files Mistral under llama too.
+    // GGUF files all three under llama.
     constexpr Name kWindow{keys::kWindow.gguf, ""};
-    return llama_decoder(graph, config, root,
-                         read_llama(config, config.get(kWindow, 0) != 0 ? config.size(kWindow) : 0));
+    const LlamaVariant variant = read_llama(config, config.get(kWindow, 0) != 0 ? config.size(kWindow) : 0);
+    return config.get({"expert_count", ""}, 0) > 0 ? with_experts(graph, config, root, variant)
+                                                   : llama_decoder(graph, config, root, variant);
 }
 
 Value mistral(Graph& graph, const Config& config, const Weights& root) {
     const int window = config.is_null(keys::kWindow) ? 0 : config.size(keys::kWindow, 4096);
     return llama_decoder(graph, config, root, read_llama(config, window));
+}
+
+Value mixtral(Graph& graph, const Config& config, const Weights& root) {
+    LlamaVariant variant = read_llama(config, config.has(keys::kWindow) ? config.size(keys::kWindow) : 0);
+    variant.rope.default_base = 1e6;
+    return with_experts(graph, config, root, variant);
 }
 
 }  // namespace quern::models

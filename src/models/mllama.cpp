@@ -15,7 +15,7 @@ namespace {
 /// The image token is the first of these, which the embedding has and the head does not.
 constexpr int kExtraInputs = 8;
 /// Folders use the first spelling. The others are those of transformers' modules, which adapters are named after.
-constexpr Name kTextModel{"", "language_model|model.language_model|"};
+constexpr Name kLanguageModel{"", "language_model|model.language_model|"};
 
 /// The GGUF converter reorders the rows of the cross layers' Q and K as if they were rotated, but not these gains.
 Norm head_norm(const Config& config, const Weights& weights, int size) {
@@ -63,7 +63,7 @@ std::vector<int64_t> read_cross_layers(const Config& config) {
 }  // namespace
 
 Value mllama(Graph& graph, const Config& config, const Weights& root) {
-    const Weights text_model = root.at(kTextModel);
+    const Weights text_model = root.at(kLanguageModel);
     const std::vector<int64_t> cross_layers = read_cross_layers(config);
     LlamaVariant variant = read_llama(config);
     variant.rope.default_base = config.by_format(1e4, 5e5);
@@ -81,13 +81,13 @@ Value mllama(Graph& graph, const Config& config, const Weights& root) {
         block.ignore_all();
         return x;
     };
-    return llama_stack(graph, config, text_model, trace_block, kExtraInputs);
+    return llama_stack(graph, config, text_model, trace_block, {.extra_inputs = kExtraInputs});
 }
 
 Senses mllama_senses(const Config& config, const Weights& root) {
     if (!has_mllama_tower(config, root))
         return {.why_no_images = "its vision tower is in a second file; name that with --mmproj"};
-    const int inputs = root.at(kTextModel).at({"token_embd", "model.embed_tokens"}).rows("weight").value_or(0);
+    const int inputs = root.at(kLanguageModel).at({"token_embd", "model.embed_tokens"}).rows("weight").value_or(0);
     const int first_extra = config.size("vocab_size", inputs - kExtraInputs);
     const Token token = config.section("").size({"", "image_token_index"}, first_extra, first_extra + kExtraInputs - 1);
     return {.vision = mllama_vision(config, token)};

@@ -17,17 +17,60 @@ namespace {
     std::string known;
     for (const models::Family& family : models::kFamilies) {
         known += fmt::format("{}{}", known.empty() ? "" : ", ",
-                             &family == first_of(family.name.gguf) ? family.name.gguf : family.name.hf);
+                             &family == first_of(family.name.gguf) ? family.name.preferred_gguf() : family.name.hf);
     }
     fail("the model family {} is not supported; use a model of one of these: {}", quote(name), known);
 }
 
+bool answers_to(const models::Family& family, Checkpoint::Format format, const std::string& name) {
+    return !name.empty() && std::ranges::count(family.name.spellings(format), name) > 0;
+}
+
+bool has_class(const Checkpoint& checkpoint, std::string_view name) {
+    constexpr const char* kClasses = "architectures";
+    return name.empty() || checkpoint.format == Checkpoint::Format::Gguf ||
+           (checkpoint.settings.has(kClasses) && std::ranges::count(checkpoint.settings.strings(kClasses), name) > 0);
+}
+
+/// A folder of an unknown kind may still hold a known text model.
 const models::Family& find_family(const Checkpoint& checkpoint) {
-    const std::string name = checkpoint.family();
-    for (const models::Family& family : models::kFamilies) {
-        if (!name.empty() && std::ranges::count(family.name.spellings(checkpoint.format), name) > 0) return family;
+    const std::string text_type = checkpoint.settings.find<std::string>("text_config.model_type").value_or("");
+    for (const std::string& name : {checkpoint.family(), text_type}) {
+        for (const models::Family& family : models::kFamilies) {
+            if (answers_to(family, checkpoint.format, name) && has_class(checkpoint, family.folder_class))
+                return family;
+        }
     }
-    fail_unknown_family(name);
+    fail_unknown_family(checkpoint.family());
+}
+
+/// A folder's settings alone, with the family's defaults for those that it leaves out.
+std::optional<Checkpoint> with_defaults(const Checkpoint& checkpoint, const models::Family& family) {
+    if (family.defaults == nullptr || checkpoint.format == Checkpoint::Format::Gguf) return std::nullopt;
+    Checkpoint filled;
+    filled.format = checkpoint.format;
+    filled.path = checkpoint.path;
+    filled.settings = checkpoint.settings;
+    const std::string section = checkpoint.settings.section("text_config.").entries().empty() ? "" : "text_config.";
+    const Metadata defaults = Metadata::from_json_text(family.defaults(), "");
+    for (const auto& [key, value] : defaults.entries()) {
+        if (!filled.settings.entries().contains(section + key)) filled.settings.set(section + key, value);
+    }
+    return filled;
+}
+
+/// Returns whether there are any.
+bool pass_over_towers(const Weights& root) {
+    bool found = false;
+    for (const Weights& parent : {root, root.at({"", "model"})}) {
+        for (const char* tower : {"v", "a", "mm", "vision_tower", "vision_model", "visual", "audio_tower",
+                                  "embed_vision", "embed_audio", "multi_modal_projector"}) {
+            if (parent.at(tower).is_empty()) continue;
+            parent.at(tower).ignore_all();
+            found = true;
+        }
+    }
+    return found;
 }
 
 /// The size of the smallest table that `index` selects from.
@@ -45,10 +88,10 @@ int smallest_table(const Graph& graph, op::Lookup::By index) {
 
 void check_family(const std::string& name) {
     const auto answers = [&](const models::Family& family) {
-        return family.name.gguf == name ||
-               std::ranges::count(family.name.spellings(Checkpoint::Format::Safetensors), name) > 0;
+        return answers_to(family, Checkpoint::Format::Gguf, name) ||
+               answers_to(family, Checkpoint::Format::Safetensors, name);
     };
-    if (name.empty() || std::ranges::none_of(models::kFamilies, answers)) fail_unknown_family(name);
+    if (std::ranges::none_of(models::kFamilies, answers)) fail_unknown_family(name);
 }
 
 Model Model::trace(const Checkpoint& checkpoint) {
@@ -57,11 +100,16 @@ Model Model::trace(const Checkpoint& checkpoint) {
     const models::Family& family = find_family(checkpoint);
     Model model;
     model.transcript.format = checkpoint.format;
-    model.transcript.architecture = family.name.gguf;
-    const Config config = Config(checkpoint, &model.transcript).section({"", "text_config|"});
+    model.transcript.architecture = family.name.preferred_gguf();
+    const std::optional<Checkpoint> filled = with_defaults(checkpoint, family);
+    const Config config = Config(filled ? *filled : checkpoint, &model.transcript).section({"", "text_config|"});
     const Weights weights(checkpoint, &model.transcript);
     model.graph.output = family.trace(model.graph, config, weights).node;
     weights.ignore({"output_extra.weight", ""});  // a second copy of the head, which ik_llama.cpp can add
+    if (family.senses == nullptr && !checkpoint.make_tensor && pass_over_towers(weights)) {
+        model.senses.why_no_images = "quern runs only its text model; use Llama 3.2 Vision for images";
+        model.senses.why_no_audio = "quern runs only its text model; give it a transcript";
+    }
     weights.check_all_used();
     if (family.senses != nullptr) model.senses = family.senses(config, weights);
     // Length costs a recurrent model nothing, whatever it was trained for.

@@ -1,25 +1,16 @@
-// Qwen2 is Llama with biases on Q, K and V. Qwen3 drops them, and normalises each head of Q and K instead. Qwen3 MoE
-// has mixtures of experts in place of its feed-forward layers.
+// Qwen2 is Llama with biases on Q, K and V. Qwen3 drops them, and normalises each head of Q and K instead. Their MoE
+// models have mixtures of experts in place of the feed-forward layers.
+#include "models/qwen.h"
+
 #include <algorithm>
 
-#include "layers/feed_forward.h"
 #include "layers/keys.h"
-#include "layers/mixture.h"
 #include "models/families.h"
 #include "models/llama.h"
 
 namespace quern::models {
 
 namespace {
-
-/// Published folders have a tensor for each expert. transformers 5 holds stacks, and can save those too.
-constexpr Mixture::Names kExpertNames{
-    .router = {"ffn_gate_inp.weight", "mlp.gate.weight"},
-    .gate = {"ffn_gate_exps.weight", "mlp.experts.#.gate_proj.weight"},
-    .up = {"ffn_up_exps.weight", "mlp.experts.#.up_proj.weight"},
-    .down = {"ffn_down_exps.weight", "mlp.experts.#.down_proj.weight|mlp.experts.down_proj"},
-    .joined_gate_up = "mlp.experts.gate_up_proj",
-};
 
 /// Published configs give a window but switch it off.
 int read_window(const Config& config) {
@@ -42,30 +33,65 @@ LlamaVariant read_qwen3(const Config& config, std::optional<int> default_head_si
     return variant;
 }
 
-Mixture::Shape read_mixture(const Config& config) {
-    const int experts = config.size({"expert_count", "num_experts|num_local_experts"}, {}, Mixture::kMostExperts);
-    const int chosen = config.size({"expert_used_count", "num_experts_per_tok"}, {}, experts);
-    const int share_of_dense = config.size(keys::kHidden) / chosen;
-    const int hidden = config.size({"expert_feed_forward_length", "moe_intermediate_size"},
-                                   config.by_format<std::optional<int>>(share_of_dense, {}));
-    const bool renormalises = config.folder_switch("norm_topk_prob", true, false);
-    const op::Route routing{.chosen = chosen, .among = renormalises ? op::Route::Among::Chosen : op::Route::Among::All};
-    return {config.size(keys::kWidth), hidden, experts, routing};
-}
-
 bool is_dense(const Config& config, int layer) {
     const auto listed = config.get({"", "mlp_only_layers"}, std::vector<int64_t>());
     return std::ranges::count(listed, layer) > 0 || (layer + 1) % config.size({"", "decoder_sparse_step"}, 1) != 0;
 }
 
-}  // namespace
-
-Value qwen2(Graph& graph, const Config& config, const Weights& root) {
+LlamaVariant read_qwen2(const Config& config, std::vector<int> windows) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config);
     variant.attention.qkv_bias = Linear::Bias::Required;
-    variant.windows = read_upper_windows(config);
+    variant.windows = std::move(windows);
+    return variant;
+}
+
+Value with_mixtures(Graph& graph, const Config& config, const Weights& root, LlamaVariant variant,
+                    const Mixture::Shape& shape) {
+    variant.feed_forward = [&](const Weights& block, int layer, Value x) {
+        return qwen_feed_forward(config, shape, block, layer, x);
+    };
     return llama_decoder(graph, config, root, variant);
+}
+
+}  // namespace
+
+Mixture::Shape read_qwen_mixture(const Config& config, bool renormalises_in_gguf, bool renormalises_in_folder) {
+    // Old GGUF files leave an expert's width to be worked out.
+    const int share_of_dense = config.get(keys::kHidden, 0) / config.size({"expert_used_count", "num_experts_per_tok"});
+    Mixture::Shape shape = Mixture::Shape::read(config, config.by_format<std::optional<int>>(share_of_dense, {}));
+    shape.routing.renormalises = config.folder_switch("norm_topk_prob", renormalises_in_gguf, renormalises_in_folder);
+    return shape;
+}
+
+Mixture::Shape with_shared_expert(const Config& config, Mixture::Shape shape) {
+    shape.shared_hidden = config.size({"expert_shared_feed_forward_length", "shared_expert_intermediate_size"},
+                                      config.get(keys::kHidden, 0));
+    return shape;
+}
+
+Value qwen_feed_forward(const Config& config, const Mixture::Shape& shape, const Weights& block, int layer, Value x) {
+    if (is_dense(config, layer)) return dense_feed_forward(config, block, x);
+    const Mixture mixture(block, kUsualExperts, shape, read_hidden_activation(config));
+    if (!mixture.shared) return mixture(x);
+    const Linear gate(block.at({"ffn_gate_inp_shexp", "mlp.shared_expert_gate"}), shape.width, 1);
+    const Value routed = mixture.routed(x, mixture.choose(x));
+    const Value share = spread(sigmoid(gate(x)), shape.width);
+    return routed + (*mixture.shared)(x)*share;
+}
+
+Value qwen2(Graph& graph, const Config& config, const Weights& root) {
+    return llama_decoder(graph, config, root, read_qwen2(config, read_upper_windows(config)));
+}
+
+Value qwen2_moe(Graph& graph, const Config& config, const Weights& root) {
+    const int sliding_below = config.get({"", "max_window_layers"}, 28);
+    LlamaVariant variant = read_qwen2(config, read_layer_windows(config, read_window(config), [=](int layer) {
+                                          return layer % 2 == 0 && layer < sliding_below;
+                                      }));
+    variant.attention.qkv_bias = bias_if(config.get({"", "qkv_bias"}, config.by_format(false, true)));
+    return with_mixtures(graph, config, root, variant,
+                         with_shared_expert(config, read_qwen_mixture(config, false, false)));
 }
 
 Value qwen3(Graph& graph, const Config& config, const Weights& root) {
@@ -75,20 +101,7 @@ Value qwen3(Graph& graph, const Config& config, const Weights& root) {
 
 Value qwen3_moe(Graph& graph, const Config& config, const Weights& root) {
     const LlamaVariant variant = read_qwen3(config, {}, std::vector(config.layers(), read_window(config)));
-    const Mixture::Shape shape = read_mixture(config);
-    const Function activation = read_activation(config, {"", "hidden_act"}, Function::Silu);
-    const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);
-
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
-        if (is_dense(config, layer)) return llama_block(config, block, variant, layer, rope, x);
-        const SelfAttention attention(graph, block, variant.shape, variant.windows[layer], variant.attention);
-        const Norm mixture_norm = Norm::rms(block.at(kFeedForwardNorm), shape.width, read_rms_epsilon(config));
-        const Mixture mixture(block, kExpertNames, shape, activation);
-
-        x = x + attention(attention_input(config, block, x), &rope);
-        const Value input = mixture_norm(x);
-        return x + mixture(input, mixture.choose(input));
-    });
+    return with_mixtures(graph, config, root, variant, read_qwen_mixture(config, true, false));
 }
 
 }  // namespace quern::models

@@ -1,5 +1,4 @@
 // SmallThinker: every layer is a mixture of ReLU experts, which are chosen before attention.
-#include "base/error.h"
 #include "layers/keys.h"
 #include "layers/mixture.h"
 #include "models/families.h"
@@ -16,24 +15,14 @@ constexpr Mixture::Names kExpertNames{
     .down = {"ffn_down_exps.weight", "block_sparse_moe.experts.#.down.weight"},
 };
 
-op::Route::Gating read_gating(const Config& config) {
-    constexpr Name kGating{"expert_gating_func", ""};
-    constexpr int kSoftmax = 1;
-    constexpr int kSigmoid = 2;
-    const int gating =
-        config.get(kGating, config.get({"", "moe_primary_router_apply_softmax"}, false) ? kSoftmax : kSigmoid);
-    if (gating != kSoftmax && gating != kSigmoid)
-        config.refuse(kGating, fmt::format("is {}, not 1 (softmax) or 2 (sigmoid); use another model", gating));
-    config.in_gguf(kGating.gguf, gating);
-    return gating == kSoftmax ? op::Route::Gating::Softmax : op::Route::Gating::Sigmoid;
-}
-
 Mixture::Shape read_mixture(const Config& config) {
-    const int experts = config.size({"expert_count", "moe_num_primary_experts"}, {}, Mixture::kMostExperts);
+    const int experts = config.size({"expert_count", "moe_num_primary_experts"}, {}, op::Route::kMostExperts);
     const int chosen = config.size({"expert_used_count", "moe_num_active_primary_experts"}, {}, experts);
     const int hidden = config.size({"expert_feed_forward_length|feed_forward_length", "moe_ffn_hidden_size"});
     config.in_gguf(keys::kHidden.gguf, hidden);
-    return {config.size(keys::kWidth), hidden, experts, {chosen, read_gating(config)}};
+    const bool is_softmax = config.get({"", "moe_primary_router_apply_softmax"}, false);
+    const auto gating = read_gating(config, is_softmax ? op::Route::Gating::Softmax : op::Route::Gating::Sigmoid);
+    return {config.size(keys::kWidth), hidden, experts, {chosen, gating}};
 }
 
 /// A folder lists which layers slide and which have RoPE. GGUF has only a window, which implies the published layout:
@@ -75,7 +64,7 @@ Value smallthinker(Graph& graph, const Config& config, const Weights& root) {
         const Value weights = mixture.choose(x);
         x = x +
             attention(attention_input(config, block, x), variant.layers_without_rope.contains(layer) ? nullptr : &rope);
-        return x + mixture(mixture_norm(x), weights);
+        return x + mixture.routed(mixture_norm(x), weights);
     });
 }
 

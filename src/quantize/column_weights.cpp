@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "checkpoint/made_rows.h"
+#include "checkpoint/weights.h"
 #include "quantize/column_kurtosis.h"
 
 namespace quern {
@@ -35,17 +36,17 @@ std::vector<float> mean_squares(const op::Norm& norm, int width) {
 std::map<std::string, std::vector<float>> find_norm_outputs(const Graph& graph) {
     std::map<std::string, std::vector<float>> outputs;
     for (const Node& node : graph.nodes) {
-        for (const Matrix& matrix : multiplied_matrices(node.op)) outputs.try_emplace(matrix->name);
+        for (const Matrix& matrix : multiplied_matrices(node.op)) outputs.try_emplace(name_for_inputs(matrix->name));
         const auto* norm = node.inputs.empty() ? nullptr : std::get_if<op::Norm>(&graph.nodes[node.inputs[0]].op);
         if (norm == nullptr) continue;
         const auto feed = [&](const Matrix& matrix) {
-            outputs[matrix->name] = mean_squares(*norm, columns_of(matrix));
+            outputs[name_for_inputs(matrix->name)] = mean_squares(*norm, columns_of(matrix));
         };
         if (const auto* linear = std::get_if<op::Linear>(&node.op)) {
             feed(linear->parts.front().weight);
         } else if (const auto* mixture = std::get_if<op::Experts>(&node.op)) {
-            feed(mixture->experts.front().gate);
-            feed(mixture->experts.front().up);
+            feed(mixture->experts.front().gate.weight);
+            feed(mixture->experts.front().up.weight);
         }
     }
     return outputs;

@@ -22,19 +22,31 @@ using enum TensorType;
 
 /// llama.cpp's operations take these only as F32, and so they do vectors.
 constexpr const char* kAlwaysF32[] = {
-    "*_norm",         "ffn_gate_inp",         "position_embd",   "altup_*_coef", "time_mix_first",
-    "time_mix_w[12]", "time_mix_decay_w[12]", "time_mix_lerp_*", "time_mix_r_k",
+    "*_norm",         "ffn_gate_inp",   "position_embd",        "altup_*_coef",
+    "time_mix_first", "time_mix_w[12]", "time_mix_decay_w[12]", "time_mix_lerp_*",
+    "time_mix_r_k",   "ssm_conv1d",     "ffn_gate_inp_shexp",
 };
 
 /// Small matrices that steer much, and tables that are added to an image's patches.
 constexpr const char* kNeverQuantized[] = {
-    "altup_*", "laurel_*", "per_layer_model_proj", "time_mix_[wavg][012]", "patch_embd", "*tile_position_embd",
+    "altup_*",
+    "laurel_*",
+    "per_layer_model_proj",
+    "time_mix_[wavg][012]",
+    "patch_embd",
+    "*tile_position_embd",
+    "ssm_x",
+    "ssm_dt",
+    "ssm_alpha",
+    "ssm_beta",
+    "ssm_ba",
 };
 
 constexpr std::pair<const char*, Role> kLayerRoles[] = {
-    {"attn_k", Role::Key},     {"attn_v", Role::Value},
-    {"attn_qkv", Role::Value}, {"attn_output", Role::AttentionOutput},
-    {"ffn_down*", Role::Down},
+    {"attn_k", Role::Key},        {"attn_v", Role::Value},
+    {"attn_qkv", Role::Value},    {"attn_output", Role::AttentionOutput},
+    {"ffn_down*", Role::Down},    {"attn_kv_a_mqa", Role::Value},
+    {"attn_[kv]_b", Role::Value}, {"ssm_out", Role::AttentionOutput},
 };
 
 /// The type with blocks of 32 that stands in for one with blocks of 256.
@@ -94,7 +106,7 @@ public:
     Chooser(const Checkpoint& gguf, const Recipe& recipe) : recipe_(recipe), is_tied_(!gguf.tensors.contains(kHead)) {
         const Config config(gguf);
         const int heads = config.get(keys::kHeads, 0);
-        const int key_heads = config.get(keys::kKvHeads, heads);
+        const int key_heads = config.largest(keys::kKvHeads, heads);
         model_.query_heads_per_key = key_heads > 0 ? heads / key_heads : 0;
         model_.experts = config.get({"expert_count", ""}, 0);
         model_.has_imatrix = recipe.importance != nullptr;

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/gpu.h"
+#include "graph/context.h"
 
 namespace quern {
 
@@ -13,6 +14,7 @@ LoadableModel::LoadableModel(Model traced, const EngineOptions& engine_options, 
       plan(model, options),
       identity(digest_of(content, type_name(options.kv_type.keys), type_name(options.kv_type.values),
                          options.kv_type.rotates, chosen_instruction_set(options.instruction_set))) {
+    if (is_long_context(model.graph, plan.context())) identity = digest_of(identity, std::string("long context"));
     // A page's layout, and the last bits of what it holds, depend on what ran where.
     if (!plan.fit()) return;
     const Placement& placement = plan.fit()->placement;

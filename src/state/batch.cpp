@@ -98,6 +98,7 @@ Sight Batch::sight(int cache, const Row& row) const {
     const std::span own(&own_run(cache, row), 1);
     if (group.of == CacheSpec::Of::Tower)
         return {own, 0, row.position < patches_->real_rows ? patches_->rows : patches_->real_rows};
+    if (group.is_chunked) return {own, row.position / group.window * group.window, row.position + 1};
     return {own, first_visible(group.window, row.position), row.position + 1};
 }
 

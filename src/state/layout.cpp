@@ -47,11 +47,13 @@ StateLayout StateLayout::of(const Graph& graph, const StateLimits& limits) {
     StateLimits one_sequence = limits;
     one_sequence.sequences = 1;
     for (const CacheSpec& cache : graph.caches) {
-        const auto group = std::ranges::find_if(
-            layout.groups, [&](const Group& other) { return other.of == cache.of && other.window == cache.window; });
+        const auto group = std::ranges::find_if(layout.groups, [&](const Group& other) {
+            return other.of == cache.of && other.window == cache.window && other.is_chunked == cache.is_chunked;
+        });
         layout.group_of_cache.push_back(static_cast<int>(group - layout.groups.begin()));
         if (group != layout.groups.end()) continue;
-        layout.groups.push_back({cache.of, cache.window, count_pages(cache, limits), count_pages(cache, one_sequence)});
+        layout.groups.push_back(
+            {cache.of, cache.window, count_pages(cache, limits), count_pages(cache, one_sequence), cache.is_chunked});
     }
     // Besides the snapshots, a step may read one slot and write another.
     if (!graph.slots.empty()) layout.slots = for_all_sequences(limits.snapshots + 2, limits);

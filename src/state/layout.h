@@ -55,7 +55,8 @@ struct StateLayout {
         CacheSpec::Of of = CacheSpec::Of::Sequence;
         int window = 0;
         int pages = 0;
-        int pages_in_sight = 0;  ///< The most that one sequence attends to.
+        int pages_in_sight = 0;   ///< The most that one sequence attends to.
+        bool is_chunked = false;  ///< Then it keeps what a sliding window would, and shows less of that.
         size_t page_bytes = 0;
     };
     std::vector<Group> groups;

@@ -92,6 +92,29 @@ TEST_P(QuantizedCache, MatchesTheReferenceAcrossPagesSpansAndWindows) {
     }
 }
 
+TEST_P(QuantizedCache, HoldsALatentOnceAndMatchesTheReference) {
+    for (const auto [size, latent] : {std::array{13, 9}, {48, 32}, {192, 128}}) {
+        SCOPED_TRACE(size);
+        const std::vector<float> keys = coarse_values(70 * size);
+        build({1, size}, 1, keys, keys);
+        Capacity plain = capacity(Q8_0);
+        measure_cpu_state(graph, plain);
+
+        graph = {};
+        const auto rows = [&](const std::vector<float>& all) {
+            return lookup(graph, {make_matrix(Tensor::of_floats({70, std::ssize(all) / 70}, all))});
+        };
+        const Cache cache = declare_cache(graph, {.heads = 1, .head_size = size, .latent = latent});
+        store_latent(cache, rows(keys));
+        graph.output = attend_latent(rows(coarse_values(70 * 3 * size)), cache, 0.2F).node;
+        for (const KvType& type : {kv_type(Q8_0, F16), kv_type(Q4_0, Q4_0), kv_type(Q4_0, Q8_0, false)}) check(type);
+        Capacity once = capacity(Q8_0);
+        measure_cpu_state(graph, once);
+        if (size % KvType::kBlock == 0)
+            EXPECT_EQ(2 * once.state.groups[0].page_bytes, plain.state.groups[0].page_bytes);
+    }
+}
+
 TEST_P(QuantizedCache, TakesZerosAndValuesPastTheRangeOfAScale) {
     for (const float factor : {0.0F, 0x1p-20F, 0x1p26F}) {
         std::vector<float> values = coarse_values(9 * 32);

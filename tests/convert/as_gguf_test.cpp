@@ -79,6 +79,13 @@ TEST(AsGguf, AddsOwnKeysOnlyForWhatGgufCannotHold) {
          {"llama", "llama3", "llama_yarn", "mistral", "qwen2", "qwen3", "qwen3_moe", "gpt2", "smollm3", "seed_oss",
           "gemma3n", "rwkv6", "rwkv6qwen2", "rwkv7", "arwkv7", "smallthinker", "smallthinker_window"})
         EXPECT_THAT(keys(name), testing::IsEmpty()) << name;
+    for (const char* name : {"arctic",         "bitnet",         "bitnet_2b",    "deepseek_v2",    "deepseek_v2_lite",
+                             "deepseek_v3",    "ernie4_5_moe",   "falcon",       "falcon_grouped", "gemma2",
+                             "gemma3",         "gemma4_experts", "gemma4_small", "glm4_moe",       "glm_dsa",
+                             "glm_dsa_shared", "gpt_oss",        "llama4",       "mamba",          "minimax_m2",
+                             "mistral4",       "mixtral",        "mpt",          "phi2",           "phi3",
+                             "phi3_long",      "qwen2_moe",      "qwen3_5",      "qwen3_5_moe",    "qwen3_next"})
+        EXPECT_THAT(keys(name), testing::IsEmpty()) << name;
     EXPECT_THAT(keys("gpt2_options"), testing::Contains("quern.scale_attn_by_inverse_layer_idx"));
     EXPECT_THAT(keys("qwen3_moe_options"),
                 testing::IsSupersetOf({"quern.decoder_sparse_step", "quern.mlp_only_layers", "quern.norm_topk_prob"}));

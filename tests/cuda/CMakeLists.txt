@@ -12,7 +12,9 @@ target_link_libraries(emulated_device PUBLIC quern_cuda PRIVATE Boost::context)
 quern_warnings(emulated_device)
 
 file(GLOB tests CONFIGURE_DEPENDS *.cpp)
-add_library(gpu_tests OBJECT ${tests} ../backend/ops_test.cpp)
+set(op_tests ops attention_ops mixture_ops recurrent_ops)
+list(TRANSFORM op_tests REPLACE "(.+)" "../backend/\\1_test.cpp")
+add_library(gpu_tests OBJECT ${tests} ${op_tests})
 quern_test_options(gpu_tests)
 target_link_libraries(gpu_tests PUBLIC quern_scheduler GTest::gmock GTest::gtest_main)
 

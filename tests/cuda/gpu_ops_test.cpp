@@ -1,4 +1,4 @@
-// Runs backend/ops_test.cpp on a GPU, and adds the cases that only its kernels have.
+// Runs backend/'s tests of ops on a GPU, and adds the cases that only its kernels have.
 #include "backend/cuda/self_test.h"
 #include "backend/cuda/split_backend.h"
 #include "backend/ops_fixture.h"
@@ -142,6 +142,14 @@ TEST_P(Ops, AttentionForEveryHeadSizeAndCacheType) {
             const Value stored_keys = coarse_input(length, 2 * size);
             store(cache, stored_keys, coarse_input(length, 2 * size));
             check(attend(coarse_input(length, 2 * size), cache, 2 / std::sqrt(static_cast<float>(size))));
+        }
+    }
+    for (const auto [size, latent] : {std::array{48, 32}, {576, 512}}) {
+        for (const TensorType type : {Q8_0, Q4_0}) {
+            kv_type = type;
+            const Cache cache = declare_cache(graph, {.heads = 1, .head_size = size, .latent = latent});
+            store_latent(cache, coarse_input(18, size));
+            check(attend_latent(coarse_input(18, 2 * size), cache, 2 / std::sqrt(static_cast<float>(size))));
         }
     }
 }

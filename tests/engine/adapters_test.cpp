@@ -141,12 +141,18 @@ class EveryLinearLayer : public testing::TestWithParam<std::string> {};
 TEST_P(EveryLinearLayer, GivesWhatMergedWeightsDo) {
     const fs::path folder = test::case_path(GetParam());
     for (const fs::path& source : {folder, folder / "model.gguf"}) {
-        if (source == folder && GetParam() == "gpt2") continue;  // stored transposed, and PEFT's own case covers it
+        if (source == folder && GetParam() == "gpt2") continue;    // stored transposed, and PEFT's own case covers it
+        if (source == folder && GetParam() == "bitnet") continue;  // whose merged weights would be rounded at load
         Checkpoint checkpoint = Checkpoint::open(source);
         const LoraFile file = merge_random_adapter(checkpoint);
         const Table expected = logits(Model::trace(checkpoint), folder);
         for (const fs::path& target : {folder, folder / "model.gguf"}) {
             Model model = test::trace_case(target);
+            if (GetParam() == "qwen3_next" && target != source) {
+                // GGUF splits one of the folder's matrices in two.
+                EXPECT_ERROR(fit_lora(file, model), "has no counterpart");
+                continue;
+            }
             add_adapter(model, fit_lora(file, model), 1);
             EXPECT_LT(test::worst_relative_error(logits(model, folder), expected), kTolerance)
                 << source << " on " << target;

@@ -184,8 +184,10 @@ TEST_P(WideFamily, IsExactOnMixedTypesAcrossPagesAndSpans) {
 
 TEST(Families, EachHasAWideCase) {
     std::set<std::string> covered;
-    for (const std::string& name : cases_with("wide.json"))
-        covered.insert(Checkpoint::open_settings(test::case_path(name)).family());
+    for (const std::string& name : cases_with("wide.json")) {
+        const Checkpoint folder = Checkpoint::open_settings(test::case_path(name));
+        covered.insert({folder.family(), folder.settings.find<std::string>("text_config.model_type").value_or("")});
+    }
     for (const models::Family& family : models::kFamilies) {
         for (const std::string& name : family.name.spellings(Checkpoint::Format::Safetensors))
             EXPECT_TRUE(covered.contains(name)) << name;

@@ -154,8 +154,8 @@ TEST(Model, SettingsThatItCannotHonourAreRefusedByName) {
         checkpoint.settings.set(key, value);
         Model::trace(checkpoint);
     };
-    EXPECT_ERROR(with("qwen2", "model_type", "falcon"),
-                 "family 'falcon' is not supported; use a model of one of these: arwkv7");
+    EXPECT_ERROR(with("qwen2", "model_type", "jamba"),
+                 "family 'jamba' is not supported; use a model of one of these: arctic");
     EXPECT_ERROR(with("qwen2", "rope_scaling.type", "dynamic"), "rope_scaling.type is 'dynamic'");
     EXPECT_ERROR(with("qwen2", "hidden_act", "xielu"), "hidden_act is 'xielu'");
     EXPECT_ERROR(with("qwen2", "partial_rotary_factor", 0.5), "partial_rotary_factor is not 1");
@@ -187,7 +187,15 @@ TEST(Model, SettingsThatItCannotHonourAreRefusedByName) {
     EXPECT_ERROR(tiny("mllama/mmproj-split.gguf"), "pass this file with --mmproj");
     EXPECT_ERROR(with("mllama", "text_config.cross_attention_layers", int64_t{9}), "should name some of the layers");
     EXPECT_ERROR(with("mllama", "vision_config.intermediate_layers_indices", int64_t{9}), "names a layer 9");
-    EXPECT_ERROR(with("llama/model.gguf", "llama.expert_count", int64_t{8}), "Mixtral");
+    EXPECT_ERROR(with("deepseek_v3", "n_group", int64_t{4}), "n_group is 4, and 2 such equal groups of the 9 experts");
+    EXPECT_ERROR(with("deepseek_v2_lite/model-old.gguf", "deepseek2.attention.key_length", int64_t{8}),
+                 "no less than a whole head");
+    EXPECT_ERROR(with("glm_dsa", "index_head_dim", int64_t{6}), "index_head_dim is less than the part that is turned");
+    EXPECT_ERROR(with("qwen3_next", "linear_num_key_heads", int64_t{4}), "no multiple of the key heads");
+    EXPECT_ERROR(with("mamba", "conv_kernel", int64_t{1}), "conv_kernel is 1");
+    EXPECT_ERROR(with("llama4_chunks", "num_experts_per_tok", int64_t{2}), "only 1 is supported");
+    EXPECT_ERROR(with("phi3_long", "rope_scaling.long_factor", 2.0), "should list 3 positive numbers");
+    EXPECT_ERROR(with("falcon", "alibi", true), "alibi is true");
     EXPECT_ERROR(with("llama/model.gguf", "llama.rope.dimension_count", int64_t{13}), "rotates 13");
 }
 

@@ -33,6 +33,7 @@ using Visible = SpanAttention::Visible;
 /// What a tile's queries see of one span.
 struct SpanQueries {
     std::span<const PageId> pages;  // from the span's first
+    int start = 0;
     int count = 0;
     Visible any{};
     std::array<Visible, kTileQueries> visible{};
@@ -65,7 +66,7 @@ public:
             return Visible{std::max(range.begin - start, 0),
                            std::min(std::min(range.end, run->length) - start, kSpanPositions)};
         };
-        SpanQueries queries{run->pages.subspan(start / kPagePositions), count_, clip(any_)};
+        SpanQueries queries{run->pages.subspan(start / kPagePositions), start, count_, clip(any_)};
         std::transform(visible_.begin(), visible_.begin() + count_, queries.visible.begin(), clip);
         return queries;
     }
@@ -129,7 +130,8 @@ public:
                 const int index = piece / spec_.heads / most_spans;
                 if (span >= tiles[index].spans) return;
                 load_queries(mine, tiles[index], head);
-                attend(mine, look(mine, tiles[index]).in(span), head, spread_results(head * tile_count + index, span));
+                attend(mine, tiles[index], look(mine, tiles[index]).in(span), head,
+                       spread_results(head * tile_count + index, span));
             });
         }
         work.for_each(tasks, [&](const Work& mine, int task) {
@@ -137,7 +139,7 @@ public:
             const int head = task / tile_count;
             if (!spread) load_queries(mine, tile, head);
             merge_spans(mine, tile, head, [&](int span, const SpanQueries& queries) {
-                return spread ? spread_results(task, span) : attend(mine, queries, head, own(mine, kSpanResults));
+                return spread ? spread_results(task, span) : attend(mine, tile, queries, head, own(mine, kSpanResults));
             });
         });
     }
@@ -151,7 +153,8 @@ private:
     View own(const Work& work, int part) const { return {work.own + part * kTileQueries * stride_, stride_}; }
 
     Sight sight_of(const Work& work, int query) const { return work.batch.sight(op_.cache, work.rows[query / group_]); }
-    int column_of(int query, int head) const { return (head * group_ + query % group_) * spec_.head_size; }
+    int query_head(int query, int head) const { return head * group_ + query % group_; }
+    int column_of(int query, int head) const { return query_head(query, head) * spec_.head_size; }
 
     Queries look(const Work& work, const Tile& tile) const {
         Queries queries(sight_of(work, tile.first_query).runs);
@@ -187,7 +190,7 @@ private:
     }
 
     void rotate_as(TensorType type, float* head) const {
-        resources_.kernels.hadamard(type_.rotation_size(type, spec_.head_size), spec_.head_size, head);
+        resources_.kernels.hadamard(type_.rotation_size(type, spec_), spec_.head_size, head);
     }
 
     void load_queries(const Work& work, const Tile& tile, int head) const {
@@ -202,12 +205,20 @@ private:
     }
 
     /// Returns `results`.
-    View attend(const Work& work, const SpanQueries& queries, int head, View results) const {
+    View attend(const Work& work, const Tile& tile, const SpanQueries& queries, int head, View results) const {
         SpanAttention job{spec_.head_size, queries.count, own(work, kQueries), queries.visible.data(), {}, {},
                           results,         op_.cap};
         for (int i = queries.any.begin / kPagePositions; i * kPagePositions < queries.any.end; ++i) {
             job.keys[i] = resources_.state.keys(op_.cache, head, queries.pages[i]);
             job.values[i] = resources_.state.values(op_.cache, head, queries.pages[i]);
+        }
+        std::array<float, kTileQueries> slopes{};
+        std::array<int, kTileQueries> positions{};
+        for (int i = 0; op_.slopes && i < tile.count; ++i) {
+            slopes[i] = (*op_.slopes)[query_head(tile.first_query + i, head)];
+            positions[i] = work.rows[(tile.first_query + i) / group_].position - queries.start;
+            job.slopes = slopes.data();
+            job.positions = positions.data();
         }
         resources_.kernels.attend(type_, job);
         return results;
@@ -234,8 +245,10 @@ private:
             const int query = tile.first_query + i;
             const float* values = merged.row(i) + SpanAttention::kValues;
             float* y = work.output.row(query / group_) + column_of(query, head);
-            std::transform(values, values + spec_.head_size, y,
-                           [share = 1 / merged.row(i)[SpanAttention::kTotal]](float value) { return value * share; });
+            float total = merged.row(i)[SpanAttention::kTotal];
+            if (op_.sinks)
+                total += std::exp((*op_.sinks)[query_head(query, head)] - merged.row(i)[SpanAttention::kLargest]);
+            std::transform(values, values + spec_.head_size, y, [share = 1 / total](float x) { return x * share; });
             rotate_as(type_.values, y);
         }
     }

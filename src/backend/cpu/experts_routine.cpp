@@ -16,22 +16,23 @@ class ExpertsRoutine : public Routine {
 public:
     ExpertsRoutine(const op::Experts& op, const Node& node, const Resources& resources)
         : kernels_(resources.kernels),
-          activation_(op.activation),
-          hidden_(rows_of(op.experts[0].gate)),
+          gate_steps_(op.gate_steps),
+          up_steps_(op.up_steps),
+          hidden_(rows_of(op.experts[0].gate.weight)),
           width_(node.width),
           most_visits_(static_cast<size_t>(resources.limits.of(node.rows)) * op.chosen) {
-        const auto bind = [&](const Matrix& weight, const std::vector<op::Experts::Update>& updates) {
-            const PackedMatrix* matrix = resources.weights.find(weight);
-            Weight bound{matrix, kernels_.product(matrix->type), resources.watcher_of(weight), updates};
-            for (const op::Experts::Update& update : updates)
+        const auto bind = [&](const op::Experts::Product& product) {
+            const PackedMatrix* matrix = resources.weights.find(product.weight);
+            Weight bound{matrix, product.bias, kernels_.product(matrix->type), resources.watcher_of(product.weight),
+                         product.updates};
+            for (const op::Experts::Update& update : product.updates)
                 largest_rank_ = std::max<size_t>(largest_rank_, update.rank);
             if (bound.watcher) is_watched_ = true;
             visit_bytes_ = std::max(visit_bytes_, round_up(most_token_bytes(bound.kernels, matrix->columns), kLine));
             product_floats_ = std::max(product_floats_, scratch_floats(*matrix));
             return bound;
         };
-        for (const op::Experts::Expert& e : op.experts)
-            experts_.push_back({bind(e.gate, e.gate_updates), bind(e.up, e.up_updates), bind(e.down, e.down_updates)});
+        for (const op::Experts::Expert& e : op.experts) experts_.push_back({bind(e.gate), bind(e.up), bind(e.down)});
         // An odd number of lines, for the reason that the arena has.
         stride_ = (divide_up(sizeof(float) * std::max(hidden_, width_), kLine) | 1) * kLine / sizeof(float);
     }
@@ -70,7 +71,8 @@ public:
             const View up{mine.own, kBandRows};
             multiply(mine, plan, piece, &Expert::gate, rows, hidden);
             multiply(mine, plan, piece, &Expert::up, rows, up);
-            kernels_.apply(activation_, hidden, up, piece.block.count, rows.count);
+            apply(gate_steps_, hidden, piece.block, rows);
+            apply(up_steps_, up, piece.block, rows);
             kernels_.apply(Function::Multiply, hidden, up, piece.block.count, rows.count);
         });
         if (is_watched_) {
@@ -93,6 +95,7 @@ private:
 
     struct Weight {
         const PackedMatrix* matrix;
+        Constant bias;
         ProductKernels kernels;
         InputWatcher watcher;
         std::vector<op::Experts::Update> updates;
@@ -188,10 +191,19 @@ private:
         const Weight& weight = experts_[piece.expert].*which;
         multiply_block(*weight.matrix, rows, activations(work, plan, piece.expert, which), piece.block,
                        work.own + kBlockFloats, result);
+        if (weight.bias)
+            kernels_.apply(Function::Add, result, {weight.bias->data() + rows.first, 0}, piece.block.count, rows.count);
         if (!weight.updates.empty()) {
             const View added =
                 updates_area(work, plan, which).from(plan.starts[piece.expert] + piece.block.first, rows.first);
             kernels_.apply(Function::Add, result, added, piece.block.count, rows.count);
+        }
+    }
+
+    void apply(std::span<const Step> steps, View values, Range block, Range rows) const {
+        for (const Step& step : steps) {
+            const ConstView operand{step.constant ? step.constant->data() + rows.first : nullptr, 0};
+            kernels_.apply(step.function, values, operand, block.count, rows.count);
         }
     }
 
@@ -217,7 +229,8 @@ private:
     }
 
     const Kernels& kernels_;
-    Function activation_;
+    std::vector<Step> gate_steps_;
+    std::vector<Step> up_steps_;
     int hidden_;
     int width_;
     size_t most_visits_;

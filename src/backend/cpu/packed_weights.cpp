@@ -75,8 +75,8 @@ const PackedMatrix* PackedWeights::find(const Matrix& matrix) const {
 void PackedWeights::add(const Op& op, Packing& packing) {
     if (const auto* mixture = std::get_if<op::Experts>(&op)) {
         for (const op::Experts::Expert& expert : mixture->experts) {
-            add(Loop{{expert.gate}, expert.up}, packing);
-            add(Loop{{expert.down}}, packing);
+            add(Loop{{expert.gate.weight}, expert.up.weight}, packing);
+            add(Loop{{expert.down.weight}}, packing);
         }
     } else if (const auto* linear = std::get_if<op::Linear>(&op); linear != nullptr && linear->partner) {
         add(Loop{{linear->parts.front().weight}, linear->partner->weight}, packing);

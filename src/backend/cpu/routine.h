@@ -68,10 +68,16 @@ public:
 
 // For the ops that share their work out. A routine keeps no Matrix that it has a packed copy of.
 std::unique_ptr<Routine> make_routine(const op::Linear& op, const Node& node, const Resources& resources);
+std::unique_ptr<Routine> make_routine(const op::HeadLinear& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_routine(const op::Store& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_routine(const op::Attend& op, const Node& node, const Resources& resources);
+std::unique_ptr<Routine> make_routine(const op::AttendLatent& op, const Node& node, const Resources& resources);
+std::unique_ptr<Routine> make_routine(const op::Select& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_routine(const op::Previous& op, const Node& node, const Resources& resources);
+std::unique_ptr<Routine> make_routine(const op::Convolve& op, const Node& node, const Resources& resources);
+std::unique_ptr<Routine> make_routine(const op::Scan& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_routine(const op::Recur& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_routine(const op::Experts& op, const Node& node, const Resources& resources);
+std::unique_ptr<Routine> make_latent_store(int cache, const Resources& resources);
 
 }  // namespace quern::cpu

@@ -3,41 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/cpu/route.h"
 #include "base/error.h"
 
 namespace quern::cpu {
 
 namespace {
-
-void route(op::Route op, int experts, const float* logits, float* weights) {
-    // A chosen expert is marked with 1 until it is weighed.
-    std::fill_n(weights, experts, 0.0F);
-    float largest = 0;
-    for (int turn = 0; turn < op.chosen; ++turn) {
-        int best = -1;
-        for (int expert = 0; expert < experts; ++expert) {
-            if (weights[expert] == 0 && (best < 0 || logits[expert] > logits[best])) best = expert;
-        }
-        weights[best] = 1;
-        if (turn == 0) largest = logits[best];
-    }
-    // Scaled alike, so that the largest is at least a half and the total cannot vanish.
-    const auto weigh = [&](float logit) {
-        if (op.gating == op::Route::Gating::Softmax) return std::exp(logit - largest);
-        const float shift = std::min(largest, 0.0F);
-        return 1 / (std::exp(shift) + std::exp(shift - logit));
-    };
-    float total = 0;
-    for (int expert = 0; expert < experts; ++expert) {
-        if (weights[expert] == 0 && op.among == op::Route::Among::Chosen) continue;
-        const float weight = weigh(logits[expert]);
-        total += weight;
-        if (weights[expert] != 0) weights[expert] = weight;
-    }
-    for (int expert = 0; expert < experts; ++expert) {
-        if (weights[expert] != 0) weights[expert] /= total;
-    }
-}
 
 /// Reading a row also maps its neighbours, so a large table would soon be resident if they were not given back.
 void read_from_file(const Tensor& table, int row, std::span<float> values) {
@@ -135,6 +106,13 @@ public:
         };
     }
 
+    RowFunction operator()(const op::Sharpness& op) const {
+        return [op](const Work& work, int row, float* y) {
+            const int periods = (work.rows[row].position + op.offset) / op.period;
+            *y = 1 + op.growth * std::log1p(static_cast<float>(periods));
+        };
+    }
+
     RowFunction operator()(const op::Rotate& op) const {
         return [op, width = width_, kernels = kernels_](const Work& work, int row, float* y) {
             const float* x = work.inputs[0].row(row);
@@ -146,8 +124,18 @@ public:
     }
 
     RowFunction operator()(const op::Route& op) const {
-        return
-            [op, width = width_](const Work& work, int row, float* y) { route(op, width, work.inputs[0].row(row), y); };
+        return [op, width = width_](const Work& work, int row, float* y) {
+            route(op, {work.inputs[0].row(row), static_cast<size_t>(width)}, y);
+        };
+    }
+
+    RowFunction operator()(const op::Pick& op) const {
+        return [op](const Work& work, int row, float* y) {
+            for (const float start : *op.starts) {
+                const float* x = work.inputs[0].row(row) + static_cast<int>(start);
+                y = op.repeats ? std::fill_n(y, op.size, *x) : std::copy_n(x, op.size, y);
+            }
+        };
     }
 
     RowFunction operator()(const op::Join& op) const {

@@ -32,9 +32,12 @@ StateMemory::StateMemory(const Graph& graph, const StateLayout& layout, KvType k
     for (const CacheSpec& spec : graph.caches) {
         const int group = layout.group_of_cache[caches_.size()];
         const KvType type = kv_type_.of(spec);
-        const size_t key_bytes = bytes_for(type.keys, spec.head_size);
-        const size_t head_bytes = key_bytes + bytes_for(type.values, round_up(spec.head_size, kStripRows));
-        caches_.push_back({spec, group, pools_[group].extend(spec.heads, head_bytes), key_bytes, head_bytes});
+        const size_t key_bytes = spec.latent > 0 ? kPagePositions * LatentKey{type.keys, spec.head_size}.bytes()
+                                                 : bytes_for(type.keys, spec.head_size);
+        const size_t head_bytes =
+            key_bytes + (spec.latent > 0 ? 0 : bytes_for(type.values, round_up(spec.head_size, kStripRows)));
+        caches_.push_back({spec, group, pools_[group].extend(spec.heads, head_bytes), key_bytes, head_bytes,
+                           size_t{kPagePositions} * layout.groups[group].pages_in_sight});
     }
     for (const SlotSpec& spec : graph.slots) {
         const size_t stride = round_up(spec.columns, kStripRows);

@@ -18,7 +18,11 @@ public:
     const CacheSpec& cache(int index) const { return caches_[index].spec; }
     const SlotSpec& slot(int index) const { return slots_[index].spec; }
 
-    /// In a page, each cached head has its keys and then its values, as the strips that `SpanAttention` describes.
+    /// The most positions that a row sees.
+    size_t longest_sight(int cache) const { return caches_[cache].longest_sight; }
+
+    /// In a page, each cached head has its keys and then its values, as the strips that `SpanAttention` describes. A
+    /// latent cache has a `LatentKey` for each position.
     std::byte* keys(int cache, int head, PageId page) const {
         const CachePlace& place = caches_[cache];
         return pools_[place.group].page(page) + place.offset + head * place.head_bytes;
@@ -54,6 +58,7 @@ private:
         size_t offset;
         size_t key_bytes;
         size_t head_bytes;
+        size_t longest_sight;
     };
     struct SlotPlace {
         SlotSpec spec;

@@ -77,7 +77,7 @@ private:
             scatter<kPart>(halves, size, position, page);
         } else {
             std::fill(std::copy_n(x, size, scratch), scratch + round_up(size, KvType::kBlock), 0.0F);
-            resources_.kernels.hadamard(type_.rotation_size(type, size), size, scratch);
+            resources_.kernels.hadamard(type_.rotation_size(type, spec_), size, scratch);
             put_codes<kPart>({size, KvType::code_bits(type)}, scratch, position, page);
         }
     }
@@ -109,6 +109,7 @@ private:
 }  // namespace
 
 std::unique_ptr<Routine> make_routine(const op::Store& op, const Node& /*node*/, const Resources& resources) {
+    if (resources.state.cache(op.cache).latent > 0) return make_latent_store(op.cache, resources);
     return std::make_unique<StoreRoutine>(op.cache, resources);
 }
 

@@ -16,8 +16,7 @@ constexpr std::string_view kWhat = "the memory that the GPU needs";
 constexpr size_t kAlignment = 256;
 
 using Expert = op::Experts::Expert;
-constexpr std::array kExpertMatrices{&Expert::gate, &Expert::up, &Expert::down};
-constexpr std::array kExpertUpdates{&Expert::gate_updates, &Expert::up_updates, &Expert::down_updates};
+constexpr std::array kProducts{&Expert::gate, &Expert::up, &Expert::down};
 
 }  // namespace
 
@@ -57,29 +56,35 @@ DeviceMatrix DeviceMemory::matrix(const Matrix& matrix) {
 }
 
 /// Each matrix's updates are appended to `updates`, and its pointer to them is left for the caller.
-std::vector<ExpertMatrix> DeviceMemory::describe(const op::Experts& mixture, int which, std::vector<Update>& updates) {
+std::vector<ExpertMatrix> DeviceMemory::describe(const Op& op, size_t table, std::vector<Update>& updates) {
     std::vector<ExpertMatrix> matrices;
-    for (const Expert& expert : mixture.experts) {
-        const std::vector<op::Experts::Update>& own = expert.*kExpertUpdates[which];
-        matrices.push_back({matrix(expert.*kExpertMatrices[which]), nullptr, static_cast<int>(own.size())});
-        for (const auto& [strength, rank, down, up] : own)
+    if (const auto* by_head = std::get_if<op::HeadLinear>(&op)) {
+        for (const op::Projection& head : by_head->heads) matrices.push_back({matrix(head.weight)});
+        return matrices;
+    }
+    for (const Expert& expert : std::get<op::Experts>(op).experts) {
+        const op::Experts::Product& own = expert.*kProducts[table];
+        matrices.push_back({matrix(own.weight), constant(own.bias), nullptr, static_cast<int>(own.updates.size())});
+        for (const auto& [strength, rank, down, up] : own.updates)
             updates.push_back({strength.adapter, strength.scale, rank, constant(down), constant(up)});
     }
     return matrices;
 }
 
-const DeviceMemory::ExpertTables& DeviceMemory::experts(const op::Experts& mixture) {
-    const auto [found, is_new] = mixtures_.try_emplace(&mixture);
-    for (int which = 0; is_new && which < 3; ++which) {
+const DeviceMemory::ExpertTables& DeviceMemory::experts(const Op& op) {
+    const auto [found, is_new] =
+        mixtures_.try_emplace(&op, std::holds_alternative<op::Experts>(op) ? kProducts.size() : 1);
+    for (size_t which = 0; is_new && which < found->second.size(); ++which) {
         ExpertTable& table = found->second[which];
         std::vector<Update> updates;
-        for (const ExpertMatrix& expert : describe(mixture, which, updates)) {
+        const std::vector<ExpertMatrix> matrices = describe(op, which, updates);
+        for (const ExpertMatrix& expert : matrices) {
             if (std::ranges::count(table.kinds, expert.matrix.type, &DeviceMatrix::type) == 0)
                 table.kinds.push_back(expert.matrix);
+            table.has_additions = table.has_additions || expert.bias != nullptr || expert.update_count > 0;
         }
-        table.has_updates = !updates.empty();
         table.on_device = reinterpret_cast<const ExpertMatrix*>(
-            weight(&table, sizeof(ExpertMatrix) * mixture.experts.size() + sizeof(Update) * updates.size()));
+            weight(&table, sizeof(ExpertMatrix) * matrices.size() + sizeof(Update) * updates.size()));
     }
     return found->second;
 }
@@ -121,7 +126,7 @@ void DeviceMemory::load(const Gpu& gpu, Queue& queue, int threads) {
     for (const std::span<const std::byte> table : tables_)
         queue.copy(weights_.at(table.data()).data, table.data(), table.size());
     for (auto& [mixture, tables] : mixtures_) {
-        for (int which = 0; which < 3; ++which) {
+        for (size_t which = 0; which < tables.size(); ++which) {
             auto* on_device = reinterpret_cast<ExpertMatrix*>(weights_.at(&tables[which]).data);
             std::vector<Update> updates;
             std::vector<ExpertMatrix> matrices = describe(*mixture, which, updates);

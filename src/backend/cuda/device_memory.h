@@ -33,24 +33,26 @@ public:
         Visits,
         Order,
         Tiles,
+        Scores,
+        Ranks,
         Hidden,
         Results
     };
     /// `which` tells apart the buffers of one use.
     using Key = std::pair<Use, int>;
 
-    /// The gates, ups and downs of a mixture.
+    /// The gates, the ups or the downs of a mixture, or the heads of a HeadLinear.
     struct ExpertTable {
         const ExpertMatrix* on_device = nullptr;  ///< By expert.
         std::vector<DeviceMatrix> kinds;          ///< One of each type that there is among them.
-        bool has_updates = false;
+        bool has_additions = false;               ///< Biases or updates.
     };
-    using ExpertTables = std::array<ExpertTable, 3>;
+    using ExpertTables = std::vector<ExpertTable>;
 
     DeviceMatrix matrix(const Matrix& matrix);
     /// Null for null.
     const float* constant(const Constant& constant);
-    const ExpertTables& experts(const op::Experts& mixture);
+    const ExpertTables& experts(const Op& op);
 
     /// Every user of a buffer gets the same stride, so a row never lies where another row did.
     template <class T>
@@ -87,7 +89,7 @@ private:
     const std::byte* weight(const void* source, size_t bytes);
     /// Some numbers that last as long as the graph.
     const std::byte* table(std::span<const std::byte> numbers);
-    std::vector<ExpertMatrix> describe(const op::Experts& mixture, int which, std::vector<Update>& updates);
+    std::vector<ExpertMatrix> describe(const Op& op, size_t table, std::vector<Update>& updates);
     void allocate_weights(Queue& queue);
 
     bool is_loaded_ = false;
@@ -97,7 +99,7 @@ private:
     std::vector<const void*> sources_;
     std::vector<const Tensor*> matrices_;
     std::vector<std::span<const std::byte>> tables_;
-    std::map<const op::Experts*, ExpertTables> mixtures_;
+    std::map<const Op*, ExpertTables> mixtures_;
 };
 
 }  // namespace quern::cuda

@@ -31,11 +31,12 @@ DeviceState::DeviceState(const Graph& graph, const Capacity& capacity, DeviceMem
     for (const CacheSpec& spec : graph.caches) {
         const KvType type = capacity.kv_type.of(spec);
         const int chunks = divide_up(spec.head_size, CachePlane::kChunk);
-        CachePlane keys{.type = type.keys, .chunks = chunks};
+        CachePlane keys{.type = type.keys, .chunks = chunks, .by_position = spec.latent > 0};
         CachePlane values{.type = type.values, .chunks = chunks, .by_position = true};
-        keys.head_bytes = values.head_bytes = bytes_in_page(keys) + bytes_in_page(values);
+        const size_t values_offset = spec.latent > 0 ? 0 : bytes_in_page(keys);  // a latent's keys are its values
+        keys.head_bytes = values.head_bytes = values_offset + bytes_in_page(values);
         size_t& page_bytes = layout_.groups[layout_.group_of_cache[caches_.size()]].page_bytes;
-        caches_.push_back({keys, values, extend(page_bytes, spec.heads, keys.head_bytes), bytes_in_page(keys)});
+        caches_.push_back({keys, values, extend(page_bytes, spec.heads, keys.head_bytes), values_offset});
     }
     layout_.slot_bytes = 0;
     for (const SlotSpec& spec : graph.slots)

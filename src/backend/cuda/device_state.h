@@ -15,7 +15,7 @@ public:
     std::span<std::byte> bytes_of(PageRef page) const;
 
     CachePlane keys(int cache) const { return placed(caches_[cache].keys, cache, 0); }
-    CachePlane values(int cache) const { return placed(caches_[cache].values, cache, caches_[cache].key_bytes); }
+    CachePlane values(int cache) const { return placed(caches_[cache].values, cache, caches_[cache].values_offset); }
     /// With a row for each slot.
     View slots(int slot) const;
 
@@ -24,7 +24,7 @@ private:
         CachePlane keys;
         CachePlane values;
         size_t offset;
-        size_t key_bytes;
+        size_t values_offset;
     };
 
     RowsView<std::byte> pool(int group) const;

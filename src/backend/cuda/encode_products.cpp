@@ -143,13 +143,14 @@ void Encoder::encode(const op::Linear& op) {
 }
 
 /// Gives all of a TiledProduct but its operands. With few rows, each visit is multiplied alone, and there are no tiles.
-TiledProduct Encoder::group_visits(const op::Experts& op, const int* experts) {
-    const Domain visits{node().rows, op.chosen};
+TiledProduct Encoder::group_visits(ConstView weights, int expert_count, int chosen) {
+    const Domain visits{node().rows, chosen};
+    int* experts = memory_.array<int>(key(Use::Visits, visits), count(visits));
+    add(row::ListVisits{weights, expert_count, chosen, experts});
     TiledProduct grouped{.rows = count(visits), .x = {}, .part = {}, .visits = {experts}};
     if (count(own_rows()) <= kFewRows) return grouped;
-    const auto expert_count = static_cast<int>(op.experts.size());
     if (expert_count > GroupVisits::kMostExperts)
-        fail("a GPU takes at most {} experts in a layer, not {}; add --cpu-moe", GroupVisits::kMostExperts,
+        fail("a GPU takes at most {} experts or heads in a layer, not {}; add --device cpu", GroupVisits::kMostExperts,
              expert_count);
     // Each expert that has visits may leave one tile short.
     grouped.tile_count = grouped.rows / TiledProduct::kTileRows + std::min(expert_count, grouped.rows);
@@ -183,29 +184,46 @@ void Encoder::multiply_experts(std::span<const DeviceMemory::ExpertTable> tables
     }
     if (method == Method::Direct) launch(direct);
     for (size_t i = 0; i < tables.size(); ++i) {
-        if (!tables[i].has_updates) continue;
+        if (!tables[i].has_additions) continue;
         add(row::AddUpdates{x, width, direct.parts[i].y, outputs, tables[i].on_device, grouped.visits, chosen,
                             field({About::Strengths})},
             {node().rows, chosen});
     }
 }
 
+/// Each head is an expert that every row visits.
+void Encoder::encode(const op::HeadLinear& op) {
+    const auto heads = static_cast<int>(op.heads.size());
+    const Domain visits{node().rows, heads};
+    const int inputs = input_node(0).width / heads;
+    const int outputs = node().width / heads;
+    const auto by_row = [&](View by_visit) { return View{by_visit.data, by_visit.stride * heads}; };
+
+    const TiledProduct grouped = group_visits({}, heads, heads);
+    const View x = scratch<float>(Use::Hidden, visits, inputs);
+    const View y = scratch<float>(Use::Results, visits, outputs);
+    add(row::Copy{input(0), by_row(x), input_node(0).width, inputs, static_cast<int>(x.stride)});
+    multiply_experts(memory_.experts(node().op), x, inputs, visits, y, grouped, heads);
+    add(row::Pick{by_row(y), output(), node().width, outputs, nullptr, static_cast<int>(y.stride)});
+}
+
 void Encoder::encode(const op::Experts& op) {
     const Domain visits{node().rows, op.chosen};
-    const std::span<const DeviceMemory::ExpertTable> tables = memory_.experts(op);
-    int* experts = memory_.array<int>(key(Use::Visits, visits), count(visits));
-    add(row::ListVisits{input(1), input_node(1).width, op.chosen, experts});
-    const TiledProduct grouped = group_visits(op, experts);
+    const std::span<const DeviceMemory::ExpertTable> tables = memory_.experts(node().op);
+    const TiledProduct grouped = group_visits(input(1), input_node(1).width, op.chosen);
 
     const int hidden_width = tables[0].kinds.front().rows;
     const View hidden = scratch<float>(Use::Hidden, visits, 2 * hidden_width);
+    const View up = hidden.from(0, hidden_width);
     multiply_experts(tables.first(2), input(0), input_node(0).width, own_rows(), hidden, grouped, op.chosen);
-    const Chain::Link gating[] = {{op.activation}, {Function::Multiply, false, hidden.from(0, hidden_width)}};
+    apply(links_of(op.up_steps), up, up, hidden_width, visits);
+    std::vector<Chain::Link> gating = links_of(op.gate_steps);
+    gating.push_back({Function::Multiply, false, up});
     apply(gating, hidden, hidden, hidden_width, visits);
 
     const View results = scratch<float>(Use::Results, visits, node().width);
     multiply_experts(tables.last(1), hidden, hidden_width, visits, results, grouped, op.chosen);
-    add(row::AddVisits{results, input(1), experts, op.chosen, output(), node().width});
+    add(row::AddVisits{results, input(1), grouped.visits.experts, op.chosen, output(), node().width});
 }
 
 }  // namespace quern::cuda

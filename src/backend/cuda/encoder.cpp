@@ -134,14 +134,24 @@ void Encoder::encode(const op::Angles& op) {
     add(row::Angles{field({About::Position}), memory_.constant(op.frequencies), op.magnitude, output(), node().width});
 }
 
+void Encoder::encode(const op::Sharpness& op) {
+    add(row::Sharpness{field({About::Position}), op.growth, op.period, op.offset, output()});
+}
+
 void Encoder::encode(const op::Rotate& op) {
     add(row::Rotate{input(0), input(1), output(), node().width, op.head_size, op.pairs,
                     op.pairing == op::Rotate::Pairing::Adjacent});
 }
 
 void Encoder::encode(const op::Route& op) {
-    add(row::Route{input(0), output(), node().width, op.chosen, op.gating == op::Route::Gating::Sigmoid,
-                   op.among == op::Route::Among::All});
+    const View scores = scratch<float>(Use::Scores, own_rows(), node().width + 2 * op.groups.count);
+    add(row::Route{input(0), scores, output(), node().width, op.chosen, op.gating == op::Route::Gating::Sigmoid,
+                   op.renormalises, op.follows_logits(), op.groups.count, op.groups.kept, op.groups.judged_by,
+                   memory_.constant(op.bias), memory_.constant(op.scales)});
+}
+
+void Encoder::encode(const op::Pick& op) {
+    add(row::Pick{input(0), output(), node().width, op.size, memory_.constant(op.starts), 0, op.repeats});
 }
 
 void Encoder::encode(const op::Join& op) {

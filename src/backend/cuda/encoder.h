@@ -60,9 +60,11 @@ private:
     void encode(const op::Sum& op);
     void encode(const op::Mix& op);
     void encode(const op::Angles& op);
+    void encode(const op::Sharpness& op);
     void encode(const op::Rotate& op);
     void encode(const op::Route& op);
     void encode(const op::Slice& /*op*/) {}  // the memory plan has dealt with it
+    void encode(const op::Pick& op);
     void encode(const op::Join& op);
     void encode(const op::KeepWanted& /*op*/) { copy_matching_rows(0); }
     void encode(const op::KeepSighted& /*op*/) { copy_matching_rows(0); }
@@ -80,6 +82,7 @@ private:
 
     // encode_products.cpp
     void encode(const op::Linear& op);
+    void encode(const op::HeadLinear& op);
     void encode(const op::Experts& op);
 
     Method method_for(TensorType type, bool is_expert) const;
@@ -87,17 +90,24 @@ private:
     /// Returns what is still to be done to the result.
     std::vector<Chain::Link> multiply(const DirectProduct::Part& part, const Activations& x);
     void multiply_in_library(const DirectProduct::Part& part, const Activations& x);
-    TiledProduct group_visits(const op::Experts& op, const int* experts);
+    TiledProduct group_visits(ConstView weights, int expert_count, int chosen);
     void multiply_experts(std::span<const DeviceMemory::ExpertTable> tables, ConstView x, int width, Domain from,
                           View y, TiledProduct grouped, int chosen);
 
     // encode_state.cpp
     void encode(const op::Store& op);
     void encode(const op::Attend& op);
+    void encode(const op::AttendLatent& op);
+    void encode(const op::Select& op);
     void encode(const op::Previous& op);
+    void encode(const op::Convolve& op);
+    void encode(const op::Scan& op);
     void encode(const op::Recur& op);
 
     ConstView rotated(ConstView x, int width, int size);
+    /// Of the queries in input 0, into the output.
+    Attention attention_over(int cache);
+    void attend(Attention attention, int cache);
     void attend_by_spans(const Attention& attention);
     Slots slots(int slot) const;
 

@@ -107,6 +107,22 @@ struct Attention {
     Field first_page;
     Field begin;
     Field end;
+    // As in op::Attend. With slopes, a row's own position is the last that it sees.
+    const float* slopes = nullptr;
+    const float* sinks = nullptr;
+    /// If set, the result of an op::Select of `most_read`, which only SpanAttention heeds.
+    ConstView listed{};
+    int most_read = 0;
+};
+
+/// op::Select. A block takes every `blocks`-th row.
+struct Selection {
+    static constexpr int kMostBlocks = 128;
+
+    Attention of;  ///< Its results are `most_read` positions.
+    ConstView weights;
+    int blocks = 0;
+    RowsView<uint32_t> scores;  ///< Room for each block's.
 };
 
 /// In F32. A block takes a few query heads of one row, and a share of the spans that the row sees.
@@ -146,6 +162,28 @@ struct Previous {
     Field sequence;
 };
 
+struct Convolution {
+    ConstView x;
+    View y;
+    int width = 0;
+    int earlier = 0;  ///< Tokens in a slot.
+    const float* taps = nullptr;
+    Slots slots;
+};
+
+/// op::Scan.
+struct StateScan {
+    ConstView x;
+    ConstView step;
+    ConstView write;
+    ConstView read;
+    View y;
+    int width = 0;
+    int states = 0;
+    const float* rates = nullptr;
+    Slots slots;
+};
+
 struct Recurrence {
     static constexpr int kLargestHead = 256;
 
@@ -163,6 +201,6 @@ struct Recurrence {
 };
 
 using Launch = std::variant<RowProgram, DirectProduct, TiledProduct, GroupVisits, UnpackPanel, LibraryProduct,
-                            SpanAttention, TiledAttention, Previous, Recurrence>;
+                            SpanAttention, TiledAttention, Selection, Previous, Convolution, StateScan, Recurrence>;
 
 }  // namespace quern::cuda

@@ -43,6 +43,7 @@ struct Update {
 
 struct ExpertMatrix {
     DeviceMatrix matrix;
+    const float* bias = nullptr;
     const Update* updates = nullptr;
     int update_count = 0;
 };

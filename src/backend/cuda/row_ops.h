@@ -22,6 +22,17 @@ struct Copy {
     Field source{};  ///< If set, the row of `x` to take. A negative one leaves `y` as it is.
 };
 
+/// Run j of `size` features comes from column starts[j], or else j * step.
+struct Pick {
+    ConstView x;
+    View y;
+    int width = 0;
+    int size = 0;
+    const float* starts = nullptr;
+    int step = 0;
+    bool repeats = false;
+};
+
 /// Writes zeros after the row, up to a whole run.
 struct Pad {
     ConstView x;
@@ -85,6 +96,15 @@ struct Angles {
     int width = 0;
 };
 
+struct Sharpness {
+    Field position;
+    float growth = 0;
+    int period = 1;
+    int offset = 0;
+    View y;
+    int width = 1;
+};
+
 struct Rotate {
     ConstView x;
     ConstView angles;
@@ -115,22 +135,29 @@ struct Store {
 
 struct Route {
     ConstView logits;
+    View scores;  ///< Room for each expert's, and then each group's.
     View y;
     int width = 0;
     int chosen = 0;
     bool is_sigmoid = false;
-    bool among_all = false;
+    bool renormalises = false;
+    bool follows_logits = false;
+    int groups = 1;
+    int kept_groups = 1;
+    int judged_by = 1;
+    const float* bias = nullptr;
+    const float* scales = nullptr;
 };
 
 /// Lists the experts whose weights are not zero, in their order.
 struct ListVisits {
-    ConstView weights;
+    ConstView weights;  ///< If null, it lists all.
     int width = 0;
     int chosen = 0;
     int* experts = nullptr;
 };
 
-/// Its rows are visits.
+/// Adds biases too. Its rows are visits.
 struct AddUpdates {
     ConstView x;
     int inputs = 0;
@@ -198,8 +225,8 @@ private:
     alignas(8) std::byte bytes_[std::max({sizeof(Kinds)...})]{};
 };
 
-using RowOp = OneOf<row::Copy, row::Pad, row::Fill, row::Lookup, row::Norm, row::Elementwise, row::Sum, row::Mix,
-                    row::Angles, row::Rotate, row::Hadamard, row::Store, row::Route, row::ListVisits, row::AddUpdates,
-                    row::AddVisits, row::ToCodes, row::ToHalves, row::ToBfloats>;
+using RowOp = OneOf<row::Copy, row::Pick, row::Pad, row::Fill, row::Lookup, row::Norm, row::Elementwise, row::Sum,
+                    row::Mix, row::Angles, row::Sharpness, row::Rotate, row::Hadamard, row::Store, row::Route,
+                    row::ListVisits, row::AddUpdates, row::AddVisits, row::ToCodes, row::ToHalves, row::ToBfloats>;
 
 }  // namespace quern::cuda

@@ -62,6 +62,19 @@ public:
                 recur({size, part(0), sigmoid(part(1)), previous(part(2)), part(3)}));
         }
 
+        add("convolution", convolve(x, make_constant(random_values(3 * kWidth, 1))));
+        add("state space scan",
+            scan(x, sigmoid(x), slice(x, 0, 4), slice(x, 4, 4), make_constant(std::vector(4 * kWidth, -1.0F))));
+        const Cache latents = declare_cache(graph_, {.heads = 1, .head_size = 96, .latent = 64});
+        store_latent(latents, slice(x, 0, 96));
+        add("latent attention",
+            project_heads(attend_latent(slice(x, 0, 192), latents, 0.1F),
+                          {{{matrix(F16, kOutputs, 64), nullptr}, {matrix(F16, kOutputs, 64), nullptr}}}));
+
+        const Cache index = declare_cache(graph_, {.heads = 1, .head_size = 32, .latent = 32});
+        store_latent(index, slice(tokens, 0, 32));
+        add("selection of positions", select_positions(tokens, square(slice(tokens, 0, kWidth / 32)), index, kOutputs));
+
         op::Experts mixture{{}, 2};
         while (mixture.experts.size() < 3)
             mixture.experts.push_back(

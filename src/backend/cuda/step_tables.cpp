@@ -21,8 +21,8 @@ int count_adapters(const Graph& graph) {
         if (const auto* strength = std::get_if<op::Strength>(&node.op)) count = std::max(count, strength->adapter + 1);
         const auto* mixture = std::get_if<op::Experts>(&node.op);
         for (const auto& expert : mixture != nullptr ? std::span(mixture->experts) : std::span<op::Experts::Expert>()) {
-            for (const auto* updates : {&expert.gate_updates, &expert.up_updates, &expert.down_updates}) {
-                for (const auto& update : *updates) count = std::max(count, update.strength.adapter + 1);
+            for (const auto* product : {&expert.gate, &expert.up, &expert.down}) {
+                for (const auto& update : product->updates) count = std::max(count, update.strength.adapter + 1);
             }
         }
     }

@@ -51,6 +51,7 @@ double applied(Function function, double x, double operand) {
         case Function::Multiply: return x * operand;
         case Function::Subtract: return x - operand;
         case Function::Divide: return x / operand;
+        case Function::Min: return std::min(x, operand);
         case Function::Max: return std::max(x, operand);
         case Function::Relu: return std::max(x, 0.0);
         case Function::Silu: return x / (1 + std::exp(-x));
@@ -58,12 +59,36 @@ double applied(Function function, double x, double operand) {
             return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
         case Function::GeluErf: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
         case Function::Sigmoid: return 1 / (1 + std::exp(-x));
+        case Function::Softplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
         case Function::Tanh: return std::tanh(x);
         case Function::Exp: return std::exp(x);
         case Function::Sqrt: return std::sqrt(x);
         case Function::Square: return x * x;
     }
     return x;
+}
+
+/// The indices of the `count` largest, from the largest down.
+std::vector<int> best_of(const Vector& scores, size_t count) {
+    std::vector<int> order(scores.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int i) { return scores[i]; });
+    order.resize(std::min(count, order.size()));
+    return order;
+}
+
+/// Minus infinity takes the place of the scores outside the best groups.
+Vector within_best_groups(const Vector& scores, op::Route::Groups groups) {
+    const auto size = std::ssize(scores) / groups.count;
+    Vector merits(groups.count);
+    for (int group = 0; group < groups.count; ++group) {
+        const Vector own(scores.begin() + group * size, scores.begin() + (group + 1) * size);
+        for (const int expert : best_of(own, groups.judged_by)) merits[group] += own[expert];
+    }
+    Vector kept(scores.size(), -HUGE_VAL);
+    for (const int group : best_of(merits, groups.kept))
+        std::copy_n(scores.begin() + group * size, size, kept.begin() + group * size);
+    return kept;
 }
 
 class ReferenceBackend : public Backend {
@@ -151,6 +176,16 @@ private:
         return chained(op.steps, at, y, op.partner ? projected(*op.partner, x) : Vector());
     }
 
+    Vector compute(const op::HeadLinear& op, const Place& at) const {
+        const Vector x = input(at, 0);
+        Vector y;
+        for (auto next = x.begin(); const op::Projection& head : op.heads) {
+            const auto own = std::exchange(next, next + columns_of(head.weight));
+            std::ranges::copy(projected(head, {own, next}), std::back_inserter(y));
+        }
+        return y;
+    }
+
     Vector compute(const op::Elementwise& op, const Place& at) const { return chained(op.steps, at, input(at, 0)); }
 
     Vector compute(const op::Sum& op, const Place& at) const {
@@ -183,6 +218,11 @@ private:
         return y;
     }
 
+    static Vector compute(const op::Sharpness& op, const Place& at) {
+        const int periods = (at.row.position + op.offset) / op.period;
+        return {1 + op.growth * std::log1p(periods)};
+    }
+
     Vector compute(const op::Rotate& op, const Place& at) const {
         const Vector x = input(at, 0);
         const Vector angles = input(at, 1);
@@ -200,7 +240,7 @@ private:
     }
 
     Vector compute(const op::Store& op, const Place& at) {
-        caches_.store(op, at.batch, at.row, input(at, 0), input(at, 1));
+        caches_.store(op, at.batch, at.row, input(at, 0), input(at, at.node.inputs.size() > 1 ? 1 : 0));
         return {};
     }
 
@@ -208,8 +248,46 @@ private:
         return caches_.attend(op, at.batch, at.row, input(at, 0));
     }
 
+    Vector compute(const op::AttendLatent& op, const Place& at) const {
+        return caches_.attend(op, at.batch, at.row, input(at, 0), at.node.inputs.size() > 1 ? input(at, 1) : Vector());
+    }
+
+    Vector compute(const op::Select& op, const Place& at) const {
+        const std::vector<int> best =
+            best_of(caches_.scores(op, at.batch, at.row, input(at, 0), input(at, 1)), at.node.width);
+        Vector y(best.begin(), best.end());
+        std::ranges::sort(y);
+        y.resize(at.node.width, -1);
+        return y;
+    }
+
     Vector compute(const op::Previous& op, const Place& at) {
         return std::exchange(state_of(at, op.slot), input(at, 0));
+    }
+
+    Vector compute(const op::Convolve& op, const Place& at) {
+        Vector& latest = state_of(at, op.slot);
+        std::ranges::copy(input(at, 0), std::back_inserter(latest));
+        Vector y(at.node.width);
+        for (size_t i = 0; i < latest.size(); ++i) y[i % y.size()] += (*op.taps)[i] * latest[i];
+        latest.erase(latest.begin(), latest.begin() + at.node.width);
+        return y;
+    }
+
+    Vector compute(const op::Scan& op, const Place& at) {
+        const Vector x = input(at, op::Scan::X);
+        const Vector step = input(at, op::Scan::StepSize);
+        const Vector write = input(at, op::Scan::Write);
+        const Vector read = input(at, op::Scan::Read);
+        Vector& state = state_of(at, op.slot);
+        Vector y(x.size());
+        for (size_t i = 0; i < state.size(); ++i) {
+            const size_t n = i / x.size();
+            const size_t c = i % x.size();
+            state[i] = std::exp(step[c] * (*op.rates)[i]) * state[i] + step[c] * x[c] * write[n];
+            y[c] += state[i] * read[n];
+        }
+        return y;
     }
 
     Vector compute(const op::Recur& op, const Place& at) {
@@ -233,23 +311,24 @@ private:
 
     Vector compute(const op::Route& op, const Place& at) const {
         const Vector logits = input(at, 0);
-        std::vector<int> order(logits.size());
-        std::iota(order.begin(), order.end(), 0);
-        std::ranges::stable_sort(order, std::greater(), [&](int expert) { return logits[expert]; });
-        if (op.among == op::Route::Among::Chosen) order.resize(op.chosen);
-        const Function gate = op.gating == op::Route::Gating::Softmax ? Function::Exp : Function::Sigmoid;
+        const bool is_softmax = op.gating == op::Route::Gating::Softmax;
+        Vector gates = logits;
+        for (double& gate : gates) gate = applied(is_softmax ? Function::Exp : Function::Sigmoid, gate, 0);
+        const double divisor = is_softmax ? std::accumulate(gates.begin(), gates.end(), 0.0) : 1;
+        for (double& gate : gates) gate /= divisor;
+
+        Vector scores = op.follows_logits() ? logits : gates;
+        for (size_t i = 0; op.bias && i < scores.size(); ++i) scores[i] += (*op.bias)[i];
         Vector y(logits.size());
-        for (const int expert : order) y[expert] = applied(gate, logits[expert], 0);
-        const double total = std::accumulate(y.begin(), y.end(), 0.0);
-        for (size_t rank = 0; rank < order.size(); ++rank)
-            y[order[rank]] = std::cmp_less(rank, op.chosen) ? y[order[rank]] / total : 0;
+        for (const int expert : best_of(within_best_groups(scores, op.groups), op.chosen)) y[expert] = gates[expert];
+        const double total = op.renormalises ? std::accumulate(y.begin(), y.end(), 0.0) : 1;
+        for (size_t i = 0; i < y.size(); ++i) y[i] = y[i] / total * (op.scales ? (*op.scales)[i] : 1);
         return y;
     }
 
-    static Vector updated(const Matrix& matrix, const std::vector<op::Experts::Update>& updates, const Vector& x,
-                          const Place& at) {
-        Vector y = projected({matrix, nullptr}, x);
-        for (const auto& [strength, rank, down, up] : updates) {
+    static Vector updated(const op::Experts::Product& product, const Vector& x, const Place& at) {
+        Vector y = projected({product.weight, product.bias}, x);
+        for (const auto& [strength, rank, down, up] : product.updates) {
             for (int r = 0; r < rank; ++r) {
                 double narrow = 0;
                 for (size_t i = 0; i < x.size(); ++i) narrow += x[i] * (*down)[i * rank + r];
@@ -267,10 +346,10 @@ private:
         for (size_t e = 0; e < weights.size(); ++e) {
             if (weights[e] == 0) continue;
             const op::Experts::Expert& expert = op.experts[e];
-            const Vector gate = updated(expert.gate, expert.gate_updates, x, at);
-            Vector hidden = updated(expert.up, expert.up_updates, x, at);
-            for (size_t i = 0; i < hidden.size(); ++i) hidden[i] *= applied(op.activation, gate[i], 0);
-            const Vector result = updated(expert.down, expert.down_updates, hidden, at);
+            const Vector gate = chained(op.gate_steps, at, updated(expert.gate, x, at));
+            Vector hidden = chained(op.up_steps, at, updated(expert.up, x, at));
+            for (size_t i = 0; i < hidden.size(); ++i) hidden[i] *= gate[i];
+            const Vector result = updated(expert.down, hidden, at);
             for (size_t i = 0; i < y.size(); ++i) y[i] += weights[e] * result[i];
         }
         return y;
@@ -281,12 +360,23 @@ private:
         return {x.begin() + op.offset, x.begin() + op.offset + at.node.width};
     }
 
-    Vector compute(const op::Join& op, const Place& at) const {
+    Vector compute(const op::Pick& op, const Place& at) const {
+        const Vector x = input(at, 0);
         Vector y;
-        for (int start = 0; std::ssize(y) < at.node.width; start += op.size) {
+        for (const float start : *op.starts) {
+            for (int i = 0; i < op.size; ++i) y.push_back(x[static_cast<int>(start) + (op.repeats ? 0 : i)]);
+        }
+        return y;
+    }
+
+    Vector compute(const op::Join& op, const Place& at) const {
+        const int turns = op.size > 0 ? graph_.nodes[at.node.inputs[0]].width / op.size : 1;
+        Vector y;
+        for (int turn = 0; turn < turns; ++turn) {
             for (int i = 0; i < std::ssize(at.node.inputs); ++i) {
                 const Vector x = input(at, i);
-                y.insert(y.end(), x.begin() + start, op.size > 0 ? x.begin() + start + op.size : x.end());
+                const auto size = std::ssize(x) / turns;
+                y.insert(y.end(), x.begin() + turn * size, x.begin() + (turn + 1) * size);
             }
         }
         return y;

@@ -40,10 +40,11 @@ void quantize(std::span<double> block, int bits) {
     for (double& x : block) x = scale * std::clamp(std::nearbyint(static_cast<float>(x) * inverse), -limit, limit - 1);
 }
 
-Vector stored(Vector heads, int head_size, const KvType& kv_type, TensorType type) {
+Vector stored(Vector heads, const CacheSpec& spec, const KvType& kv_type, TensorType type) {
+    const int head_size = spec.head_size;
     if (type == TensorType::F16) std::ranges::transform(heads, heads.begin(), as_half);
     if (KvType::code_bits(type) == 0) return heads;
-    const int rotation = kv_type.rotation_size(type, head_size);
+    const int rotation = kv_type.rotation_size(type, spec);
     heads = rotated(heads, rotation);
     for (size_t head = 0; head < heads.size(); head += head_size) {
         for (int first = 0; first < head_size; first += KvType::kBlock) {
@@ -68,38 +69,72 @@ void ReferenceCaches::copy(const PageCopy& copy) {
 
 void ReferenceCaches::store(const op::Store& op, const Batch& batch, const Row& row, const Vector& keys,
                             const Vector& values) {
-    const int size = specs_[op.cache].head_size;
-    const KvType type = kv_type_.of(specs_[op.cache]);
+    const CacheSpec& spec = specs_[op.cache];
+    const KvType type = kv_type_.of(spec);
     pages_[{op.cache, batch.page_of(op.cache, row)}][row.position % kPagePositions] = {
-        stored(keys, size, type, type.keys), stored(values, size, type, type.values)};
+        stored(keys, spec, type, type.keys), stored(values, spec, type, type.values)};
 }
 
-Vector ReferenceCaches::attend(const op::Attend& op, const Batch& batch, const Row& row, const Vector& queries) const {
-    const Sight sight = batch.sight(op.cache, row);
-    std::vector<const Cached*> seen;
+ReferenceCaches::Seen ReferenceCaches::seen_by(int cache, const Batch& batch, const Row& row) const {
+    const Sight sight = batch.sight(cache, row);
+    Seen seen;
     for (const PageRun& run : sight.runs) {
         for (int position = sight.begin; position < std::min(sight.end, run.length); ++position)
-            seen.push_back(&pages_.at({op.cache, run.pages[position / kPagePositions]})[position % kPagePositions]);
+            seen.push_back(&pages_.at({cache, run.pages[position / kPagePositions]})[position % kPagePositions]);
     }
+    return seen;
+}
+
+Vector ReferenceCaches::attend(const op::Attend& op, const Seen& seen, const Vector& queries, int size) const {
     const CacheSpec spec = specs_[op.cache];
     const int heads = static_cast<int>(queries.size()) / spec.head_size;
-    Vector y(queries.size());
+    Vector y(static_cast<size_t>(heads) * size);
     for (int head = 0; head < heads; ++head) {
         const int own = head * spec.head_size;
         const int shared = head / (heads / spec.heads) * spec.head_size;
         const double* query = &queries[own];
         Vector weights(seen.size());
-        for (size_t j = 0; j < seen.size(); ++j)
+        for (size_t j = 0; j < seen.size(); ++j) {
             weights[j] = op.scale * std::inner_product(query, query + spec.head_size, &seen[j]->keys[shared], 0.0);
-        for (double& weight : weights) weight = op.cap > 0 ? op.cap * std::tanh(weight / op.cap) : weight;
+            if (op.cap > 0) weights[j] = op.cap * std::tanh(weights[j] / op.cap);
+            if (op.slopes) weights[j] -= (*op.slopes)[head] * static_cast<double>(seen.size() - 1 - j);
+        }
+        if (op.sinks) weights.push_back((*op.sinks)[head]);
         const double largest = std::ranges::max(weights);
         for (double& weight : weights) weight = std::exp(weight - largest);
         const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
         for (size_t j = 0; j < seen.size(); ++j) {
-            for (int i = 0; i < spec.head_size; ++i) y[own + i] += weights[j] / total * seen[j]->values[shared + i];
+            for (int i = 0; i < size; ++i) y[head * size + i] += weights[j] / total * seen[j]->values[shared + i];
         }
     }
     return y;
+}
+
+Vector ReferenceCaches::attend(const op::Attend& op, const Batch& batch, const Row& row, const Vector& queries) const {
+    return attend(op, seen_by(op.cache, batch, row), queries, specs_[op.cache].head_size);
+}
+
+Vector ReferenceCaches::attend(const op::AttendLatent& op, const Batch& batch, const Row& row, const Vector& queries,
+                               const Vector& positions) const {
+    const Seen all = seen_by(op.cache, batch, row);
+    Seen listed;
+    for (const double position : positions) {
+        if (position >= 0) listed.push_back(all[static_cast<size_t>(position)]);
+    }
+    return attend({op.cache, op.scale}, positions.empty() ? all : listed, queries, specs_[op.cache].latent);
+}
+
+Vector ReferenceCaches::scores(const op::Select& op, const Batch& batch, const Row& row, const Vector& queries,
+                               const Vector& weights) const {
+    Vector scores;
+    for (const Cached* cached : seen_by(op.cache, batch, row)) {
+        const Vector& key = cached->keys;
+        double& score = scores.emplace_back();
+        for (size_t head = 0; head < weights.size(); ++head)
+            score += weights[head] *
+                     std::max(std::inner_product(key.begin(), key.end(), &queries[head * key.size()], 0.0), 0.0);
+    }
+    return scores;
 }
 
 }  // namespace quern

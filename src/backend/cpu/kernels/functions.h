@@ -38,6 +38,15 @@ typename V::Floats silu(typename V::Floats x) {
     return x / (1.0F + exponential<V>(-x));
 }
 
+/// max(x, 0) + ln(1 + t) with t = e^-|x|, and that logarithm is 2 atanh(t / (2 + t)).
+template <class V>
+typename V::Floats softplus(typename V::Floats x) {
+    const auto t = exponential<V>(-V::max(-x, x));
+    const auto z = t / (2.0F + t);
+    return V::max(typename V::Floats{}, x) +
+           2.0F * z * polynomial<V>(z * z, 1.0F / 13, 1.0F / 11, 1.0F / 9, 1.0F / 7, 1.0F / 5, 1.0F / 3, 1.0F);
+}
+
 /// Near 0 the formula cancels, so the Taylor series stands in for it.
 template <class V>
 typename V::Floats hyperbolic_tangent(typename V::Floats x) {

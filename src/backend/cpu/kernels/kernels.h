@@ -3,10 +3,12 @@
 
 #include <array>
 #include <cstddef>
+#include <span>
 #include <string>
 
 #include "backend/cpu/kernels/strip_product.h"
 #include "backend/kv_type.h"
+#include "base/rounding.h"
 #include "base/view.h"
 #include "graph/ops.h"
 #include "state/page_pool.h"
@@ -37,8 +39,54 @@ struct SpanAttention {
     const Visible* visible;
     std::array<const std::byte*, kSpanPages> keys;
     std::array<const std::byte*, kSpanPages> values;
-    View results;   ///< With room for the head size rounded up to whole strips.
-    float cap = 0;  ///< As in op::Attend.
+    View results;                    ///< With room for the head size rounded up to whole strips.
+    float cap = 0;                   ///< As in op::Attend.
+    const float* slopes = nullptr;   ///< Likewise, by query, or null.
+    const int* positions = nullptr;  ///< With slopes, each query's own, from the start of the span.
+};
+
+/// A latent cache stores each position's key in one piece: its floats, or else F16 scales and then codes, each padded
+/// to whole blocks. With 4 bits, byte i of a block has feature i in its high half and feature i + 16 in its low one.
+struct LatentKey {
+    constexpr size_t blocks() const { return divide_up(size, KvType::kBlock); }
+    constexpr int padded_size() const { return round_up(size, KvType::kBlock); }
+    constexpr size_t block_codes() const { return KvType::kBlock * KvType::code_bits(type) / 8; }
+    constexpr size_t codes_of(size_t block) const { return sizeof(uint16_t) * blocks() + block * block_codes(); }
+    constexpr size_t bytes() const {
+        if (block_codes() > 0) return codes_of(blocks());
+        return padded_size() * (type == TensorType::F32 ? sizeof(float) : sizeof(uint16_t));
+    }
+
+    TensorType type;
+    int size;
+};
+
+/// A few positions of a latent cache, against all the query heads of one row. Heads lie in strips, so a lane is a head.
+struct LatentBlock {
+    static constexpr int kPositions = 48;
+    /// A strip's result is that many rows of lanes: the largest score m, the sum of exp(score - m), then each feature
+    /// of the latent summed with those weights.
+    static constexpr int kLargest = 0;
+    static constexpr int kTotal = 1;
+    static constexpr int kValues = 2;
+
+    LatentKey layout;
+    int count;
+    std::array<const std::byte*, kPositions> keys;
+    int strips;
+    const float* queries;  ///< [strip][feature][lane]
+    float* decoded;        ///< Room for every key, padded.
+};
+
+/// op::Scan for some adjacent features, over consecutive tokens of a sequence.
+struct FeatureScan {
+    int features;
+    int states;
+    int tokens;
+    ConstView rates;
+    View state;                       ///< [state][feature]
+    std::array<ConstView, 4> inputs;  ///< By op::Scan::Input.
+    View results;
 };
 
 /// op::Recur for one head, over consecutive tokens of a sequence.
@@ -74,7 +122,14 @@ struct Kernels {
     const char* name;
     ProductKernels (*product)(TensorType weights);
     void (*attend)(const KvType& cache, const SpanAttention& span);
+    /// Folds the block into running results, which start as zeros with minus infinity for the largest.
+    void (*attend_latent)(const LatentBlock& block, int latent, float* results);
+    /// As in op::Select. `weights` is padded to whole strips.
+    void (*score_latent)(const LatentBlock& block, const float* weights, float* scores);
     void (*scan)(const HeadScan& scan);
+    void (*scan_features)(const FeatureScan& scan);
+    /// y = the sum over i of taps.row(i) * rows[i]
+    void (*convolve)(std::span<const float* const> rows, ConstView taps, int count, float* y);
     void (*normalize)(const NormParameters& norm, const float* x, float* y);
     /// In place. `operand` is read only by the functions that take one.
     void (*apply)(Function function, View values, ConstView operand, int rows, int columns);

@@ -67,12 +67,14 @@ template <class V>
         case Function::Multiply: return apply([](Floats x, Floats y) { return x * y; });
         case Function::Subtract: return apply([](Floats x, Floats y) { return x - y; });
         case Function::Divide: return apply([](Floats x, Floats y) { return x / y; });
+        case Function::Min: return apply([](Floats x, Floats y) { return -V::max(-y, -x); });
         case Function::Max: return apply([](Floats x, Floats y) { return V::max(y, x); });
         case Function::Relu: return apply([](Floats x) { return V::max(Floats{}, x); });
         case Function::Silu: return apply([](Floats x) { return silu<V>(x); });
         case Function::GeluTanh: return apply([](Floats x) { return gelu_tanh<V>(x); });
         case Function::GeluErf: return apply([](Floats x) { return gelu_erf<V>(x); });
         case Function::Sigmoid: return apply([](Floats x) { return 1.0F / (1.0F + exponential<V>(-x)); });
+        case Function::Softplus: return apply([](Floats x) { return softplus<V>(x); });
         case Function::Tanh: return apply([](Floats x) { return hyperbolic_tangent<V>(x); });
         case Function::Exp: return apply([](Floats x) { return exponential<V>(x); });
         case Function::Sqrt: return apply([](Floats x) { return V::sqrt(x); });

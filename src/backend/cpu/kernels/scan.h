@@ -1,8 +1,8 @@
-// op::Recur for one head. A lane is one value feature, so every sum runs down the keys with no horizontal step.
+// The ops that carry state from token to token. A lane is one feature of the result, so no sum has a horizontal step.
 #pragma once
 
+#include "backend/cpu/kernels/functions.h"
 #include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/vectors.h"
 
 namespace quern::cpu {
 
@@ -63,11 +63,15 @@ template <class V, bool kErases, bool kReadsBefore>
 [[gnu::flatten]] void scan_tokens(const HeadScan& scan) {
     constexpr int kTile = 4;  // enough chains to hide the latency of an FMA
     const int vectors = (scan.size + V::kLanes - 1) / V::kLanes;
-    for (int token = 0; token < scan.tokens; ++token) {
-        int v = 0;
-        for (; v + kTile <= vectors; v += kTile)
+    // All the tokens pass over one tile of the state, which stays in L1 where a large head's would not.
+    int v = 0;
+    for (; v + kTile <= vectors; v += kTile) {
+        for (int token = 0; token < scan.tokens; ++token)
             scan_token<V, kTile, kErases, kReadsBefore>(scan, token, v * V::kLanes);
-        for (; v < vectors; ++v) scan_token<V, 1, kErases, kReadsBefore>(scan, token, v * V::kLanes);
+    }
+    for (; v < vectors; ++v) {
+        for (int token = 0; token < scan.tokens; ++token)
+            scan_token<V, 1, kErases, kReadsBefore>(scan, token, v * V::kLanes);
     }
 }
 
@@ -78,6 +82,39 @@ void scan_head(const HeadScan& scan) {
     } else {
         scan.reads_before_update ? scan_tokens<V, false, true>(scan) : scan_tokens<V, false, false>(scan);
     }
+}
+
+template <class V>
+[[gnu::flatten]] void scan_features(const FeatureScan& scan) {
+    using Floats = typename V::Floats;
+    for (int token = 0; token < scan.tokens; ++token) {
+        const auto input = [&](op::Scan::Input which) { return scan.inputs[which].row(token); };
+        const float* write = input(op::Scan::Write);
+        const float* read = input(op::Scan::Read);
+        sweep<V>(scan.features, [&](int i, int lanes) {
+            const auto step = load<Floats>(input(op::Scan::StepSize) + i, lanes);
+            const Floats added = step * load<Floats>(input(op::Scan::X) + i, lanes);
+            Floats result{};
+            for (int n = 0; n < scan.states; ++n) {
+                const Floats decay = exponential<V>(step * load<Floats>(scan.rates.row(n) + i, lanes));
+                const Floats state = V::fma(decay, load<Floats>(scan.state.row(n) + i), added * write[n]);
+                store(scan.state.row(n) + i, state);
+                result = V::fma(state, splat<Floats>(read[n]), result);
+            }
+            store(scan.results.row(token) + i, result, lanes);
+        });
+    }
+}
+
+template <class V>
+[[gnu::flatten]] void convolve_rows(std::span<const float* const> rows, ConstView taps, int count, float* y) {
+    using Floats = typename V::Floats;
+    sweep<V>(count, [&](int i, int lanes) {
+        Floats sum{};
+        for (int tap = 0; const float* row : rows)
+            sum = V::fma(load<Floats>(row + i, lanes), load<Floats>(taps.row(tap++) + i, lanes), sum);
+        store(y + i, sum, lanes);
+    });
 }
 
 }  // namespace quern::cpu

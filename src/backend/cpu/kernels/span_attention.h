@@ -16,6 +16,15 @@ template <class V>
         store(scores + i, cap * hyperbolic_tangent<V>(load<typename V::Floats>(scores + i) / cap));
 }
 
+template <class V>
+[[gnu::noinline]] void slope_scores(float* scores, int begin, int end, float slope, int own_position) {
+    using Floats = typename V::Floats;
+    for (int i = begin; i < end; i += V::kLanes) {
+        const Floats distance = __builtin_convertvector(lane_indices<V>() + (i - own_position), Floats);
+        store(scores + i, V::fma(distance, splat<Floats>(slope), load<Floats>(scores + i)));
+    }
+}
+
 /// Turns the scores at [begin, end), both multiples of the strip size, into weights relative to the largest.
 template <class V>
 void weigh_scores(float* scores, int begin, int end, SpanAttention::Visible visible, float* result) {
@@ -143,6 +152,10 @@ template <class V, int kQueries, class Ahead>
     const View results = span.results.from(first_query, 0);
     for (int query = 0; query < kQueries; ++query) {
         if (span.cap > 0) cap_scores<V>(scores.row(query), strips.begin, strips.end, span.cap);
+        if (span.slopes != nullptr) {
+            slope_scores<V>(scores.row(query), strips.begin, strips.end, span.slopes[first_query + query],
+                            span.positions[first_query + query]);
+        }
         weigh_scores<V>(scores.row(query), strips.begin, strips.end, visible[query], results.row(query));
         std::memset(results.row(query) + SpanAttention::kValues, 0,
                     sizeof(float) * round_up(span.head_size, kStripRows));

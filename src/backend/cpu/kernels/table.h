@@ -5,6 +5,7 @@
 // The test `wide_code_is_private` checks that.
 #pragma once
 
+#include "backend/cpu/kernels/latent_attention.h"
 #include "backend/cpu/kernels/peak_loops.h"
 #include "backend/cpu/kernels/rowwise.h"
 #include "backend/cpu/kernels/scan.h"
@@ -18,7 +19,11 @@ Kernels make_kernels(const char* name, ProductKernels (*product)(TensorType weig
     return {.name = name,
             .product = product,
             .attend = attend_span<V>,
+            .attend_latent = attend_latent<V>,
+            .score_latent = score_latent<V>,
             .scan = scan_head<V>,
+            .scan_features = scan_features<V>,
+            .convolve = convolve_rows<V>,
             .normalize = normalize_row<V>,
             .apply = apply_function<V>,
             .spread_sum = spread_sum<V>,

@@ -13,6 +13,7 @@ __device__ inline float apply(Function function, float x, float operand) {
         case Function::Multiply: return x * operand;
         case Function::Subtract: return x - operand;
         case Function::Divide: return x / operand;
+        case Function::Min: return x > operand ? operand : x;
         case Function::Max: return x < operand ? operand : x;
         case Function::Relu: return x < 0 ? 0 : x;
         case Function::Silu: return x * sigmoid(x);
@@ -20,6 +21,7 @@ __device__ inline float apply(Function function, float x, float operand) {
         case Function::GeluTanh: return x * sigmoid(1.5957691216F * (x + 0.044715F * x * x * x));
         case Function::GeluErf: return 0.5F * x * erfcf(-0.7071067812F * x);
         case Function::Sigmoid: return sigmoid(x);
+        case Function::Softplus: return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
         case Function::Tanh: return tanhf(x);
         case Function::Exp: return expf(x);
         case Function::Sqrt: return sqrtf(x);

@@ -14,7 +14,10 @@ cudaError_t start(const GroupVisits& grouping, cudaStream_t stream);
 cudaError_t start(const UnpackPanel& unpacking, cudaStream_t stream);
 cudaError_t start(const SpanAttention& attention, cudaStream_t stream);
 cudaError_t start(const TiledAttention& attention, cudaStream_t stream);
+cudaError_t start(const Selection& selection, cudaStream_t stream);
 cudaError_t start(const Previous& previous, cudaStream_t stream);
+cudaError_t start(const Convolution& convolution, cudaStream_t stream);
+cudaError_t start(const StateScan& scan, cudaStream_t stream);
 cudaError_t start(const Recurrence& recurrence, cudaStream_t stream);
 
 struct Grid {

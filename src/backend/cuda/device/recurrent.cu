@@ -21,6 +21,61 @@ __global__ void shift_rows(const __grid_constant__ Previous op) {
     }
 }
 
+constexpr int kBlockFeatures = 128;
+
+/// A thread takes one feature of one sequence through its tokens, and keeps its state in the slot.
+struct OwnFeature {
+    __device__ OwnFeature(const Slots& slots, int width, int numbers) {
+        const int blocks = divide_up(width, kBlockFeatures);
+        const SequenceRows sequence = slots.sequences[block_index() / blocks];
+        rows = sequence.rows;
+        index = block_index() % blocks * kBlockFeatures + thread_index();
+        if (index >= width) return;
+        state = {slots.pages.row(sequence.write) + index, static_cast<size_t>(width)};
+        for (int i = 0; i < numbers; ++i)
+            *state.row(i) = sequence.read >= 0 ? slots.pages.row(sequence.read)[i * width + index] : 0;
+    }
+
+    RowRange rows;
+    int index;
+    View state;  ///< Null past the row's end.
+};
+
+Grid grid_of_features(const Slots& slots, int width) {
+    return {int64_t{slots.sequence_count} * divide_up(width, kBlockFeatures), kBlockFeatures};
+}
+
+__global__ void convolve(const __grid_constant__ Convolution op) {
+    const OwnFeature own(op.slots, op.width, op.earlier);
+    if (own.state.data == nullptr) return;
+    const auto input = [&](int token) {
+        return token < 0 ? *own.state.row(op.earlier + token) : op.x.row(own.rows.first + token)[own.index];
+    };
+    for (int token = 0; token < own.rows.count; ++token) {
+        float sum = 0;
+        for (int tap = 0; tap <= op.earlier; ++tap)
+            sum += op.taps[tap * op.width + own.index] * input(token - op.earlier + tap);
+        op.y.row(own.rows.first + token)[own.index] = sum;
+    }
+    for (int i = 0; i < op.earlier; ++i) *own.state.row(i) = input(own.rows.count - op.earlier + i);
+}
+
+__global__ void scan_states(const __grid_constant__ StateScan op) {
+    const OwnFeature own(op.slots, op.width, op.states);
+    if (own.state.data == nullptr) return;
+    for (int row = own.rows.first; row < own.rows.first + own.rows.count; ++row) {
+        const float step = op.step.row(row)[own.index];
+        const float added = step * op.x.row(row)[own.index];
+        float result = 0;
+        for (int n = 0; n < op.states; ++n) {
+            float& state = *own.state.row(n);
+            state = expf(step * op.rates[n * op.width + own.index]) * state + added * op.write.row(row)[n];
+            result += state * op.read.row(row)[n];
+        }
+        op.y.row(row)[own.index] = result;
+    }
+}
+
 /// A head's value features do not depend on one another. So this many lanes keep one row of its matrix in registers,
 /// while the sequence's tokens pass over it.
 constexpr int kLanes = 8;
@@ -70,6 +125,14 @@ __global__ void __launch_bounds__(kLanes* kBlockValues) scan(const __grid_consta
 
 cudaError_t start(const Previous& previous, cudaStream_t stream) {
     return start_kernel(shift_rows, {previous.rows, std::min(round_up(previous.width, kWarp), 1024)}, previous, stream);
+}
+
+cudaError_t start(const Convolution& convolution, cudaStream_t stream) {
+    return start_kernel(convolve, grid_of_features(convolution.slots, convolution.width), convolution, stream);
+}
+
+cudaError_t start(const StateScan& scan, cudaStream_t stream) {
+    return start_kernel(scan_states, grid_of_features(scan.slots, scan.width), scan, stream);
 }
 
 cudaError_t start(const Recurrence& recurrence, cudaStream_t stream) {

@@ -77,6 +77,13 @@ __device__ void run(const row::Copy& op, int row) {
     Team().for_each(op.width, [&](int i) { y[i / op.size * op.step + i % op.size] = x[i]; });
 }
 
+__device__ void run(const row::Pick& op, int row) {
+    Team().assign(op.y.row(row), op.width, [&](int i) {
+        const int start = op.starts != nullptr ? static_cast<int>(op.starts[i / op.size]) : i / op.size * op.step;
+        return op.x.row(row)[start + (op.repeats ? 0 : i % op.size)];
+    });
+}
+
 __device__ void run(const row::Pad& op, int row) {
     Team().assign(op.y.row(row), round_up(op.width, kRun),
                   [&](int i) { return i < op.width ? op.x.row(row)[i] : 0.0F; });
@@ -174,6 +181,11 @@ __device__ void run(const row::Angles& op, int row) {
     }
 }
 
+__device__ void run(const row::Sharpness& op, int row) {
+    const int periods = (op.position[row] + op.offset) / op.period;
+    if (thread_index() == 0) *op.y.row(row) = 1 + op.growth * log1pf(static_cast<float>(periods));
+}
+
 __device__ void run(const row::Rotate& op, int row) {
     const float* x = op.x.row(row);
     const float* angles = op.angles.row(row);
@@ -212,32 +224,74 @@ __device__ void run(const row::Store& op, int row) {
     });
 }
 
+/// How many of `count` are ahead of number `own`, among those that are `allowed`.
+__device__ int rank_of(const float* scores, int count, int own, auto allowed) {
+    int rank = 0;
+    for (int other = 0; other < count; ++other)
+        rank +=
+            (scores[other] > scores[own] || (scores[other] == scores[own] && other < own)) && allowed(other) ? 1 : 0;
+    return rank;
+}
+
+/// Sets `y` to 1 for the chosen experts, and to 0 for the rest.
+__device__ void choose_experts(const row::Route& op, float* scores, float* y) {
+    const int size = op.width / op.groups;
+    float* merits = scores + op.width;
+    float* is_kept = merits + op.groups;
+    const bool keeps_all = op.kept_groups == op.groups;
+    if (!keeps_all) {
+        Team().for_each(op.groups, [&](int group) {
+            float first = -INFINITY;
+            float second = -INFINITY;
+            for (int expert = group * size; expert < (group + 1) * size; ++expert) {
+                second = fmaxf(second, fminf(first, scores[expert]));
+                first = fmaxf(first, scores[expert]);
+            }
+            merits[group] = orderable(op.judged_by > 1 && size > 1 ? first + second : first);
+        });
+        __syncthreads();
+        for (int group = thread_index(); group < op.groups; group += thread_count())
+            is_kept[group] = rank_of(merits, op.groups, group, [](int) { return true; }) < op.kept_groups ? 1 : 0;
+        __syncthreads();
+    }
+    const auto allowed = [&](int expert) { return keeps_all || is_kept[expert / size] != 0; };
+    for (int expert = thread_index(); expert < op.width; expert += thread_count())
+        y[expert] = allowed(expert) && rank_of(scores, op.width, expert, allowed) < op.chosen ? 1 : 0;
+}
+
 __device__ void run(const row::Route& op, int row) {
     const float* logits = op.logits.row(row);
+    float* scores = op.scores.row(row);
     float* y = op.y.row(row);
-    float largest = -INFINITY;
-    Team().for_each(op.width, [&](int expert) { largest = fmaxf(largest, logits[expert]); });
-    largest = over_block(largest, Largest{}, shared_memory<Shared>().floats);
-
-    // With NaN as the largest, the experts have an order whatever the logits are, and exactly `chosen` are chosen.
-    const auto key = [&](int expert) { return logits[expert] == logits[expert] ? logits[expert] : INFINITY; };
-    float total = 0;
-    for (int expert = thread_index(); expert < op.width; expert += thread_count()) {
-        const float own = key(expert);
-        int rank = 0;
-        for (int other = 0; other < op.width; ++other)
-            rank += key(other) > own || (key(other) == own && other < expert) ? 1 : 0;
-        // Scaled alike, so that the largest is at least a half and the total cannot vanish.
+    const auto largest_of = [&](auto counts) {
+        float largest = -INFINITY;
+        Team().for_each(op.width,
+                        [&](int expert) { largest = counts(expert) ? fmaxf(largest, logits[expert]) : largest; });
+        return over_block(largest, Largest{}, shared_memory<Shared>().floats);
+    };
+    // In proportion to the gates, and scaled so that the gate of `largest` is at least a half and cannot vanish.
+    const auto weigh = [&](int expert, float largest) {
         const float shift = fminf(largest, 0);
-        const float weight =
-            op.is_sigmoid ? 1 / (expf(shift) + expf(shift - logits[expert])) : expf(logits[expert] - largest);
-        if (op.among_all || rank < op.chosen) total += weight;
-        y[expert] = rank < op.chosen ? weight : 0;
+        return op.is_sigmoid ? 1 / (expf(shift) + expf(shift - logits[expert])) : expf(logits[expert] - largest);
+    };
+    float largest = op.is_sigmoid ? 0 : largest_of([](int) { return true; });
+    float divisor = op.is_sigmoid ? 1 : Team().sum_of(op.width, [&](int expert) { return weigh(expert, largest); });
+    Team().for_each(op.width, [&](int expert) {
+        const float bias = op.bias != nullptr ? op.bias[expert] : 0;
+        scores[expert] = orderable(op.follows_logits ? logits[expert] : weigh(expert, largest) / divisor + bias);
+    });
+    __syncthreads();
+    choose_experts(op, scores, y);
+
+    // Each thread now reads only the marks that it wrote.
+    if (op.renormalises) {
+        largest = largest_of([&](int expert) { return y[expert] != 0; });
+        divisor = Team().sum_of(op.width, [&](int expert) { return y[expert] != 0 ? weigh(expert, largest) : 0; });
     }
-    total = block_sum(total);
-    for (int expert = thread_index(); expert < op.width; expert += thread_count()) {
-        if (y[expert] != 0) y[expert] /= total;
-    }
+    Team().for_each(op.width, [&](int expert) {
+        if (y[expert] != 0)
+            y[expert] = weigh(expert, largest) / divisor * (op.scales != nullptr ? op.scales[expert] : 1);
+    });
 }
 
 __device__ void run(const row::ListVisits& op, int row) {
@@ -245,7 +299,7 @@ __device__ void run(const row::ListVisits& op, int row) {
     int* experts = op.experts + row * op.chosen;
     int listed = 0;
     for (int expert = lane_index(); expert - lane_index() < op.width; expert += kWarp) {
-        const bool is_visited = expert < op.width && op.weights.row(row)[expert] != 0;
+        const bool is_visited = expert < op.width && (op.weights.data == nullptr || op.weights.row(row)[expert] != 0);
         const unsigned visited = __ballot_sync(kAllLanes, is_visited);
         const int place = listed + __popc(visited & ((1U << lane_index()) - 1));
         if (is_visited && place < op.chosen) experts[place] = expert;
@@ -258,6 +312,7 @@ __device__ void run(const row::AddUpdates& op, int visit) {
     if (op.visits.experts[visit] < 0) return;
     const ExpertMatrix& matrix = op.matrices[op.visits.experts[visit]];
     const float* x = op.x.row(visit / op.visits.per_input_row);
+    if (matrix.bias != nullptr) Team().for_each(op.width, [&](int i) { op.y.row(visit)[i] += matrix.bias[i]; });
     for (int index = 0; index < matrix.update_count; ++index) {
         const Update update = matrix.updates[index];
         const float strength = update.scale * __uint_as_float((op.strengths + update.adapter)[visit / op.chosen]);

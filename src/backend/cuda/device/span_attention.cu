@@ -34,9 +34,10 @@ public:
         head_ = index / tasks_of_head % of.heads;
         const int in_group = index % tasks_of_head * kQueries;
         queries_ = smaller(kQueries, of.group - in_group);
-        column_ = (head_ * of.group + in_group) * of.head_size;
+        query_head_ = head_ * of.group + in_group;
+        column_ = query_head_ * of.head_size;
         begin_ = of.begin[row_];
-        end_ = of.end[row_];
+        end_ = of.listed.data != nullptr ? smaller(of.end[row_], of.most_read) : of.end[row_];
     }
 
     __device__ int spans() const { return divide_up(end_, kSpan) - begin_ / kSpan; }
@@ -53,6 +54,10 @@ public:
         float sums[kQueries][kChunk]{};
         float largest = -INFINITY;  // of this warp's query
         float total = 0;
+        if (of_.sinks != nullptr && first == 0 && warp_index() < queries_) {
+            largest = of_.sinks[query_head_ + warp_index()];
+            total = 1;
+        }
         for (int span = first; span < spans(); span += step) {
             __syncthreads();
             with_cache_type(of_.keys.type, [&]<TensorType kType>() { score<kType>((begin_ / kSpan + span) * kSpan); });
@@ -99,6 +104,7 @@ private:
             position >= begin_ && position < end_ && position % kPage < pages[first_page + position / kPage].filled;
         // Any other position may hold NaN, which a weight of 0 would not hide. So a seen one stands in for it.
         if (!is_seen) position = larger(start, begin_);
+        if (of_.listed.data != nullptr) position = static_cast<int>(of_.listed.row(row_)[position]);
         const int page = pages[first_page + position / kPage].page;
         shared_.pages[thread_index()] = page;
         shared_.positions[thread_index()] = position % kPage;
@@ -117,7 +123,9 @@ private:
         }
 #pragma unroll
         for (int query = 0; query < kQueries; ++query) {
-            const float score = of_.cap > 0 ? of_.cap * tanhf(scores[query] / of_.cap) : scores[query];
+            float score = of_.cap > 0 ? of_.cap * tanhf(scores[query] / of_.cap) : scores[query];
+            if (of_.slopes != nullptr && query < queries_)
+                score -= of_.slopes[query_head_ + query] * static_cast<float>(end_ - 1 - position);
             shared_.weights[thread_index()][query] = is_seen ? score : -INFINITY;
         }
     }
@@ -157,7 +165,8 @@ private:
     int row_;
     int head_;
     int queries_;
-    int column_;  // of the first query
+    int query_head_;  // of the first query
+    int column_;      // likewise
     int begin_;
     int end_;
 };

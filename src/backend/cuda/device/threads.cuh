@@ -26,6 +26,9 @@ constexpr float within_half_range(float x) {
     return x < -kLargestHalf ? -kLargestHalf : x;
 }
 
+/// With NaN as the largest, scores have an order whatever they are.
+constexpr float orderable(float score) { return score == score ? score : INFINITY; }
+
 struct Plus {
     constexpr auto operator()(auto a, auto b) const { return a + b; }
 };

@@ -58,13 +58,20 @@ public:
 
     /// Rows past the tile's end repeat its last.
     __device__ WarpTile(const Attention& of, RowRange tile, int query_head)
-        : of_(of), column_(query_head * of.head_size), end_row_(tile.first + tile.count) {
+        : of_(of),
+          column_(query_head * of.head_size),
+          slope_(of.slopes != nullptr ? of.slopes[query_head] : 0),
+          end_row_(tile.first + tile.count) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             rows_[half] = tile.first + warp_index() * 16 + lane_index() / 4 + 8 * half;
             const int row = smaller(rows_[half], end_row_ - 1);
             begin_[half] = of.begin[row];
             end_[half] = of.end[row];
+            if (of.sinks != nullptr) {
+                largest_[half] = of.sinks[query_head] * kLog2OfE;
+                total_[half] = lane_index() % 4 == 0 ? 1 : 0;
+            }
             const auto query = [&](int feature) {
                 return feature < of.head_size ? within_half_range(of.scale * of.queries.row(row)[column_ + feature])
                                               : 0.0F;
@@ -104,7 +111,8 @@ public:
     __device__ void take_in(const Stage<kSize>& stage, int start, int end_of_filled, Scores& scores) {
 #pragma unroll
         for (int half = 0; half < 2; ++half)
-            weigh(half, begin_[half] - start, smaller(end_[half], end_of_filled) - start, scores);
+            weigh(half, begin_[half] - start, smaller(end_[half], end_of_filled) - start, end_[half] - 1 - start,
+                  scores);
         add_values(stage, scores);
     }
 
@@ -126,12 +134,13 @@ private:
     __device__ static int in_tile(int tile, int which) { return 8 * tile + lane_index() % 4 * 2 + which; }
 
     /// Turns one row's scores into weights relative to its largest score so far.
-    __device__ void weigh(int half, int begin, int end, Scores& scores) {
+    __device__ void weigh(int half, int begin, int end, int own_position, Scores& scores) {
         float largest = largest_[half];
 #pragma unroll
         for (int i = 0; i < kPositions / 4; ++i) {
             float& score = scores[i / 2][2 * half + i % 2];
             const int position = in_tile(i / 2, i % 2);
+            if (slope_ != 0) score -= slope_ * static_cast<float>(own_position - position);
             score = position >= begin && position < end ? score * kLog2OfE : -INFINITY;
             largest = fmaxf(largest, score);
         }
@@ -172,6 +181,7 @@ private:
 
     const Attention& of_;
     int column_;
+    float slope_;
     int end_row_;
     int rows_[2];
     int begin_[2];

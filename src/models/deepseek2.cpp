@@ -1,0 +1,72 @@
+// DeepSeek V2 and V3: latent attention, and many small experts in groups, beside a few that every token uses.
+#include "models/deepseek2.h"
+
+#include "layers/keys.h"
+#include "models/families.h"
+#include "models/llama.h"
+
+namespace quern::models {
+
+namespace {
+
+bool is_dense(const Config& config, int layer) {
+    constexpr Name kKinds{"", "mlp_layer_types"};
+    if (config.has(kKinds) && layer < std::ssize(config.strings(kKinds)))
+        return config.strings(kKinds)[layer] == "dense";
+    return layer < config.count(keys::kLeadingDense, 0);
+}
+
+Value with_plain_attention(Graph& graph, const Config& config, const Weights& root, const Mixture::Shape& mixture) {
+    const LatentShape shape = LatentShape::read(config);
+    return deepseek_decoder(graph, config, root, mixture,
+                            [&](const Weights& block, int /*layer*/, const Rope& rope, Value x) {
+                                const LatentAttention attention(config, block, shape);
+                                return attention(x, attention.query_input(x), rope);
+                            });
+}
+
+}  // namespace
+
+Mixture::Shape read_v3_mixture(const Config& config) {
+    Mixture::Shape shape = Mixture::Shape::read_with_shared(config, op::Route::Gating::Sigmoid);
+    shape.has_choice_bias = config.by_format(false, true);
+    return shape;
+}
+
+Value deepseek_decoder(Graph& graph, const Config& config, const Weights& root, const Mixture::Shape& mixture,
+                       const TraceLatentAttention& attention) {
+    config.require({"", "moe_layer_freq"}, 1);
+    config.count(keys::kLeadingDense, 0);
+    config.size(keys::kHidden, mixture.hidden);  // llama.cpp wants both, even where no layer needs them
+    const RopePairing pairing = config.get({"", "rope_interleave"}, true) ? RopePairing::Adjacent : RopePairing::Halves;
+    const Rope rope(graph, config, root, LatentShape::read(config).turned, {.pairing = pairing, .is_for_latent = true});
+
+    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+        x = x + attention(block, layer, rope, attention_input(config, block, x));
+        if (is_dense(config, layer)) return x + feed_forward_branch(config, block, x);
+        const Mixture experts(block, kUsualExperts, mixture, read_hidden_activation(config));
+        return x + experts(rms_norm(config, block.at(kFeedForwardNorm), x));
+    });
+}
+
+/// GGUF files both versions under one name, and some leave V3 to be known by its bias.
+Value deepseek_v2(Graph& graph, const Config& config, const Weights& root) {
+    const bool is_biased = root.at("blk").at(main_layers(config) - 1).implies(kUsualExperts.choice_bias);
+    using enum op::Route::Gating;
+    Mixture::Shape mixture = Mixture::Shape::read_with_shared(config, is_biased ? Sigmoid : Softmax, false);
+    if (mixture.routing.gating == Softmax) mixture.routing.groups.judged_by = 1;
+    if (config.by_format(false, true)) {
+        config.require({"", "norm_topk_prob"}, false);  // on which the references disagree
+        if (config.get<std::string>({"", "topk_method"}, "greedy") == "greedy") {
+            mixture.routing.groups = {.judged_by = 1};
+            for (const char* key : {"expert_group_count", "expert_group_used_count"}) config.in_gguf(key, 1);
+        }
+    }
+    return with_plain_attention(graph, config, root, mixture);
+}
+
+Value deepseek_v3(Graph& graph, const Config& config, const Weights& root) {
+    return with_plain_attention(graph, config, root, read_v3_mixture(config));
+}
+
+}  // namespace quern::models

@@ -1,0 +1,54 @@
+// Phi-1.5 and Phi-2: attention and an ungated feed-forward layer side by side, with biases throughout, the head's too.
+#include "layers/attention.h"
+#include "layers/embedding.h"
+#include "layers/feed_forward.h"
+#include "layers/keys.h"
+#include "models/families.h"
+
+namespace quern::models {
+
+namespace {
+
+constexpr Linear::Bias kBias = Linear::Bias::Required;
+
+/// GGUF files from the first folders have one matrix for all three.
+QueryKeyValue project_heads(const Weights& block, const AttentionShape& shape, Value x) {
+    if (block.implies("attn_qkv.weight"))
+        return QueryKeyValue::split(Linear(block.at("attn_qkv"), shape.width, shape.projected_width(), kBias)(x),
+                                    shape);
+    const auto heads = [&](Name name, int count) {
+        return Linear(block.at(name), shape.width, count * shape.head_size, kBias)(x);
+    };
+    return {heads({"attn_q", "self_attn.q_proj"}, shape.heads), heads({"attn_k", "self_attn.k_proj"}, shape.kv_heads),
+            heads({"attn_v", "self_attn.v_proj"}, shape.kv_heads)};
+}
+
+}  // namespace
+
+Value phi2(Graph& graph, const Config& config, const Weights& root) {
+    config.require({"", "qk_layernorm"}, false);
+    const AttentionShape shape = AttentionShape::read(config);
+    const int width = shape.width;
+    const int hidden = config.size(keys::kHidden);
+    const auto epsilon = static_cast<float>(config.positive(keys::kLayerEpsilon, 1e-5));
+    const Function activation = read_activation(config, {"", "hidden_act"}, Function::GeluTanh);
+    const Rope rope(graph, config, root, shape.head_size, {.default_share = 0.5});
+    const Weights model = root.at({"", "model"});
+    const Vocabulary vocabulary(config, model.at({"token_embd", "embed_tokens"}), root.at({"output", "lm_head"}), width,
+                                0, kBias);
+
+    Value x = vocabulary.embed(graph);
+    for (int layer = 0; layer < config.layers(); ++layer) {
+        const Weights block = model.at({"blk", "layers"}).at(layer);
+        const Linear output(block.at({"attn_output", "self_attn.dense"}), shape.heads * shape.head_size, width, kBias);
+        const Linear up(block.at({"ffn_up", "mlp.fc1"}), width, hidden, kBias);
+        const Linear down(block.at({"ffn_down", "mlp.fc2"}), hidden, width, kBias);
+
+        const Value input = Norm::layer(block.at({"attn_norm", "input_layernorm"}), width, epsilon)(x);
+        x = x + output(project_heads(block, shape, input).turned(rope).attend(shape.cache(), {.scale = shape.scale()}));
+        x = end_layer(x + down(activate(activation, up(input))));
+    }
+    return vocabulary.logits(Norm::layer(model.at({"output_norm", "final_layernorm"}), width, epsilon)(x));
+}
+
+}  // namespace quern::models

@@ -1,0 +1,16 @@
+// The mixtures that Qwen's families share.
+#pragma once
+
+#include "layers/mixture.h"
+
+namespace quern::models {
+
+/// Whether the chosen experts' weights sum to 1 is not stored in GGUF, and what a folder means by silence varies.
+Mixture::Shape read_qwen_mixture(const Config& config, bool renormalises_in_gguf, bool renormalises_in_folder);
+/// The same, with an expert that every token uses, behind a gate of its own.
+Mixture::Shape with_shared_expert(const Config& config, Mixture::Shape shape);
+
+/// A layer's mixture, or the dense layer that the settings put in its place.
+Value qwen_feed_forward(const Config& config, const Mixture::Shape& shape, const Weights& block, int layer, Value x);
+
+}  // namespace quern::models
