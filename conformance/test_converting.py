@@ -1,6 +1,7 @@
 """llama.cpp on the GGUF files that quern writes from folders."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,14 +12,16 @@ import real_models
 import tiny_models
 import torch
 from test_models import QUERN, quern_logits
-from tiny_models import gemma3n
+from tiny_models import experts, gemma3n
 from tiny_models.case import Random, worst_error
 from tiny_models.files import write_json, write_safetensors
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # docs/converting.md lists these limits of llama.cpp's. It loads the first kind, and computes something else.
-DEPARTURES = ("mistral", "smallthinker_window", "rwkv6qwen2_clamp")
+DEPARTURES = ("mistral", "smallthinker_window", "rwkv6qwen2_clamp", "deepseek_v2", "glm_dsa", "gpt_oss", "phi3")
 UNLOADABLE = ("mllama", "gemma3n", "qwen3_moe_options", "rwkv7_small_heads", "seed_oss_biases")
+UNLOADABLE += ("bitnet_2b", "gemma3_options", "glm_dsa_shared")
+WITH_GELU = ("falcon", "gemma", "mpt", "phi2")
 TOLERANCE = 1e-4
 
 pytestmark = pytest.mark.usefixtures("needs_llama_cpp")
@@ -35,14 +38,19 @@ def disagreement(file, ids):
     return error
 
 
+def approximate_gelu(_, inputs, __):
+    return torch.nn.functional.gelu(inputs[0].half().float(), approximate="tanh").half().float()
+
+
 def tolerance(model, ids):
-    """llama.cpp's GELU is a table of F16 values. This allows twice what such rounding does to transformers' logits."""
-    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    """llama.cpp's GELU is a table of F16 values of the tanh form. This allows twice what that does to transformers."""
+    is_loaded = isinstance(model, torch.nn.Module)
+    reference = model if is_loaded else AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     with torch.no_grad():
         exact = reference(torch.tensor([ids])).logits[0].numpy()
         for module in reference.modules():
             if "GELU" in type(module).__name__:
-                module.register_forward_hook(lambda gelu, x, _: gelu.forward(x[0].half().float()).half().float())
+                module.register_forward_hook(approximate_gelu)
         return TOLERANCE + 2 * worst_error(reference(torch.tensor([ids])).logits[0].numpy(), exact)
 
 
@@ -53,8 +61,29 @@ def test_tiny_model(name, tmp_path):
     ids = gguf.GGUFReader(folder / "expected.gguf").fields["ids"].contents()[:270]
     if has_own_keys or name in DEPARTURES:
         assert disagreement(file, ids) > 0.01, "the warning or the listed departure is needless"
+    elif name.startswith(WITH_GELU):
+        reference = tiny_models.CASES[name].random_model(Random(tiny_models.seed_of(name)))
+        assert disagreement(file, ids) < tolerance(reference, ids)
     else:
         assert disagreement(file, ids) < (tolerance(folder, ids) if name == "gpt2" else TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("deepseek_v2", {"topk_method": "greedy"}),
+        ("glm_dsa", {"index_topk": 512}),
+        ("gpt_oss", {"rope_scaling": experts.GPT_OSS["rope_scaling"] | {"truncate": True}}),
+        ("phi3", {"sliding_window": None}),
+    ],
+)
+def test_a_departure_has_only_its_listed_cause(name, changes, tmp_path):
+    folder = shutil.copytree(Path("tests/data/models") / name, tmp_path / name, ignore=shutil.ignore_patterns("*.gguf"))
+    write_json(folder / "config.json", tiny_models.CASES[name].config | changes)
+    convert(folder, tmp_path / f"{name}.gguf")
+    assert (
+        disagreement(tmp_path / f"{name}.gguf", Random(0).ids(tiny_models.CASES[name].config["vocab_size"])) < TOLERANCE
+    )
 
 
 def test_gemma3n_at_the_sizes_that_llama_cpp_fixes(tmp_path):

@@ -44,6 +44,10 @@ CASES: dict[str, Case] = {
 QUANTIZED_CASES: dict[str, Case] = {**bitnet.QUANTIZED_CASES, **experts.QUANTIZED_CASES}
 
 
+def seed_of(name: str) -> int:
+    return zlib.crc32(name.encode())
+
+
 def write_case(folder: Path, name: str, salt: int = 0, cases: dict[str, Case] = CASES) -> Expected:
     """Writes a case in every format that can hold it. Each salt gives other weights and another prompt."""
     case = cases[name]
@@ -51,4 +55,4 @@ def write_case(folder: Path, name: str, salt: int = 0, cases: dict[str, Case] = 
     write_json(folder / "config.json", case.config)
     if case.wide:
         write_json(folder / "wide.json", case.config | case.wide)
-    return case.write(folder, zlib.crc32(name.encode()) + salt)
+    return case.write(folder, seed_of(name) + salt)

@@ -19,7 +19,8 @@ HYBRID |= {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_conv_
 HYBRID |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "partial_rotary_factor": 0.25}
 EXPERTS: Config = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 6}
 EXPERTS |= {"shared_expert_intermediate_size": 10, "norm_topk_prob": True}
-QWEN3_5: Config = HYBRID | {"model_type": "qwen3_5_text"}
+SECTIONS: Config = {"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1, 0], "mrope_interleaved": True}}
+QWEN3_5: Config = HYBRID | SECTIONS | {"model_type": "qwen3_5_text"}
 WIDE_HYBRID: Config = {"linear_key_head_dim": 64, "linear_value_head_dim": 64, "linear_num_value_heads": 4}
 WIDE_HYBRID |= {"num_hidden_layers": 2, "shared_expert_intermediate_size": 256}
 
@@ -39,7 +40,7 @@ CASES: dict[str, Case] = {
         wide={"text_config": QWEN3_5 | WIDE | WIDE_HYBRID},
     ),
     "qwen3_5_moe": DeltaNets(
-        HYBRID | EXPERTS | named("qwen3_5_moe_text", "Qwen3_5MoeForCausalLM"),
+        HYBRID | SECTIONS | EXPERTS | named("qwen3_5_moe_text", "Qwen3_5MoeForCausalLM"),
         ggufs={"model.gguf": {}, "model-fused.gguf": {"fuse_gate_up_exps": True}},
         wide=WIDE_EXPERTS | WIDE_HYBRID,
     ),
