@@ -15,10 +15,16 @@ import transformers
 from tiny_models.files import write_expected
 
 DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
+KINDS = {
+    "models": tiny_models.CASES,
+    "quantized_models": tiny_models.QUANTIZED_CASES,
+    "encoders": tiny_models.ENCODER_CASES,
+}
+NAMES = list(dict.fromkeys(name for cases in KINDS.values() for name in cases))
 
 
 def write_tiny_model(name: str) -> None:
-    for kind, cases in (("models", tiny_models.CASES), ("quantized_models", tiny_models.QUANTIZED_CASES)):
+    for kind, cases in KINDS.items():
         if name in cases:
             folder = DATA / kind / name
             shutil.rmtree(folder, ignore_errors=True)
@@ -56,10 +62,10 @@ def write_sampling(path: Path) -> None:
 
 def write_everything() -> None:
     llama_cpp.require()
-    for folder in (DATA / "models", DATA / "numeric", DATA / "quantized_models"):
+    for folder in (DATA / name for name in ("numeric", *KINDS)):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-    for name in tiny_models.CASES:
+    for name in NAMES:
         write_tiny_model(name)
     write_sampling(DATA / "numeric" / "sampling.json")
     outcome = real_models.generate(real_models.CHAT)
@@ -71,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="rewrite only these tiny models (default: everything)")
     cases = parser.parse_args().cases
-    if unknown := [name for name in cases if name not in tiny_models.CASES]:
+    if unknown := [name for name in cases if name not in NAMES]:
         parser.error(f"no such case: {', '.join(unknown)}")
     if not cases:
         write_everything()

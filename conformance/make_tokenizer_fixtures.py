@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tokenizer_styles import BYTE_TOKENS, CONTROL_TOKENS, PRESETS, SENTENCES, STYLES, write_folder
+from tokenizer_styles import BYTE_TOKENS, CONTROL_TOKENS, PRESETS, RULES, SENTENCES, STYLES, character_map, write_folder
 from tokenizers import Regex, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 from transformers import AutoTokenizer
@@ -40,6 +40,9 @@ STAGES = [
     ("normalizer", normalizers.Strip(left=True, right=False)),
     ("normalizer", normalizers.Strip(left=False, right=True)),
     ("normalizer", normalizers.Replace(Regex(" {2,}"), " ")),
+    ("normalizer", normalizers.BertNormalizer(strip_accents=True, lowercase=False)),
+    ("normalizer", normalizers.BertNormalizer(clean_text=False, handle_chinese_chars=False, strip_accents=False)),
+    ("pre_tokenizer", pre.BertPreTokenizer()),
     *(("pre_tokenizer", pre.Split("-", behavior, invert)) for behavior in BEHAVIORS for invert in [False, True]),
     *(("pre_tokenizer", pre.Split(Regex(pattern), "isolated")) for pattern in PATTERNS),
     *(("pre_tokenizer", make()) for make in [pre.Whitespace, pre.WhitespaceSplit, pre.Punctuation, pre.Digits]),
@@ -54,6 +57,14 @@ GGUF_KEYS: dict[str, dict[str, Any]] = {
     "qwen2": {"model": "gpt2", "pre": "qwen2"},
     "llama2": {"model": "llama"},
     "gemma": {"model": "gemma4"},
+    "bert": {"model": "bert", "unknown_token_id": 0, "seperator_token_id": 2},
+    "bert_cased": {"model": "bert", "unknown_token_id": 0, "seperator_token_id": 2},
+    "t5": {
+        "model": "t5",
+        "unknown_token_id": 0,
+        "remove_extra_whitespaces": True,
+        "precompiled_charsmap": list(character_map(RULES)),
+    },
 }
 # Laid over the qwen2 style.
 SETTINGS: list[dict[str, Any]] = [
@@ -97,11 +108,16 @@ def expected_row(tokenizer: Any, text: str) -> dict[str, Any]:
 
 def gguf_metadata(tokenizer: Any, keys: dict[str, Any]) -> dict[str, Any]:
     model = json.loads(tokenizer.to_str())["model"]
-    tokens = list(model["vocab"])
+    tokens = [token for token, _ in model["vocab"]] if keys["model"] == "t5" else list(model["vocab"])
     types = [3 if token in CONTROL_TOKENS else 6 if token in BYTE_TOKENS else 1 for token in tokens]
     keys = keys | {"tokens": tokens, "token_type": types, "bos_token_id": 1, "eos_token_id": 2}
     if keys["model"] == "llama":
         keys["scores"] = [-index for index in range(len(tokens))]
+    elif keys["model"] == "t5":
+        keys["scores"] = [score for _, score in model["vocab"]]
+    elif keys["model"] == "bert":
+        words = tokens[len(CONTROL_TOKENS) :]
+        keys["tokens"] = CONTROL_TOKENS + [word[2:] if word.startswith("##") else "▁" + word for word in words]
     else:
         keys["merges"] = [" ".join(pair) for pair in model["merges"]]
     return {"tokenizer": {"ggml": keys}}
@@ -134,11 +150,15 @@ def settings_row(files: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
+    pairs = []
     for name, style in STYLES.items():
         tokenizer = write_folder(style, ROOT / name, merge_count=199)
+        if style.pair:
+            pairs.append({"style": name, "ids": tokenizer.encode("the", "mill").ids})
         write_rows(ROOT / name / "expected.json", [expected_row(tokenizer, text) for text in TEXTS])
         if name in GGUF_KEYS:
             write_rows(ROOT / name / "gguf.json", [gguf_metadata(tokenizer, GGUF_KEYS[name])])
+    write_rows(ROOT / "pairs.json", pairs)
     write_rows(ROOT / "texts.json", TEXTS)
     write_rows(ROOT / "presets.json", [preset_row(name) for name in PRESETS])
     write_rows(ROOT / "stages.json", [stage_row(*stage) for stage in STAGES])

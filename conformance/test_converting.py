@@ -21,6 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 DEPARTURES = ("mistral", "smallthinker_window", "rwkv6qwen2_clamp", "deepseek_v2", "glm_dsa", "gpt_oss", "phi3")
 UNLOADABLE = ("mllama", "gemma3n", "qwen3_moe_options", "rwkv7_small_heads", "seed_oss_biases")
 UNLOADABLE += ("bitnet_2b", "gemma3_options", "glm_dsa_shared")
+WITH_ENCODER = ("t5",)  # test_encoders.py has these
 WITH_GELU = ("falcon", "gemma", "mpt", "phi2")
 TOLERANCE = 1e-4
 
@@ -54,7 +55,7 @@ def tolerance(model, ids):
         return TOLERANCE + 2 * worst_error(reference(torch.tensor([ids])).logits[0].numpy(), exact)
 
 
-@pytest.mark.parametrize("name", [name for name in tiny_models.CASES if not name.startswith(UNLOADABLE)])
+@pytest.mark.parametrize("name", [name for name in tiny_models.CASES if not name.startswith(UNLOADABLE + WITH_ENCODER)])
 def test_tiny_model(name, tmp_path):
     folder, file = Path("tests/data/models") / name, tmp_path / f"{name}.gguf"
     has_own_keys = "quern." in convert(folder, file)

@@ -28,9 +28,10 @@ def test_tiny_model_with_other_weights_than_the_fixtures(name, tmp_path):
     except llama_cpp.NotInstalled as error:
         pytest.skip(f"{name} is NOT compared: {error}")
     images = [word for image in sorted(tmp_path.glob("image*.png")) for word in ("--image", image)]
+    source = ["--source", ",".join(map(str, expected.source))] if expected.source else []
     for model in [tmp_path, *sorted(tmp_path.glob("model*.gguf"))]:
         projector = model.with_name(model.name.replace("model", "mmproj"))
-        options = images + (["--mmproj", projector] if model.is_file() and projector.exists() else [])
+        options = images + source + (["--mmproj", projector] if model.is_file() and projector.exists() else [])
         error = worst_error(quern_logits(model, expected.ids, tmp_path, *options), expected.logits)
         print(f"{name} {model.name if model.is_file() else 'folder'}: worst relative error {error:.1e}")
         assert error < 1e-4

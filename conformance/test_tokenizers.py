@@ -13,7 +13,9 @@ from tokenizers import Tokenizer
 
 QUERN = os.environ.get("QUERN", "build/quern")
 MEGABYTE = 1 << 20
-PUBLISHED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+PUBLISHED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google/flan-t5-small"]
+PUBLISHED += ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-cased"]
+PUBLISHED += ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
 # The presets that no other case covers, except tekken-num3: its published pattern is itself quadratic in digits.
 SPLITS = ["falcon", "qwen35", "seed-coder", "gpt-4o", "tekken", "kimi-k2", "deepseek-coder", "deepseek-v3"]
 TRAINED = STYLES | {name: Style(pre_tokenizer=PRESETS[name]) for name in SPLITS}
@@ -60,6 +62,8 @@ def text():
 
 def test_a_megabyte_of_mixed_text_gives_the_same_ids(folder, text):
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    reference.no_truncation()
+    reference.no_padding()
     expected = reference.encode(text).ids
     found = tokenize(folder, text, "--bos")
     same = len(os.path.commonprefix([expected, found]))
@@ -83,7 +87,7 @@ def test_raw_text_gets_the_specials_that_transformers_adds(name):
 
 
 @pytest.mark.skipif(not VECTORS, reason="NOT CHECKED: set QUERN_VOCAB_DIR to llama.cpp's models folder")
-@pytest.mark.parametrize("inputs", [path for path in VECTORS if "bert" not in path.name], ids=lambda path: path.name)
+@pytest.mark.parametrize("inputs", VECTORS, ids=lambda path: path.name)
 def test_public_vectors(inputs):
     texts = inputs.read_bytes().decode().removesuffix(SEPARATOR).split(SEPARATOR)
     expected = [[int(word) for word in line.split()] for line in inputs.with_suffix(".out").read_text().splitlines()]

@@ -1,11 +1,16 @@
 """Small tokenizers in the styles of published ones, trained on the spot, and text to try them on."""
 
 import json
+import math
 import random
+import tempfile
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -118,7 +123,43 @@ class Style:
     template: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     added: list[Any] = field(default_factory=list)
+    model: str = "BPE"
+    pair: str | None = None
 
+
+def character_map(rules: dict[str, str]) -> bytes:
+    """The rules as SentencePiece compiles them."""
+
+    def points(text: str) -> str:
+        return " ".join(f"{ord(character):X}" for character in text)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        table = Path(scratch) / "rules.tsv"
+        table.write_text("".join(f"{points(old)}\t{points(new)}\n" for old, new in rules.items()))
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["ab"]),
+            model_prefix=f"{scratch}/model",
+            model_type="char",
+            normalization_rule_tsv=table,
+            minloglevel=2,
+        )
+        trained = sentencepiece_model_pb2.ModelProto.FromString((Path(scratch) / "model.model").read_bytes())
+    return bytes(trained.normalizer_spec.precompiled_charsmap)
+
+
+def bert_style(lowercase: bool) -> Style:
+    stages = normalizers.BertNormalizer(lowercase=lowercase), pre.BertPreTokenizer(), decoders.WordPiece()
+    return Style(*stages, "<s> $A </s>", model="WordPiece", pair="<s> $A </s> $B:1 </s>:1")
+
+
+RULES = dict.fromkeys("\n\r\t\u00a0\u3000\u2028", " ") | {"ﬁ": "fi", "½": "1/2", "e\u0301": "é", "Ｆ": "F", "\x7f": ""}
+T5_NORMALIZER = normalizers.Sequence(
+    [
+        normalizers.Precompiled(character_map(RULES)),
+        normalizers.Replace(Regex(" {2,}"), " "),
+        normalizers.Strip(),
+    ]
+)
 
 FALLBACK = {"byte_fallback": True, "fuse_unk": True, "unk_token": "<unk>"}
 STYLES = {
@@ -141,10 +182,40 @@ STYLES = {
         options={"unk_token": "<unk>", "fuse_unk": True},
         added=FLAGGED_TOKENS,
     ),
+    "bert": bert_style(lowercase=True),
+    "bert_cased": bert_style(lowercase=False),
+    "t5": Style(
+        T5_NORMALIZER, pre.Metaspace(), decoders.Metaspace(), "$A </s>", model="Unigram", pair="$A </s> $B </s>"
+    ),
 }
 
 
+def common_pieces(style: Style, count: int) -> dict[str, int]:
+    """The commonest characters and short runs, with their counts. The library's trainers vary from run to run."""
+    mark = "##" if style.model == "WordPiece" else ""
+    counts: Counter[str] = Counter()
+    for word, _ in style.pre_tokenizer.pre_tokenize_str(style.normalizer.normalize_str(mixed_text(20_000, ["the"]))):
+        for start in range(len(word)):
+            counts.update(
+                mark * (start > 0) + word[start:end] for end in range(start + 1, min(start + 5, len(word)) + 1)
+            )
+    letters = {prefix + chr(code): 1 for code in range(33, 127) for prefix in ("", mark)}
+    kept = {piece: 1 for piece in letters if style.normalizer.normalize_str(piece) == piece and piece != "###"}
+    return kept | dict(counts.most_common(count))
+
+
 def learn_model(style: Style, merge_count: int) -> Any:
+    if style.model == "BPE":
+        return learn_merges(style, merge_count)
+    pieces = common_pieces(style, merge_count)
+    if style.model == "WordPiece":
+        return models.WordPiece({piece: i for i, piece in enumerate([*CONTROL_TOKENS, *pieces])}, unk_token="<unk>")
+    # Sixty-fourths add up exactly, so that ties are real ones.
+    scores = [(piece, round(64 * math.log(count / sum(pieces.values()))) / 64) for piece, count in pieces.items()]
+    return models.Unigram([*((token, 0.0) for token in CONTROL_TOKENS), *scores], unk_id=0)
+
+
+def learn_merges(style: Style, merge_count: int) -> Any:
     byte_level = isinstance(style.decoder, decoders.ByteLevel)
     learner = Tokenizer(models.BPE())
     learner.normalizer = style.normalizer
@@ -181,10 +252,12 @@ def write_folder(style: Style, folder: Path, merge_count: int) -> Any:
     tokenizer.add_tokens(style.added)
     if style.template:
         ids = [(text, index) for index, text in enumerate(CONTROL_TOKENS)]
-        template = processors.TemplateProcessing(style.template, special_tokens=ids)
+        template = processors.TemplateProcessing(style.template, style.pair, special_tokens=ids)
         tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>"}
+    if style.model == "WordPiece":
+        config |= {"cls_token": "<s>", "sep_token": "</s>", "unk_token": "<unk>"}
     (folder / "tokenizer_config.json").write_text(json.dumps(config) + "\n")
     return tokenizer

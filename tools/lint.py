@@ -17,14 +17,17 @@ ROOT = Path(__file__).resolve().parent.parent
 CPP_SUFFIXES = {".h", ".cpp", ".cuh", ".cu"}
 SHELL_SCRIPTS = {Path("dev"), Path(".ci/run")}
 TYPED_FOLDERS = ["tools", "bench", "conformance"]
+# From 22 on, clang-tidy passes over system headers, which more than halves its time.
+CLANG_VERSIONS = {"clang-format": 14, "clang-tidy": 22}
 
 # Returns its findings, or nothing.
 Check = Callable[[], str]
 
 
 def clang_tool(name: str) -> str:
-    """Version 14 where there is one, since versions differ in how they format and in what they find."""
-    return f"{name}-14" if shutil.which(f"{name}-14") else name
+    """The pinned version where there is one, since versions differ in how they format and in what they find."""
+    pinned = f"{name}-{CLANG_VERSIONS[name]}"
+    return pinned if shutil.which(pinned) else name
 
 
 def project_files(paths: list[Path]) -> list[Path]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from . import (
     bitnet,
     decoders,
+    encoders,
     experts,
     gemma3n,
     gemma_and_phi,
@@ -21,6 +22,7 @@ from . import (
     rwkv6,
     rwkv7,
     smallthinker,
+    t5,
 )
 from .case import Case, Expected
 from .files import write_json
@@ -39,7 +41,10 @@ CASES: dict[str, Case] = {
     **rwkv6.CASES,
     **rwkv7.CASES,
     **smallthinker.CASES,
+    **t5.CASES,
 }
+# These take a text whole, so they have a suite of their own.
+ENCODER_CASES: dict[str, Case] = encoders.CASES
 # These round their activations, so they have tests of their own.
 QUANTIZED_CASES: dict[str, Case] = {**bitnet.QUANTIZED_CASES, **experts.QUANTIZED_CASES}
 

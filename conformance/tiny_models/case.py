@@ -24,6 +24,8 @@ class Expected:
     logits: Array  # [tokens, vocabulary]
     positions: list[int] | None = None  # the rows worth storing, where all would be too many
     extras: Tensors = field(default_factory=dict)
+    source: list[int] | None = None  # what an encoder before the decoder reads
+    second_text: int = 0  # where the second of a pair starts
 
 
 @dataclass(frozen=True)

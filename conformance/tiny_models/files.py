@@ -43,7 +43,7 @@ def ollama_f16(name: str, values: Array) -> GGMLQuantizationType:
     return GGMLQuantizationType.F32 if exact else GGMLQuantizationType.F16
 
 
-def write_json(path: Path, content: Config) -> None:
+def write_json(path: Path, content: Config | list[Config]) -> None:
     path.write_text(json.dumps(content, indent=1) + "\n")
 
 
@@ -82,6 +82,10 @@ def write_gguf(
 def write_expected(path: Path, expected: Expected) -> None:
     writer = gguf.GGUFWriter(path, "expected")
     writer.add_array("ids", expected.ids)
+    if expected.source:
+        writer.add_array("source", expected.source)
+    if expected.second_text:
+        writer.add_uint32("second_text", expected.second_text)
     logits = expected.logits
     if expected.positions:
         writer.add_array("positions", expected.positions)

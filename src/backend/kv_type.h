@@ -19,15 +19,15 @@ struct KvType {
 
     KvType(TensorType both = TensorType::F16) : keys(both), values(both) {}
 
-    /// A tower's cache lasts for one layer, so quantizing it would cost accuracy and save next to nothing. A latent
-    /// cache holds only keys.
+    /// An encoder's or a tower's cache is soon gone, so quantizing it would cost accuracy and save next to nothing. A
+    /// latent cache holds only keys.
     KvType of(const CacheSpec& cache) const {
         if (cache.latent > 0) {
             KvType alike = *this;
             alike.values = keys;
             return alike;
         }
-        if (cache.of != CacheSpec::Of::Tower) return *this;
+        if (cache.of != CacheSpec::Of::Tower && !cache.sees_ahead) return *this;
         KvType floats = *this;
         if (code_bits(keys) > 0) floats.keys = TensorType::F16;
         if (code_bits(values) > 0) floats.values = TensorType::F16;

@@ -82,6 +82,11 @@ constexpr std::string_view kPhi3 = R"(
 {%- endfor %}
 {{- '<|assistant|>\n' if add_generation_prompt }})";
 
+// For an encoder and decoder, which answer one text at a time.
+constexpr std::string_view kPlain = R"(
+{%- set last_request = turns | selectattr('role', 'eq', 'user') | list | last %}
+{{- require_user_turn(last_request) ~ system ~ (text_of(last_request) if last_request) ~ eos_token }})";
+
 // A blank line ends a turn, so none may stay inside a message. The space after the last colon is part of the model's
 // first token.
 constexpr std::string_view kRwkvWorld = R"(
@@ -107,6 +112,7 @@ constexpr BuiltinTemplate kBuiltinTemplates[] = {
     {"mistral-v3-tekken", kMistralV3Tekken},
     {"mistral-v7-tekken", kMistralV7Tekken},
     {"phi3", kPhi3},
+    {"plain", kPlain},
     {"rwkv-world", kRwkvWorld},
     {"seed_oss", kSeedOss},
 };

@@ -41,8 +41,10 @@ TemplateSources tekken_templates(bool has_system_tokens) {
     return only_builtin(has_system_tokens ? "mistral-v7-tekken" : "mistral-v3-tekken");
 }
 
-TemplateSources templates_for_gguf_vocabulary(const Metadata& gguf) {
+TemplateSources implied_templates(const Metadata& gguf) {
     if (gguf.find<std::string>("tokenizer.ggml.model") == "rwkv") return only_builtin("rwkv-world");
+    if (gguf.has(gguf.find<std::string>("general.architecture").value_or("") + ".decoder_start_token_id"))
+        return only_builtin("plain");
     if (!gguf.has("tokenizer.ggml.tokens")) return {};
     const std::vector<std::string>& tokens = gguf.strings("tokenizer.ggml.tokens");
     const auto has = [&](std::string_view token) { return std::ranges::find(tokens, token) != tokens.end(); };
@@ -113,6 +115,12 @@ TemplateSources templates_in_json(const fs::path& path) {
     return sources;
 }
 
+bool holds_encoder_and_decoder(const fs::path& folder) {
+    const fs::path config = folder / "config.json";
+    return is_readable_file(config) &&
+           Metadata::from_json_file(config).find<bool>("is_encoder_decoder").value_or(false);
+}
+
 }  // namespace
 
 bool has_jinja_tags(std::string_view text) { return text.find("{{") != text.npos || text.find("{%") != text.npos; }
@@ -130,7 +138,7 @@ TemplateSources templates_in_gguf(const Metadata& gguf) {
             sources[name] = {origin_of(name, gguf.origin()), text};
         }
     }
-    return sources.empty() ? templates_for_gguf_vocabulary(gguf) : sources;
+    return sources.empty() ? implied_templates(gguf) : sources;
 }
 
 TemplateSources templates_in_folder(const fs::path& folder) {
@@ -144,6 +152,7 @@ TemplateSources templates_in_folder(const fs::path& folder) {
     }
     if (sources.empty() && is_readable_file(folder / tokenizer::kWorldVocabularyFile))
         return only_builtin("rwkv-world");
+    if (sources.empty() && holds_encoder_and_decoder(folder)) return only_builtin("plain");
     return sources;
 }
 

@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "base/error.h"
+#include "checkpoint/folder_pooling.h"
 #include "checkpoint/folder_quantization.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/safetensors.h"
@@ -38,6 +39,7 @@ Checkpoint Checkpoint::open(const fs::path& path) {
         }
         Checkpoint checkpoint = open_settings(path);
         require_known_quantization(checkpoint.settings);
+        add_pooling_settings(path, checkpoint.settings);
         checkpoint.tensors = read_safetensors(path);
         join_scales(checkpoint.tensors, checkpoint.settings, path.string());
         return checkpoint;

@@ -37,7 +37,7 @@ std::vector<Token> parse_ids(const std::string& text) {
     for (std::string item; std::getline(items, item, ',');) {
         item = std::string(trimmed(item));
         const auto id = parse_number<Token>(item);
-        if (!id) throw WrongUsage(fmt::format("--ids takes numbers joined by commas, not '{}'", item));
+        if (!id) throw WrongUsage(fmt::format("token ids are numbers joined by commas, not '{}'", item));
         ids.push_back(*id);
     }
     return ids;
@@ -127,6 +127,8 @@ void add_logits_flags(Flags flags, Arguments& arguments) {
     flags.add("--ids", "1,2,3", "The tokens", [&](const std::string& text) { arguments.logits.ids = parse_ids(text); })
         .required();
     flags.text("-o,--output", "OUT.npy", arguments.logits.output_path, "For float32 [tokens, vocabulary]").required();
+    flags.add("--source", "1,2,3", "What an encoder reads, for its decoder",
+              [&](const std::string& text) { arguments.logits.source = parse_ids(text); });
     add_quant_flags(flags, arguments);
     add_media_flags(flags, arguments);
     add_engine_flags(flags, arguments);
@@ -153,6 +155,7 @@ void add_commands(Parser& parser, Arguments& arguments) {
     add_run_flags(on_model(command("run", run_command, "Chat, or answer PROMPT and piped input")), arguments);
     Flags serve = parser.add_command("serve", "Serve a chat page and the usual HTTP APIs");
     runs(serve, declare_serve(serve, arguments));
+    tool("embed", declare_embed, "Turn texts into vectors, or rank them");
     on_model(command("pull", pull_command, "Download or update a model"));
     command("list", list_command, "List the models on this machine");
     Flags show = on_model(command("show", show_command, "Describe a model, and where it would run"));
@@ -182,8 +185,9 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
         {"-cmoe", "--cpu-moe"},        {"-ncmoe", "--n-cpu-moe"}, {"-ot", "--override-tensor"},
         {"-mg", "--main-gpu"},         {"-ts", "--tensor-split"}, {"-sm", "--split-mode"},
         {"-jf", "--json-schema-file"}, {"-rea", "--reasoning"}};
-    const std::set<std::string> takes_any_text{
-        "-r", "--stop", "--reverse-prompt", "-p", "--prompt", "--system", "--system-prompt", "--regex", "--grammar"};
+    const std::set<std::string> takes_any_text{"-r",        "--stop",   "--reverse-prompt", "-p",
+                                               "--prompt",  "--system", "--system-prompt",  "--regex",
+                                               "--grammar", "--query"};
     const auto is_long_flag = [](const std::string& word) {
         return word.size() > 2 && word[0] == '-' && word[1] != '-' &&
                word.find_first_not_of("-abcdefghijklmnopqrstuvwxyz") == std::string::npos;

@@ -81,6 +81,7 @@ struct Arguments {
 
     struct Logits {
         std::vector<Token> ids;
+        std::vector<Token> source;
         std::string output_path;
     } logits;
 

@@ -54,6 +54,7 @@ public:
             QUERN_ASSERT(kept == depth_);
             Request request{{sequence.tokens().begin(), sequence.tokens().end()}, generated, sampling_, {}, images_};
             append_random(request.prompt, prompt);
+            request.pools = engine_.vocabulary() == 0;
             generations.emplace_back(engine_, sequence, std::move(request));
         }
         const auto running = [](const Generation& generation) {
@@ -64,8 +65,11 @@ public:
         const double seconds = watch.seconds();
 
         double computed = 0;
-        for (const Sequence& sequence : sequences_) computed += sequence.length() - depth_;
-        for (const Generation& generation : generations) stats_.add(generation);
+        for (const Generation& generation : generations) {
+            // The last token of a reply is sampled, and never computed.
+            computed += generation.prompt_tokens() + std::max<int>(std::ssize(generation.output()) - 1, 0) - depth_;
+            stats_.add(generation);
+        }
         phase.speeds.push_back(computed / seconds);
         phase.seconds += seconds;
         phase.tokens += computed;
@@ -73,7 +77,8 @@ public:
 
 private:
     void append_random(std::vector<Token>& tokens, int count) {
-        for (int i = 0; i < count; ++i) tokens.push_back(static_cast<Token>(random_() % engine_.vocabulary()));
+        const int choices = engine_.vocabulary() > 0 ? engine_.vocabulary() : engine_.input_tokens();
+        for (int i = 0; i < count; ++i) tokens.push_back(static_cast<Token>(random_() % choices));
     }
 
     Engine& engine_;
@@ -113,6 +118,8 @@ BenchReport time_model(const Arguments& arguments) {
     OpMeter meter(options.kv_type, work.profile);
     options.step_watcher = &meter;
     Engine engine(arguments.adapters.trace(checkpoint), options);
+    if (work.depth > 0 && (engine.reads_whole_texts() || engine.senses().source))
+        fail("an encoder reads each text afresh, so it has no depth; leave out -d");
 
     Bench bench(engine, default_sampling(checkpoint), options.sequences, read_media(arguments, engine.senses()),
                 work.depth, stats);
@@ -128,7 +135,7 @@ BenchReport time_model(const Arguments& arguments) {
         return phase;
     };
     BenchReport report{.prefill = time_phase(work.prompt_tokens, 1),
-                       .decode = time_phase(1, work.generated_tokens),
+                       .decode = time_phase(1, engine.vocabulary() > 0 ? work.generated_tokens : 0),
                        .image_seconds = bench.image_seconds(),
                        .threads = engine.threads(),
                        .placement = engine.fit() ? engine.fit()->placement : Placement(),

@@ -19,6 +19,7 @@ void remove_command(const Arguments& arguments);
 /// and must read the `Arguments` that it is called with, not these.
 using DeclareTool = Command (*)(Flags& flags, Arguments& arguments);
 
+Command declare_embed(Flags& flags, Arguments& arguments);
 Command declare_imatrix(Flags& flags, Arguments& arguments);
 Command declare_perplexity(Flags& flags, Arguments& arguments);
 Command declare_quantize(Flags& flags, Arguments& arguments);

@@ -94,7 +94,8 @@ Conversation::Outcome Conversation::answer(const std::string& message) {
     Request request{std::move(prompt), options_.max_tokens, sampling_, ends_.tokens, images_};
     request.guide = Guide::of(plan, vocabulary_);
     Generation generation(*engine_, sequence_, std::move(request));
-    ReplyReader reader(plan, vocabulary_, format_ ? TextStream::Start::Text : TextStream::Start::Continuation,
+    const bool starts_text = format_ || engine_->senses().source;
+    ReplyReader reader(plan, vocabulary_, starts_text ? TextStream::Start::Text : TextStream::Start::Continuation,
                        options_.stops);
 
     Outcome outcome;

@@ -42,7 +42,7 @@ ChatTemplate find_template(const Arguments& arguments) {
 }  // namespace
 
 void logits_command(const Arguments& arguments) {
-    const std::vector<Token>& ids = arguments.logits.ids;
+    std::vector<Token> ids = arguments.logits.ids;
     Stats stats(arguments.stats_path);
     std::vector<SharedPatches> images;
     Engine engine = [&] {
@@ -50,8 +50,18 @@ void logits_command(const Arguments& arguments) {
         images = read_media(arguments, model.senses);
         return Engine(model, arguments.engine_on_devices());
     }();
+    const std::vector<Token>& source = arguments.logits.source;
+    if (const std::optional<Token> start = engine.senses().source) {
+        if (source.empty()) fail("this model has an encoder and a decoder; give the encoder's tokens with --source");
+        if (ids.front() != 0) fail("this model's decoder starts with the token 0; put that first in --ids");
+        engine.check(0, source, 0);
+        ids.front() = *start;
+        images = {std::make_shared<const Patches>(Patches::of_text(source))};
+    } else if (!source.empty()) {
+        fail("this model has no separate encoder; leave out --source");
+    }
     AtomicFile output(arguments.logits.output_path);
-    output.write(npy_header(ids.size(), engine.vocabulary()));
+    output.write(npy_header(ids.size(), engine.vocabulary() > 0 ? engine.vocabulary() : engine.feature_width()));
     Sequence sequence = engine.new_sequence();
     engine.run({{&sequence, ids, Engine::Logits::All, images}}, [&](size_t /*input*/, int position,
                                                                     std::span<const float> logits) {

@@ -126,6 +126,8 @@ void measure_perplexity(const Arguments& arguments, const PerplexityFlags& own) 
     }
     options.devices = arguments.devices.choose();
     Engine engine(arguments.adapters.trace(checkpoint), options);
+    engine.require_logits(/*allows_source=*/false);
+    if (reference) reference->require_logits(/*allows_source=*/false);
     const Scores scores = score_text(engine, reference ? &*reference : nullptr, chunks, options, progress_over(chunks));
     print(arguments.json ? as_json(scores, chunks) : as_text(scores, chunks));
 }

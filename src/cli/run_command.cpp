@@ -31,7 +31,9 @@ std::optional<std::string> single_message(const Arguments& arguments) {
 
 Conversation load(const Arguments& arguments) {
     const Checkpoint checkpoint = open_with_projector(arguments);
-    return {arguments, checkpoint, arguments.adapters.trace(checkpoint)};
+    const Model model = arguments.adapters.trace(checkpoint);
+    if (model.vocabulary() == 0) model.pooling.refuse_to_generate();
+    return {arguments, checkpoint, model};
 }
 
 struct Command {

@@ -12,6 +12,7 @@
 #include "cli/media.h"
 #include "cli/open_model.h"
 #include "cli/outputs.h"
+#include "cli/pooling_flag.h"
 #include "cli/stats.h"
 #include "cli/terminal.h"
 #include "scheduler/share_gpus.h"
@@ -37,6 +38,7 @@ struct ServeFlags {
     std::optional<double> idle_seconds;
     bool has_loose_tools = false;
     bool loras_start_off = false;
+    PoolingFlag pooling;
     server::ServerOptions options;
 };
 
@@ -129,6 +131,7 @@ struct OpenModels {
         checkpoints.push_back(arguments.quant.apply(std::move(stored)));
         note_unapplied_settings(checkpoints.back());
         traced.push_back(arguments.adapters.trace(checkpoints.back()));
+        traced.back().add_features(/*keeps_logits=*/true);
     }
 
     std::vector<Checkpoint> checkpoints;
@@ -146,13 +149,14 @@ server::ServedModel make_served(const Arguments& arguments, const std::string& n
     model.max_tokens = arguments.run.max_tokens;
     model.reasoning = arguments.run.reasoning;
     for (const AdapterFlags::File& lora : arguments.adapters.loras) model.lora_files.push_back(lora.path);
-    const Sampler refuses_bad_defaults(model.sampling, model.plan().vocabulary());
+    const bool generates = model.plan().vocabulary() > 0;
+    if (generates) const Sampler refuses_bad_defaults(model.sampling, model.plan().vocabulary());
 
     const char* cut = model.plan().fit() ? " (all that fits)" : " (all that fits in the memory budget)";
     note(fmt::format("{}: {}, context {}{}{}{}", name, format_bytes(model.plan().weight_bytes()),
                      model.plan().context(), model.plan().memory_limits_context() ? cut : "",
                      model.plan().fit() ? ", on " + devices_of(model.plan()) : "",
-                     model.chat ? "" : ", no chat template"));
+                     model.chat || !generates ? "" : ", no chat template"));
     return model;
 }
 
@@ -162,6 +166,7 @@ std::vector<server::ServedModel> open_served(Arguments arguments, const ServeFla
     for (const std::string& model : serve.models) {
         arguments.model = model;
         open.add(arguments, !serve.options.scheduler.cache_folder.empty());
+        serve.pooling.apply(open.traced.back());
     }
     const std::vector<EngineOptions> options = share_gpus(open.traced, arguments.engine);
     std::vector<server::ServedModel> models;
@@ -250,7 +255,8 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     flags.text("--mmproj", "", arguments.projector, "").hidden();
     flags.number("-n,--predict,--n-predict", arguments.run.max_tokens, -1, kMostTokens, "").hidden();
     // llama-server's switches for what quern always does.
-    flags.ignore("--jinja,--metrics,--cont-batching");
+    flags.ignore("--jinja,--metrics,--cont-batching,--embedding,--embeddings,--rerank,--reranking");
+    serve->pooling.declare(flags).hidden();
     add_template_flag(flags, arguments);
     add_sampling_flags(flags, arguments.run.sampling);
     add_reasoning_flags(flags, arguments.run.reasoning);
@@ -260,8 +266,8 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     flags.footer(
         "Also --alias NAME, --allow-host NAME, --allow-origin URL, --api-key-file FILE,\n"
         "--cache-dir-size SIZE, --max-body SIZE, --queue N, --stream-chunk N, --verbose,\n"
-        "--timeout S, --ping-interval S, --unload-after S and --loose-tools. The -n,\n"
-        "--quant, --mmproj, --stats, reasoning and sampling flags of 'run' work too.");
+        "--timeout S, --ping-interval S, --unload-after S, --loose-tools, --pooling HOW,\n"
+        "and the -n, --quant, --mmproj, --stats, reasoning and sampling flags of 'run'.");
     return [serve](const Arguments& parsed) { serve_models(parsed, *serve); };
 }
 

@@ -49,6 +49,15 @@ void describe_tensors(const TensorMap& tensors) {
         print_row("size", format_bytes(bytes));
 }
 
+std::string describe_pooling(const Model& model) {
+    using enum Pooling::Kind;
+    const auto [kind, normalizes] = model.pooling;
+    if (kind == Rank) return "ranks texts";
+    const char* token = kind == First ? "first token" : "last token";
+    return fmt::format("embeds in {} dimensions by the {}{}", model.feature_width, kind == Mean ? "mean" : token,
+                       normalizes ? ", normalised" : "");
+}
+
 std::string describe_model(const Checkpoint& checkpoint) {
     const Model model = Model::trace(checkpoint);
     uint64_t for_each_token = 0;
@@ -61,8 +70,9 @@ std::string describe_model(const Checkpoint& checkpoint) {
     }
     for (const SlotSpec& slot : model.graph.slots)
         for_each_sequence += sizeof(float) * slot.heads * slot.rows * slot.columns;
-    std::string text =
-        fmt::format("{}, context {}, vocabulary {}", checkpoint.family(), model.context, model.vocabulary());
+    std::string text = fmt::format("{}, context {}, ", checkpoint.family(), model.context);
+    if (model.vocabulary() == 0) return text + describe_pooling(model);
+    text += fmt::format("vocabulary {}", model.vocabulary());
     if (for_each_token > 0) text += fmt::format(", {} of KV cache per token", format_bytes(for_each_token));
     if (for_each_sequence > 0) text += fmt::format(", {} of fixed state", format_bytes(for_each_sequence));
     return model.senses.vision ? text + ", takes images" : text;

@@ -62,7 +62,7 @@ bool sees_the_same(const std::optional<Vision>& a, const std::optional<Vision>& 
 bool is_read_as(const Checkpoint& checkpoint, const Model& expected) {
     try {
         const Model found = Model::trace(checkpoint);
-        return computes_the_same(found.graph, expected.graph) &&
+        return computes_the_same(found.graph, expected.graph) && found.pooling == expected.pooling &&
                sees_the_same(found.senses.vision, expected.senses.vision);
     } catch (const Error&) {
         return false;

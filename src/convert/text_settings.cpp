@@ -52,6 +52,15 @@ void add_sampling(const Checkpoint& folder, int context, Metadata& settings) {
     add("penalty_last_n", &SamplingOptions::penalty_window);
 }
 
+/// llama.cpp reads this from the tokenizer's keys, and not from the table.
+void add_count_of_texts(const Model& model, Metadata& settings) {
+    for (const Node& node : model.graph.nodes) {
+        const auto* lookup = std::get_if<op::Lookup>(&node.op);
+        if (lookup != nullptr && lookup->by == op::Lookup::By::Text)
+            settings.set("tokenizer.ggml.token_type_count", lookup->table->rows());
+    }
+}
+
 }  // namespace
 
 std::vector<std::string> add_text_settings(Checkpoint& gguf) {
@@ -59,6 +68,7 @@ std::vector<std::string> add_text_settings(Checkpoint& gguf) {
     const Model model = Model::trace(gguf);
     std::vector<std::string> warnings = tokenizer_to_gguf(gguf.path, model.input_tokens, gguf.settings);
     if (Tokenizer::present_in(gguf.settings)) add_end_tokens(folder, gguf.settings);
+    add_count_of_texts(model, gguf.settings);
     add_templates(gguf.path, gguf.settings);
     add_sampling(folder, model.context, gguf.settings);
     return warnings;

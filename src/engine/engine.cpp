@@ -14,6 +14,7 @@ namespace {
 /// How many of an input's next `count` tokens give logits.
 int wanted_among(const Engine::Input& input, int count) {
     if (input.wanted == Engine::Logits::All) return count;
+    if (input.wanted == Engine::Logits::First) return count > 0 && input.sequence->length() == 0 ? 1 : 0;
     return input.wanted == Engine::Logits::Last && count > 0 && count == std::ssize(input.tokens) ? 1 : 0;
 }
 
@@ -46,6 +47,7 @@ Sequence Engine::new_sequence() {
 int Engine::admit(const Input& input, BatchLimits room) {
     int count = std::min(static_cast<int>(input.tokens.size()), room.rows);
     count -= std::max(0, wanted_among(input, count) - room.wanted_rows);
+    if (reads_whole_texts() && count < std::ssize(input.tokens)) return 0;
     size_t next = 0;
     for (int offset = 0; offset < count && next < input.images.size(); ++offset) {
         if (count_images(input.tokens.subspan(offset, 1)) == 0) continue;
@@ -113,13 +115,13 @@ void Engine::fill_batch(std::span<const Input> inputs) {
         const ConstView embeddings{input.embeddings.empty() ? nullptr : input.embeddings.data(),
                                    static_cast<size_t>(embedding_width())};
         batch_.add(*input.sequence, input.tokens.first(growths_[i].tokens), wanted_among(input, growths_[i].tokens),
-                   embeddings);
+                   {embeddings, input.second_text, input.wanted == Logits::First});
     }
 }
 
 void Engine::step(std::span<Input> inputs, const LogitsHandler& on_logits) {
     plan_step(inputs);
-    tower_.advance(state_, batch_, *backend_);
+    tower_.advance(state_, batch_, *backend_, capacity().batch.rows);
     fill_batch(inputs);
     const ConstView logits = backend_->run(batch_);
 
@@ -131,8 +133,11 @@ void Engine::step(std::span<Input> inputs, const LogitsHandler& on_logits) {
         input.images = input.images.subspan(count_images(done));
         if (!input.embeddings.empty()) input.embeddings = input.embeddings.subspan(done.size() * embedding_width());
     }
-    for (int index = 0; const Row& row : batch_.rows({Rows::Of::Tokens, true}))
-        on_logits(row.sequence, row.position, {logits.row(index++), static_cast<size_t>(vocabulary())});
+    for (int index = 0; const Row& row : batch_.rows({Rows::Of::Tokens, true})) {
+        const std::span<const float> both(logits.row(index++), vocabulary() + feature_width());
+        const bool gets_features = inputs[row.sequence].wants_features || vocabulary() == 0;
+        on_logits(row.sequence, row.position, gets_features ? both.last(feature_width()) : both.first(vocabulary()));
+    }
 }
 
 void Engine::run(std::vector<Input> inputs, const LogitsHandler& on_logits) {

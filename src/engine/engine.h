@@ -14,7 +14,8 @@ namespace quern {
 /// would get alone, however its tokens are chunked; on a GPU, only up to rounding. Use it from one thread at a time.
 class Engine : public EnginePlan {
 public:
-    enum class Logits { None, Last, All };
+    /// First is for the token at position 0.
+    enum class Logits { None, First, Last, All };
 
     /// Tokens that continue a sequence.
     struct Input {
@@ -26,6 +27,8 @@ public:
         /// If not empty, a row for each token, which takes the place of its embedding. Whatever else the model looks up
         /// by token still goes by the token.
         std::span<const float> embeddings{};
+        bool wants_features = false;  ///< In place of logits. A model that has no logits gives them anyway.
+        int second_text = 0;          ///< As in Extras.
     };
     /// Receives the logits that follow the token at `position` of an input's sequence. They last for the call.
     using LogitsHandler = std::function<void(size_t input, int position, std::span<const float> logits)>;
@@ -45,7 +48,8 @@ public:
 
     /// Computes one batch, filled from `inputs` in order, and drops the computed tokens from the front of each. Inputs
     /// name different sequences. An input stops at a new image, and the tower then works on that for a while in each
-    /// step. If this throws for a bad input or for want of room, no sequence has changed.
+    /// step. An encoder takes an input whole or not at all. If this throws for a bad input or for want of room, no
+    /// sequence has changed.
     void step(std::span<Input> inputs, const LogitsHandler& on_logits);
     /// Steps until every input is used up.
     void run(std::vector<Input> inputs, const LogitsHandler& on_logits);

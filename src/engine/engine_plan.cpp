@@ -26,8 +26,11 @@ int choose_context(const Model& model, int asked) {
 
 StateLimits choose_limits(const Model& model, const EngineOptions& options, int context) {
     QUERN_ASSERT(options.batch > 0 && options.sequences > 0);
-    const BatchLimits batch{options.batch, std::min(options.batch, kMostWantedRows),
-                            model.senses.vision ? model.senses.vision->patches : 0};
+    const bool is_encoder = std::ranges::any_of(model.graph.caches, &CacheSpec::sees_ahead);
+    BatchLimits batch{is_encoder ? std::max(options.batch, context) : options.batch};
+    batch.wanted_rows = model.vocabulary() > 0 ? std::min(batch.rows, kMostWantedRows) : batch.rows;
+    if (model.senses.vision) batch.patches = model.senses.vision->patches;
+    if (model.senses.source) batch.patches = context;
     return {batch, context, options.sequences, options.images, options.snapshots};
 }
 
@@ -52,6 +55,8 @@ EnginePlan::EnginePlan(const Model& model, const EngineOptions& options)
     : context_(choose_context(model, options.context)),
       position_limit_(model.position_limit),
       vocabulary_(model.vocabulary()),
+      feature_width_(model.feature_width),
+      pooling_(model.pooling),
       input_tokens_(model.input_tokens),
       embedding_width_(model.embedding_width),
       senses_(model.senses),
@@ -106,7 +111,18 @@ ImageKey EnginePlan::image_key(const SharedPatches& image, std::span<const float
 }
 
 size_t EnginePlan::count_images(std::span<const Token> tokens) const {
-    return senses_.vision ? std::ranges::count(tokens, senses_.vision->token) : 0;
+    const std::optional<Token> token = senses_.tower_token();
+    return token ? std::ranges::count(tokens, *token) : 0;
+}
+
+void EnginePlan::require_logits(bool allows_source) const {
+    if (vocabulary_ == 0) pooling_.refuse_to_generate();
+    if (senses_.source && !allows_source) fail("this model answers a text, and cannot score one; use a decoder alone");
+}
+
+void EnginePlan::require_features() const {
+    if (feature_width_ == 0)
+        fail("this model has an encoder and a decoder, and gives no embeddings; use its encoder alone");
 }
 
 void EnginePlan::check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
@@ -117,12 +133,14 @@ void EnginePlan::check(int position, std::span<const Token> tokens, size_t image
                                         context_, std::cmp_less_equal(length, position_limit_) ? flag : ""),
                             length, context_);
     }
+    if (reads_whole_texts() && position > 0 && !tokens.empty())
+        fail("an encoder reads a text whole, and cannot add to it; start a new sequence");
     for (const Token token : tokens) {
-        if (token < 0 || token >= input_tokens_) {
+        if (token < 0 || (token >= input_tokens_ && (token != senses_.source || images == 0))) {
             fail("token {} is outside the model's vocabulary; use ids from 0 to {}", token, input_tokens_ - 1);
         }
     }
-    if (images > 0) senses_.require_vision();
+    if (images > 0 && !senses_.source) senses_.require_vision();
     if (count_images(tokens) != images) {
         fail("the prompt has {} image tokens for {} images; give one token for each", count_images(tokens), images);
     }

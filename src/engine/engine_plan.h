@@ -35,7 +35,17 @@ public:
 
     int context() const { return context_; }
     bool memory_limits_context() const { return memory_limits_context_; }
+    /// 0 for a model that only embeds or ranks.
     int vocabulary() const { return vocabulary_; }
+    int input_tokens() const { return input_tokens_; }
+    /// 0 for a model that was loaded only to generate.
+    int feature_width() const { return feature_width_; }
+    const Pooling& pooling() const { return pooling_; }
+    /// An encoder's sequence is one whole text, which no later step can add to or reuse.
+    bool reads_whole_texts() const { return capacity_.state.sees_ahead(); }
+    /// Refuses a model that has no logits, or that gives them only after a separate source text.
+    void require_logits(bool allows_source) const;
+    void require_features() const;
     int embedding_width() const { return embedding_width_; }
     const Senses& senses() const { return senses_; }
     int threads() const { return threads_; }
@@ -63,6 +73,7 @@ public:
     ImageKey image_key(const SharedPatches& image, std::span<const float> strengths) const;
 
     int most_images() const { return most_images_; }
+    /// An encoder's source counts as an image.
     size_t count_images(std::span<const Token> tokens) const;
     /// Refuses tokens that are outside the vocabulary, that would run past the context from `position`, or that do not
     /// have one image token for each of the `images`.
@@ -76,6 +87,8 @@ private:
     bool memory_limits_context_ = false;
     int position_limit_;
     int vocabulary_;
+    int feature_width_;
+    Pooling pooling_;
     int input_tokens_;
     int embedding_width_;
     Senses senses_;

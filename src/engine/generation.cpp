@@ -14,10 +14,10 @@ Generation::Generation(const EnginePlan& plan, Request request)
       images_(std::move(request.images)),
       strengths_(request.strengths.value_or(plan.usual_strengths())),
       prompt_tokens_(static_cast<int>(tokens_.size())),
+      second_text_(request.second_text),
       stops_(request.boundaries.begin(), request.boundaries.end()),
       max_tokens_(request.max_tokens),
       end_tokens_(std::move(request.end_tokens)),
-      sampler_(std::move(request.sampling), plan.vocabulary()),
       guide_(std::move(request.guide)),
       rivals_(request.rivals),
       scores_prompt_(request.scores_prompt && rivals_),
@@ -29,7 +29,21 @@ Generation::Generation(const EnginePlan& plan, Request request)
             "constraint");
     plan.check(0, tokens_, images_.size());
     plan.check_strengths(strengths_);
+    if (request.pools) {
+        pooler_.emplace(plan, prompt_tokens_);
+    } else {
+        plan.require_logits(/*allows_source=*/!scores_prompt_);
+        sampler_.emplace(std::move(request.sampling), plan.vocabulary());
+    }
+    if (plan.senses().source) hand_prompt_to_encoder(*plan.senses().source);
     stop_at(prompt_tokens_ - 1);
+}
+
+void Generation::hand_prompt_to_encoder(Token source) {
+    if (!images_.empty()) plan_->senses().require_vision();
+    source_tokens_ = std::exchange(prompt_tokens_, 1);
+    images_ = {std::make_shared<const Patches>(Patches::of_text(std::exchange(tokens_, {source})))};
+    stops_.clear();
 }
 
 Generation::Generation(const EnginePlan& plan, Sequence& sequence, Request request)
@@ -38,6 +52,7 @@ Generation::Generation(const EnginePlan& plan, Sequence& sequence, Request reque
 }
 
 Prefix Generation::reusable_prefix() const {
+    if (pooler_) return {tokens().first(plan_->reads_whole_texts() ? 0 : pooler_->first_needed()), images_, strengths_};
     const bool starts_afresh = is_scoring_prompt() || (!reuses_state_ && output().empty());
     return {tokens().first(starts_afresh ? scored_ : tokens_.size() - 1), images_, strengths_};
 }
@@ -65,18 +80,22 @@ int Generation::pass_stop() {
 Engine::Input Generation::next_input(int most) {
     if (status_ != Status::Running) return {sequence_, {}};
     const int done = sequence_->length();
-    int count = std::min(most, unread_tokens());
+    int count = plan_->reads_whole_texts() && most > 0 ? unread_tokens() : std::min(most, unread_tokens());
     if (plan_->needs_snapshots()) count = std::min(count, pass_stop() - done);
 
     Engine::Logits wanted = count == unread_tokens() ? Engine::Logits::Last : Engine::Logits::None;
     if (is_scoring_prompt()) wanted = Engine::Logits::All;
+    if (pooler_) wanted = pooler_->wanted(count == unread_tokens());
     const std::span<const Token> part = tokens().subspan(done, count);
-    return {sequence_, part, wanted, std::span(images_).subspan(sequence_->images().size(), plan_->count_images(part))};
+    const auto images = std::span(images_).subspan(sequence_->images().size(), plan_->count_images(part));
+    return {sequence_, part, wanted, images, {}, pools(), second_text_};
 }
 
 void Generation::accept(int position, std::span<const float> logits) {
     try {
-        if (position + 1 == std::ssize(tokens_)) {
+        if (pooler_) {
+            pool(position, logits);
+        } else if (position + 1 == std::ssize(tokens_)) {
             add_token(logits);
         } else if (is_scoring_prompt() && position == scored_) {
             scores_.push_back(Score::of(tokens_[++scored_], logits, *rivals_));
@@ -87,10 +106,18 @@ void Generation::accept(int position, std::span<const float> logits) {
     }
 }
 
+void Generation::pool(int position, std::span<const float> features) {
+    pooler_->add(position, features);
+    if (!pooler_->is_done()) return;
+    pooled_ = pooler_->result();
+    status_ = Status::ReachedLimit;
+}
+
 Token Generation::choose(std::span<const float> logits) {
-    if (!guide_) return sampler_.sample(logits, tokens_);
+    const std::span<const Token> past = source_tokens_ > 0 ? output() : tokens();
+    if (!guide_) return sampler_->sample(logits, past);
     const std::optional<Token> forced = guide_->forced();
-    const Token token = forced ? *forced : sampler_.sample(guide_->restrict(logits, end_tokens_), tokens_);
+    const Token token = forced ? *forced : sampler_->sample(guide_->restrict(logits, end_tokens_), past);
     if (std::ranges::count(end_tokens_, token) == 0) guide_->accept(token);
     return token;
 }

@@ -8,6 +8,7 @@
 
 #include "engine/engine.h"
 #include "engine/guide.h"
+#include "engine/pooler.h"
 #include "engine/sampler.h"
 #include "engine/score.h"
 
@@ -26,6 +27,8 @@ struct Request {
     bool scores_prompt = false;   ///< So does each token of the prompt but the first, which rules out reusing state.
     bool reuses_state = true;     ///< The result is the same either way.
     std::optional<Guide> guide{};
+    bool pools = false;   ///< The prompt's features are pooled, and nothing is generated.
+    int second_text = 0;  ///< As in Extras.
 };
 
 /// A request in progress. Of its tokens, it computes only what its sequence does not already hold.
@@ -44,15 +47,19 @@ public:
     Generation(const EnginePlan& plan, Sequence& sequence, Request request);
 
     Status status() const { return status_; }
-    int prompt_tokens() const { return prompt_tokens_; }
+    int prompt_tokens() const { return source_tokens_ > 0 ? source_tokens_ : prompt_tokens_; }
     /// What the last `resume` found in its sequence.
     int cached_tokens() const { return cached_tokens_; }
-    /// The prompt, then the output.
+    /// The prompt, or the one token that stands for it after an encoder, and then the output.
     std::span<const Token> tokens() const { return tokens_; }
     /// The tokens sampled so far. If the status is Ended, the last is the end token.
     std::span<const Token> output() const { return std::span(tokens_).subspan(prompt_tokens_); }
     /// The scores since the last call, in the order of their tokens.
     std::vector<Score> take_scores() { return std::exchange(scores_, {}); }
+
+    bool pools() const { return pooler_.has_value(); }
+    /// Once such a request has ReachedLimit.
+    const std::vector<float>& pooled() const { return pooled_; }
 
     /// As many of the tokens as need not be computed for the sake of its logits.
     Prefix reusable_prefix() const;
@@ -63,7 +70,7 @@ public:
 
     /// How many tokens must be computed before the next is sampled.
     int unread_tokens() const { return static_cast<int>(tokens_.size()) - sequence_->length(); }
-    /// Up to `most` of those, and none unless it is Running.
+    /// Up to `most` of those, though an encoder's come all at once. None unless it is Running.
     Engine::Input next_input(int most = std::numeric_limits<int>::max());
     /// Takes the logits that the input asked for. If they cannot be sampled, it has Failed, and throws.
     void accept(int position, std::span<const float> logits);
@@ -74,6 +81,8 @@ public:
 
 private:
     bool is_scoring_prompt() const { return scores_prompt_ && scored_ + 1 < prompt_tokens_; }
+    void hand_prompt_to_encoder(Token source);
+    void pool(int position, std::span<const float> features);
     /// Takes a snapshot if one is due, and returns where the next is.
     int pass_stop();
     Token choose(std::span<const float> logits);
@@ -85,12 +94,16 @@ private:
     std::vector<SharedPatches> images_;
     std::vector<float> strengths_;
     int prompt_tokens_;
+    int source_tokens_ = 0;
+    int second_text_;
     int cached_tokens_ = 0;
     std::set<int> stops_;  // for snapshots that are yet to be taken
     int last_stop_ = 0;
     std::optional<int> max_tokens_;
     std::vector<Token> end_tokens_;
-    Sampler sampler_;
+    std::optional<Sampler> sampler_;
+    std::optional<Pooler> pooler_;
+    std::vector<float> pooled_;
     std::optional<Guide> guide_;
     std::optional<int> rivals_;
     bool scores_prompt_;

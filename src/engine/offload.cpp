@@ -172,7 +172,7 @@ std::string describe_share(const Graph& graph, int layers, const Placement& plac
         const bool is_product = std::holds_alternative<op::Linear>(node.op);
         const bool is_here = placement.devices[id] == device;
         if (node.rows.of == Rows::Of::Patches) {
-            if (is_here && is_product) others.insert("vision tower");
+            if (is_here && is_product) others.insert("tower");
         } else if (is_product && node.layer < layers) {
             (is_here ? dense : elsewhere).insert(node.layer);
         } else if (is_here && std::holds_alternative<op::Experts>(node.op)) {

@@ -1,8 +1,10 @@
 #include "engine/tower_queue.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
+#include "base/rounding.h"
 
 namespace quern {
 
@@ -25,7 +27,7 @@ bool TowerQueue::drop_unasked() {
     return true;
 }
 
-void TowerQueue::advance(StateManager& state, Batch& batch, Backend& backend) {
+void TowerQueue::advance(StateManager& state, Batch& batch, Backend& backend, int step_rows) {
     if (!asked_) return;
     if (!is_under_way(*asked_)) {
         under_way_ = nullptr;  // which frees its pages first
@@ -33,9 +35,15 @@ void TowerQueue::advance(StateManager& state, Batch& batch, Backend& backend) {
         if (!under_way_) fail("the model's state has no room for another image; end a sequence, or use fewer images");
         next_part_ = 0;
     }
-    batch.set_image(*under_way_, next_part_);
-    backend.run(batch);
-    if (++next_part_ < Batch::kImageParts) return;
+    // A text's rows cost what a prompt's do, so a step takes about as many.
+    const Patches& patches = *under_way_->key.patches;
+    const int64_t parts = patches.values.empty() ? divide_up(int64_t{Batch::kImageParts} * step_rows, patches.rows) : 1;
+    for (const int64_t end = std::min<int64_t>(next_part_ + parts, Batch::kImageParts); next_part_ < end;
+         ++next_part_) {
+        batch.set_image(*under_way_, next_part_);
+        backend.run(batch);
+    }
+    if (next_part_ < Batch::kImageParts) return;
     kept_.push_back(under_way_);
     state.commit_image(std::exchange(under_way_, nullptr));
     ++images_computed_;

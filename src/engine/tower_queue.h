@@ -8,8 +8,9 @@
 
 namespace quern {
 
-/// Takes images through the vision tower, one at a time and a part in each step, so that a step stays short and other
-/// sequences go on meanwhile. An image that nobody asks for any more keeps its progress until another needs the tower.
+/// Takes images through the vision tower, or prompts through an encoder, one at a time and a part in each step, so that
+/// a step stays short and other sequences go on meanwhile. An image that nobody asks for any more keeps its progress
+/// until another needs the tower.
 class TowerQueue {
 public:
     int images_computed() const { return images_computed_; }
@@ -25,7 +26,7 @@ public:
     /// Gives up the image that is under way, unless it was asked for. False if that frees nothing.
     bool drop_unasked();
     /// Computes the next part of the image that was asked for, if any was.
-    void advance(StateManager& state, Batch& batch, Backend& backend);
+    void advance(StateManager& state, Batch& batch, Backend& backend, int step_rows);
 
 private:
     bool is_under_way(const ImageKey& image) const { return under_way_ && under_way_->key == image; }

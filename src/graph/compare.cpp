@@ -46,7 +46,7 @@ bool same(const op::Angles& a, const op::Angles& b) {
 
 bool same(const op::Attend& a, const op::Attend& b) {
     return a.cache == b.cache && a.scale == b.scale && a.cap == b.cap && same(a.slopes, b.slopes) &&
-           same(a.sinks, b.sinks);
+           same(a.sinks, b.sinks) && same(a.by_distance, b.by_distance);
 }
 
 bool same(const op::Convolve& a, const op::Convolve& b) { return same(a.taps, b.taps); }

@@ -34,6 +34,8 @@ struct CacheSpec {
     bool is_chunked = false;
     /// If not 0, there is one head and there are no values. A key's first `latent` features serve as its value.
     int latent = 0;
+    /// If so, a token sees the later positions too. So a sequence must come whole in one step, and cannot go on.
+    bool sees_ahead = false;
 
     bool operator==(const CacheSpec&) const = default;
 };
@@ -56,8 +58,9 @@ struct Graph {
     std::vector<CacheSpec> caches;
     std::vector<SlotSpec> slots;
     NodeId output = 0;
-    /// The residual stream after each layer, which is where control vectors go. Only a traced graph has these.
-    std::vector<NodeId> layer_ends{};
+    // Only a traced graph has these.
+    std::vector<NodeId> layer_ends{};  ///< The residual stream after each layer, which is where control vectors go.
+    NodeId features = 0;               ///< What the head reads, and embeddings are made of.
 
     NodeId add(Node node) {
         nodes.push_back(std::move(node));

@@ -44,9 +44,10 @@ namespace op {
 /// The vector that came with the row: a patch's pixels, or an embedding. A row that has none takes input 0's.
 struct Supplied {};
 
-/// The table's row for each token's id or position, or for one of each patch's labels. A negative label gives zeros.
+/// The table's row for each token's id, position or text, or for one of each patch's labels. A token's text is 1 in the
+/// second of a pair, and otherwise 0. A negative label gives zeros.
 struct Lookup {
-    enum class By { TokenId, Position, Label };
+    enum class By { TokenId, Position, Text, Label };
     Matrix table;
     By by = By::TokenId;
     int label = 0;
@@ -147,6 +148,10 @@ struct Attend {
     // Each has a number for each query head, or is null.
     Constant slopes{};  ///< A score falls by this much for each position that its key lies before its query.
     Constant sinks{};   ///< One more score, whose value is zero.
+    /// If set, [query head, 2 * reach + 1]: what a score gains if its key lies from -reach to reach positions after its
+    /// query. A key that is farther off counts as that far.
+    Constant by_distance{};
+    int reach = 0;
 };
 
 /// The same over a latent cache, so each query head gives a result as wide as the latent. If there is an input 1, it is

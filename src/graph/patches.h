@@ -5,8 +5,15 @@
 
 namespace quern {
 
-/// One image as a vision tower reads it. Its content is also the key under which the tower's result is kept.
+/// One image as a vision tower reads it, or a text as the encoder before a decoder does. Its content is also the key
+/// under which the tower's result is kept.
 struct Patches {
+    /// Each token is a row, with its id as its one label.
+    static Patches of_text(std::vector<int> tokens) {
+        const auto rows = static_cast<int>(tokens.size());
+        return {rows, rows, {}, {std::move(tokens)}};
+    }
+
     int rows = 0;
     int real_rows = 0;                     ///< These come first. The rest are padding.
     std::vector<float> values;             ///< [rows, width], for op::Supplied.

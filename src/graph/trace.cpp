@@ -78,6 +78,11 @@ Value end_layer(Value x) {
     return x;
 }
 
+Value end_stack(Value x) {
+    x.graph->features = x.node;
+    return x;
+}
+
 Value normalize(Value x, op::Norm norm) {
     QUERN_ASSERT(x.width() % norm.size == 0 && is_null_or_sized(norm.gain, norm.size) &&
                  is_null_or_sized(norm.bias, norm.size));
@@ -221,6 +226,7 @@ Value attend(Value queries, Cache cache, op::Attend scoring) {
     QUERN_ASSERT((spec.of == CacheSpec::Of::Tower) == (queries.rows().of == Rows::Of::Patches));
     const int heads = queries.width() / spec.head_size;
     QUERN_ASSERT(spec.latent == 0 && is_null_or_sized(scoring.slopes, heads) && is_null_or_sized(scoring.sinks, heads));
+    QUERN_ASSERT(is_null_or_sized(scoring.by_distance, heads * (2 * scoring.reach + 1)));
     scoring.cache = cache.index;
     return record(std::move(scoring), {queries}, queries.width());
 }

@@ -28,6 +28,8 @@ Value patch_pixels(Graph& graph, int width);
 
 /// Marks `x` as the stream after the next layer.
 Value end_layer(Value x);
+/// Marks `x` as the graph's features.
+Value end_stack(Value x);
 
 // Along a row
 

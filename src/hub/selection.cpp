@@ -37,9 +37,12 @@ std::vector<RepoFile> settings_files(const Listing& listing, const FileReader& r
         const bool is_named_template =
             path.starts_with(kTemplateFolder) && path.ends_with(".jinja") && is_printable(path);
         const bool completes_tokenizer = path == "added_tokens.json" && listing.contains(kWorldVocabularyFile);
+        const bool tells_pooling =
+            path == "modules.json" || (path.ends_with("_Pooling/config.json") && is_printable(path));
         // Mistral's own tokenizer file is large, and serves only to choose a built-in template.
         if (std::ranges::count(kSettingsFiles, path) > 0 || std::ranges::count(kTemplateFiles, path) > 0 ||
-            is_named_template || completes_tokenizer || (path == "tekken.json" && !has_chat_template(listing, read))) {
+            is_named_template || completes_tokenizer || tells_pooling ||
+            (path == "tekken.json" && !has_chat_template(listing, read))) {
             files.push_back(file);
         }
     }

@@ -1,6 +1,7 @@
 #include "layers/embedding.h"
 
 #include "checkpoint/made_rows.h"
+#include "layers/pooling.h"
 
 namespace quern {
 
@@ -12,10 +13,15 @@ Matrix read_table(const Config& config, const Weights& embedding, int width, int
     return make_matrix(embedding.matrix("weight", size + extra_inputs, width));
 }
 
-Linear read_head(const Config& config, const Weights& head, const Matrix& table, int extra_inputs, Linear::Bias bias) {
+std::optional<Linear> read_head(const Config& config, const Weights& head, const Matrix& table, int extra_inputs,
+                                Linear::Bias bias) {
+    if (Pooling::stated(config)) {
+        for (const char* leaf : {"weight", "bias"}) head.ignore(leaf);
+        return std::nullopt;
+    }
     const int size = rows_of(table) - extra_inputs;
     if (head.has("weight") || bias == Linear::Bias::Required || !config.get({"", "tie_word_embeddings"}, true))
-        return {head, columns_of(table), size, bias};
+        return Linear(head, columns_of(table), size, bias);
     head.alias("weight", *table);
     if (extra_inputs == 0) return Linear(table);
     return Linear(some_rows(*table, 0, size));

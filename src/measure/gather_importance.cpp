@@ -54,11 +54,24 @@ Importance total_of(const std::deque<Use>& uses) {
     return importance;
 }
 
+/// With every row's output wanted, none is pruned from the last layers. A decoder is made to repeat what its encoder
+/// has read.
+void read_whole(Engine& engine, std::vector<Token> tokens) {
+    std::vector<SharedPatches> sources;
+    if (const std::optional<Token> start = engine.senses().source) {
+        sources.push_back(std::make_shared<const Patches>(Patches::of_text(tokens)));
+        tokens.pop_back();
+        tokens.insert(tokens.begin(), *start);
+    }
+    Sequence sequence = engine.new_sequence();
+    engine.run({{&sequence, tokens, Engine::Logits::All, sources}}, [](size_t, int, std::span<const float>) {});
+}
+
 }  // namespace
 
 Importance gather_importance(Model model, EngineOptions options, const TextChunks& chunks, Head head,
                              const std::function<void(int chunks_done)>& on_progress) {
-    if (head == Head::LeftOut) remove_head(model.graph);
+    if (head == Head::LeftOut && model.vocabulary() > 0) remove_head(model.graph);
     std::deque<Use> uses;
     options.context = chunks.size();
     options.watch_inputs = [&](const Tensor& matrix) -> InputWatcher {
@@ -69,9 +82,8 @@ Importance gather_importance(Model model, EngineOptions options, const TextChunk
     };
     Engine engine(model, options);
     for (int index = 0; index < chunks.count(); ++index) {
-        // With every row's output wanted, none is pruned from the last layers.
-        Sequence sequence = engine.new_sequence();
-        engine.run({{&sequence, chunks.at(index), Engine::Logits::All}}, [](size_t, int, std::span<const float>) {});
+        const auto chunk = chunks.at(index);
+        read_whole(engine, {chunk.begin(), chunk.end()});
         std::ranges::for_each(uses, require_finite);
         on_progress(index + 1);
     }

@@ -1,4 +1,5 @@
-// The registry. A family binds its weights, declares its state and traces its forward pass, returning the logits.
+// The registry. A family binds its weights, declares its state and traces its forward pass, returning the logits,
+// or an encoder's features.
 #pragma once
 
 #include <array>
@@ -16,12 +17,12 @@ using ReadSenses = Senses(const Config& config, const Weights& root);
 /// JSON for the settings that published folders leave to transformers, where the family's code cannot supply them.
 using FolderDefaults = const char*();
 
-Trace arctic, arwkv7, bitnet, bitnet_2b, deepseek_v2, deepseek_v3, ernie4_5_moe, falcon, gemma2, gemma3, gemma3n,
+Trace arctic, arwkv7, bert, bitnet, bitnet_2b, deepseek_v2, deepseek_v3, ernie4_5_moe, falcon, gemma2, gemma3, gemma3n,
     gemma4, glm4_moe, glm_dsa, gpt2, gpt_oss, llama, llama4, mamba, minimax_m2, mistral, mistral4, mixtral, mllama, mpt,
-    phi2, phi3, qwen2, qwen2_moe, qwen3, qwen3_5, qwen3_5_moe, qwen3_moe, qwen3_next, rwkv6, rwkv6qwen2, rwkv7,
-    seed_oss, smallthinker, smollm3;
-ReadSenses gemma3n_senses, mllama_senses;
-FolderDefaults falcon_defaults, gemma2_defaults, gemma3_defaults;
+    phi2, phi3, qwen2, qwen2_moe, qwen3, qwen3_5, qwen3_5_moe, qwen3_moe, qwen3_next, roberta, rwkv6, rwkv6qwen2, rwkv7,
+    seed_oss, smallthinker, smollm3, t5, t5_encoder;
+ReadSenses gemma3n_senses, mllama_senses, t5_senses;
+FolderDefaults falcon_defaults, gemma2_defaults, gemma3_defaults, t5_defaults;
 
 struct Family {
     Name name;  ///< GGUF's architecture and config.json's model_type. Of families that share one, the first reads it.
@@ -35,6 +36,8 @@ struct Family {
 constexpr auto kFamilies = std::to_array<Family>({
     {"arctic", arctic},
     {{"arwkv7", "rwkv_hybrid"}, arwkv7},
+    {"bert", bert},
+    {{"bert", "roberta|xlm-roberta"}, roberta},
     {.name = {"bitnet", "llama"}, .trace = bitnet, .folder_class = "BitnetForCausalLM"},
     {{"bitnet-b1.58|bitnet-25", "bitnet"}, bitnet_2b},
     {{"deepseek2", "deepseek_v2"}, deepseek_v2},
@@ -73,6 +76,8 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"seed_oss", seed_oss},
     {"smallthinker", smallthinker},
     {"smollm3", smollm3},
+    {.name = {"t5encoder", "t5"}, .trace = t5_encoder, .defaults = t5_defaults, .folder_class = "T5EncoderModel"},
+    {"t5", t5, t5_senses, t5_defaults},
 });
 
 }  // namespace quern::models

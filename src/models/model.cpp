@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "layers/keys.h"
+#include "layers/ranking.h"
 #include "models/families.h"
 
 namespace quern {
@@ -84,7 +85,31 @@ int smallest_table(const Graph& graph, op::Lookup::By index) {
     return rows;
 }
 
+/// A model that is made for embedding or ranking gives nothing else.
+void read_pooling(Model& model, const Config& config, const Weights& root) {
+    Graph& graph = model.graph;
+    const std::optional<Pooling> stated = Pooling::stated(config);
+    const bool is_encoder = std::ranges::any_of(graph.caches, &CacheSpec::sees_ahead);
+    if (!stated && !is_encoder) return;
+    if (std::ranges::count(graph.caches, CacheSpec::Of::Image, &CacheSpec::of) > 0)
+        fail("a model with cross-attention cannot embed or rank; use its encoder or its text model alone");
+    // llama.cpp's converter leaves it to the user to say that a model ranks.
+    const bool has_ranking_head = root.has({"cls.weight|cls.output.weight", ""});
+    model.pooling = stated.value_or(Pooling{has_ranking_head ? Pooling::Kind::Rank : Pooling::Kind::Mean});
+    if (model.pooling.kind == Pooling::Kind::Rank)
+        graph.features = relevance(config, root, {&graph, graph.features}).node;
+    graph.output = graph.features;
+    model.feature_width = graph.nodes[graph.output].width;
+}
+
 }  // namespace
+
+void Model::add_features(bool keeps_logits) {
+    if (feature_width > 0 || senses.source) return;
+    const Value features{&graph, graph.features};
+    feature_width = features.width();
+    graph.output = keeps_logits ? join({{&graph, graph.output}, features}).node : features.node;
+}
 
 void check_family(const std::string& name) {
     const auto answers = [&](const models::Family& family) {
@@ -105,6 +130,7 @@ Model Model::trace(const Checkpoint& checkpoint) {
     const Config config = Config(filled ? *filled : checkpoint, &model.transcript).section({"", "text_config|"});
     const Weights weights(checkpoint, &model.transcript);
     model.graph.output = family.trace(model.graph, config, weights).node;
+    read_pooling(model, config, weights);
     weights.ignore({"output_extra.weight", ""});  // a second copy of the head, which ik_llama.cpp can add
     if (family.senses == nullptr && !checkpoint.make_tensor && pass_over_towers(weights)) {
         model.senses.why_no_images = "quern runs only its text model; use Llama 3.2 Vision for images";
@@ -114,11 +140,12 @@ Model Model::trace(const Checkpoint& checkpoint) {
     if (family.senses != nullptr) model.senses = family.senses(config, weights);
     // Length costs a recurrent model nothing, whatever it was trained for.
     constexpr int kRecurrentContext = 1 << 20;
-    model.context = model.graph.caches.empty() ? kRecurrentContext : config.size(keys::kContext);
+    model.position_limit = smallest_table(model.graph, op::Lookup::By::Position);
+    model.context =
+        model.graph.caches.empty() ? kRecurrentContext : std::min(config.size(keys::kContext), model.position_limit);
     config.in_gguf(keys::kContext.gguf, model.context);
     model.embedding_width = config.size(keys::kWidth);
-    model.position_limit = smallest_table(model.graph, op::Lookup::By::Position);
-    model.input_tokens = smallest_table(model.graph, op::Lookup::By::TokenId);
+    model.input_tokens = model.senses.source.value_or(smallest_table(model.graph, op::Lookup::By::TokenId));
     return model;
 }
 

@@ -5,6 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/transcript.h"
 #include "graph/graph.h"
+#include "layers/pooling.h"
 #include "models/senses.h"
 
 namespace quern {
@@ -23,7 +24,12 @@ struct Model {
 
     int embedding_width = 0;  ///< Of an embedding that is given in place of a token.
 
-    int vocabulary() const { return graph.nodes[graph.output].width; }
+    Pooling pooling;
+    int feature_width = 0;  ///< The output is the logits, and then this many features. Either part may be missing.
+
+    int vocabulary() const { return graph.nodes[graph.output].width - feature_width; }
+    /// Makes a model that generates give its features too, or in place of its logits. One with an encoder has none.
+    void add_features(bool keeps_logits);
 };
 
 /// Refuses a GGUF architecture or model_type that no family answers to.

@@ -18,8 +18,10 @@ struct Vision {
     std::function<Patches(const Image&)> prepare;
 };
 
-/// What a model takes besides text.
+/// What a model takes besides the tokens of its sequence.
 struct Senses {
+    /// The token that stands for something that a tower reads.
+    std::optional<Token> tower_token() const { return vision ? vision->token : source; }
     const Vision& require_vision() const {
         if (!vision) fail("this model cannot take images: {}", why_no_images);
         return *vision;
@@ -27,6 +29,9 @@ struct Senses {
     [[noreturn]] void refuse_audio() const { fail("this model cannot take audio: {}", why_no_audio); }
 
     std::optional<Vision> vision{};
+    /// For an encoder and decoder. The encoder is a tower that reads the prompt, and the decoder's sequence starts with
+    /// this token, which stands for that.
+    std::optional<Token> source{};
     // Each continues "this model cannot take ...: ", and ends in a remedy.
     std::string why_no_images = "it has no vision tower; use a vision model, such as Llama 3.2 Vision";
     std::string why_no_audio = "it has no audio encoder; give it a transcript";

@@ -24,7 +24,8 @@ using enum TensorType;
 constexpr const char* kAlwaysF32[] = {
     "*_norm",         "ffn_gate_inp",   "position_embd",        "altup_*_coef",
     "time_mix_first", "time_mix_w[12]", "time_mix_decay_w[12]", "time_mix_lerp_*",
-    "time_mix_r_k",   "ssm_conv1d",     "ffn_gate_inp_shexp",
+    "time_mix_r_k",   "ssm_conv1d",     "ffn_gate_inp_shexp",   "token_types",
+    "attn_rel_b",
 };
 
 /// Small matrices that steer much, and tables that are added to an image's patches.
@@ -40,13 +41,19 @@ constexpr const char* kNeverQuantized[] = {
     "ssm_alpha",
     "ssm_beta",
     "ssm_ba",
+    "cls",
 };
 
 constexpr std::pair<const char*, Role> kLayerRoles[] = {
-    {"attn_k", Role::Key},        {"attn_v", Role::Value},
-    {"attn_qkv", Role::Value},    {"attn_output", Role::AttentionOutput},
-    {"ffn_down*", Role::Down},    {"attn_kv_a_mqa", Role::Value},
-    {"attn_[kv]_b", Role::Value}, {"ssm_out", Role::AttentionOutput},
+    {"attn_k", Role::Key},
+    {"attn_v", Role::Value},
+    {"attn_qkv", Role::Value},
+    {"attn_output", Role::AttentionOutput},
+    {"attn_o", Role::AttentionOutput},
+    {"ffn_down*", Role::Down},
+    {"attn_kv_a_mqa", Role::Value},
+    {"attn_[kv]_b", Role::Value},
+    {"ssm_out", Role::AttentionOutput},
 };
 
 /// The type with blocks of 32 that stands in for one with blocks of 256.
@@ -69,13 +76,15 @@ bool has_stem_in(std::string_view name, std::span<const char* const> patterns) {
 
 bool is_embedding(std::string_view name) { return has_stem(name, "*token_embd"); }
 
-/// Empty outside the text model's layers.
+/// Empty outside the text model's layers. An encoder's and its decoder's count alike.
 std::optional<int> layer_of(std::string_view name) {
-    constexpr std::string_view kPrefix = "blk.";
-    if (!name.starts_with(kPrefix)) return std::nullopt;
-    int layer = 0;
-    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), layer);
-    return layer;
+    for (const std::string_view prefix : {"blk.", "enc.blk.", "dec.blk."}) {
+        if (!name.starts_with(prefix)) continue;
+        int layer = 0;
+        std::from_chars(name.data() + prefix.size(), name.data() + name.size(), layer);
+        return layer;
+    }
+    return std::nullopt;
 }
 
 /// The type that keeps a tensor's values, and that a file can hold.

@@ -12,6 +12,7 @@ void Report::append(const Report& later) {
     scores.insert(scores.end(), later.scores.begin(), later.scores.end());
     prompt_scores.insert(prompt_scores.end(), later.prompt_scores.begin(), later.prompt_scores.end());
     end_score = later.end_score;
+    pooled = later.pooled;
     usage = later.usage;
     finish = later.finish;
     detail = later.detail;
@@ -60,9 +61,10 @@ Sequence Job::release_sequence() {
 
 void Job::accept(int position, std::span<const float> logits) {
     if (finish()) return;
-    const bool is_last = position + 1 == std::ssize(generation_.tokens());
+    bool is_last = position + 1 == std::ssize(generation_.tokens());
     try {
         generation_.accept(position, logits);
+        if (generation_.pools()) is_last = generation_.status() != Generation::Status::Running;
         if (is_last) note_output();
     } catch (const Error& error) {
         return end(Finish::Refused, error.what());
@@ -98,6 +100,7 @@ void Job::note_output() {
         if (!scores.empty()) scores.pop_back();
     }
     news_.prompt_scores = std::move(scores);
+    news_.pooled = generation_.pooled();
     reader_.read(generation_, news_.pieces);
     usage_.reasoning_tokens = reader_.reasoning_tokens();
     has_news_ = true;

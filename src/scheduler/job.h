@@ -48,6 +48,7 @@ struct Report {
     std::vector<Score> scores;         ///< Of those, if they were asked for.
     std::optional<Score> end_score;    ///< Likewise, of the end token.
     std::vector<Score> prompt_scores;  ///< They all come at once, with the first token.
+    std::vector<float> pooled;         ///< What a request that pools has made, in the last.
     Usage usage;                       ///< So far.
     std::optional<Finish> finish;      ///< Only in the last.
     std::string detail;                ///< The stop string, or the error.

@@ -298,6 +298,7 @@ void Scheduler::save(const Job& job) {
 
 void Scheduler::stop(Job& job) {
     ModelPool::Member& member = pool_[job.model()];
+    if (member.engine->reads_whole_texts()) std::ignore = job.sequence().truncate(0);  // nothing can reuse it
     save(job);
     member.used = Clock::now();
     member.cache.keep(job.release_sequence(), member.used);

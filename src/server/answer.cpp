@@ -40,12 +40,15 @@ std::unique_ptr<Job> Answer::make_job(const Prompt& prompt, const ReplyPlan& pla
                     .rivals = query_.rivals,
                     .scores_prompt = query_.scores_prompt,
                     .reuses_state = query_.reuses_state,
-                    .guide = Guide::of(plan, model.replies)};
+                    .guide = Guide::of(plan, model.replies),
+                    .pools = query_.pools,
+                    .second_text = prompt.second_text};
     request.sampling.seed = seed;
     std::vector<std::string> stops = query_.stops;
     if (model.ends.turn_separator && prompt.kind != Prompt::Kind::Text && !query_.ignores_end && !plan.syntax.is_exact)
         stops.push_back(*model.ends.turn_separator);
-    const auto start = prompt.kind == Prompt::Kind::Turn ? TextStream::Start::Text : TextStream::Start::Continuation;
+    const bool starts_text = prompt.kind == Prompt::Kind::Turn || model.plan().senses().source;
+    const auto start = starts_text ? TextStream::Start::Text : TextStream::Start::Continuation;
     choices_.push_back({std::make_shared<Mailbox>([bell = bell_] { bell->ring(); })});
     return std::make_unique<Job>(call_.index_of(model), Generation(model.plan(), std::move(request)),
                                  ReplyReader(plan, model.replies, start, std::move(stops)), choices_.back().mailbox);

@@ -1,10 +1,8 @@
 #include "server/prompt.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 
-#include "base/rounding.h"
+#include "base/base64.h"
 #include "image/decode.h"
 #include "server/http_error.h"
 #include "server/reply_fields.h"
@@ -14,23 +12,6 @@ namespace quern::server {
 namespace {
 
 constexpr size_t kMostPrompts = 256;
-
-std::optional<std::vector<std::byte>> from_base64(std::string_view text) {
-    std::vector<unsigned char> digits;
-    digits.reserve(text.size() + 2);
-    for (const char c : text) {
-        if (std::string_view("= \t\r\n").find(c) == std::string_view::npos)
-            digits.push_back(c == '-' ? '+' : c == '_' ? '/' : c);
-    }
-    const size_t size = digits.size() * 3 / 4;
-    digits.resize(round_up<size_t>(digits.size(), 4), 'A');
-    std::vector<std::byte> bytes(digits.size());
-    if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()), digits.data(),
-                        static_cast<int>(digits.size())) < 0)
-        return std::nullopt;
-    bytes.resize(size);
-    return bytes;
-}
 
 Prompt read_prompt(const ServedModel& model, const Field& field) {
     if (field.is_text()) return Prompt::of_text(model, field.text());
@@ -161,6 +142,7 @@ std::optional<std::string> Chat::begun_turn() const {
 }
 
 MarkedText Chat::render(const Json& messages, bool awaits_reply) const {
+    model_.plan().require_logits(/*allows_source=*/true);
     if (!model_.chat)
         fail("{}; use a route for plain completions, or start the server with --chat-template", model_.why_no_template);
     Json variables = variables_;

@@ -27,6 +27,7 @@ struct Prompt {
     std::vector<int> boundaries{};      ///< As in Request.
     std::optional<std::string> text{};  ///< What a plain one was made from, if it came as text.
     std::optional<ReplyPlan> reply{};   ///< For a chat.
+    int second_text = 0;                ///< As in Request.
 };
 
 /// An image in base64, bare or as a data: URL. Any other URL, and any path, is refused.

@@ -40,6 +40,7 @@ struct Query {
     std::optional<int> rivals;
     bool scores_prompt = false;
     bool reuses_state = true;
+    bool pools = false;
 };
 
 }  // namespace quern::server

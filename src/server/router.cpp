@@ -49,8 +49,8 @@ void answer_preflight(Connection& connection, const HttpRequest& request) {
 
 Router::Router(Service& service, Guard guard, Log log)
     : service_(service), guard_(std::move(guard)), log_(std::move(log)) {
-    for (const auto routes : {anthropic_routes, openai_routes, responses_routes, ollama_routes, llama_cpp_routes,
-                              monitoring_routes, page_routes}) {
+    for (const auto routes : {anthropic_routes, openai_routes, responses_routes, ollama_routes, embedding_routes,
+                              llama_cpp_routes, monitoring_routes, page_routes}) {
         std::ranges::copy(routes(), std::back_inserter(routes_));
     }
 }

@@ -30,6 +30,7 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, std::shared_ptr<const Loa
       chat(load_chat(checkpoint, tokenizer, template_choice, why_no_template)),
       replies(tokenizer, chat ? chat->markers() : std::vector<std::string>()),
       ends(ReplyEnds::of(checkpoint, tokenizer)),
+      pooling(checkpoint, tokenizer, plan().pooling()),
       sampling(default_sampling(checkpoint)),
       family(checkpoint.family()),
       format(std::filesystem::is_directory(checkpoint.path) ? "safetensors" : "gguf") {
@@ -45,6 +46,7 @@ ServedModel::ServedModel(const Checkpoint& checkpoint, std::shared_ptr<const Loa
 }
 
 std::vector<std::string> ServedModel::capabilities() const {
+    if (plan().vocabulary() == 0) return {plan().pooling().kind == Pooling::Kind::Rank ? "rerank" : "embedding"};
     std::vector<std::string> names{"completion"};
     if (plan().senses().vision) names.emplace_back("vision");
     if (chat) names.emplace_back("tools");

@@ -9,6 +9,7 @@
 
 #include "chat/chat_format.h"
 #include "engine/model_defaults.h"
+#include "engine/pooling_format.h"
 #include "engine/reply_vocabulary.h"
 #include "scheduler/model_pool.h"
 
@@ -34,6 +35,7 @@ struct ServedModel {
     std::optional<ChatFormat> chat;
     ReplyVocabulary replies;
     ReplyEnds ends;
+    PoolingFormat pooling;
     /// A small file can decode to hundreds of megabytes.
     std::unique_ptr<std::mutex> image_decoder = std::make_unique<std::mutex>();
 

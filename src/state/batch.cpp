@@ -28,7 +28,7 @@ void Batch::clear() {
     patches_ = nullptr;
 }
 
-void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count, ConstView embeddings) {
+void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count, const Extras& extras) {
     const int count = static_cast<int>(tokens.size());
     const std::span<const Sequence::Image> images = sequence.images();
     Row row;
@@ -39,14 +39,16 @@ void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wan
         row.token = tokens[i];
         row.position = sequence.length() + i;
         row.origin = static_cast<int>(rows({}).size());
-        row.supplied = embeddings.data != nullptr ? embeddings.row(i) : nullptr;
+        row.supplied = extras.embeddings.data != nullptr ? extras.embeddings.row(i) : nullptr;
+        row.is_in_second_text = extras.second_text > 0 && row.position >= extras.second_text;
+        const bool is_wanted = extras.wants_front ? i < wanted_count : i >= count - wanted_count;
         for (; seen < images.size() && images[seen].position <= row.position; ++seen, ++row.end_image) {
             if (seen > 0 && images[seen - 1].position + 1 < images[seen].position) row.first_image = row.end_image;
             image_runs_.push_back({images[seen].state->pages.pages(), images[seen].state->key.patches->real_rows});
         }
         const auto append = [&](Rows::Of of) {
             rows_[Rows{of}.index()].push_back(row);
-            if (i >= count - wanted_count) rows_[Rows{of, true}.index()].push_back(row);
+            if (is_wanted) rows_[Rows{of, true}.index()].push_back(row);
         };
         append(Rows::Of::Tokens);
         if (seen > 0) append(Rows::Of::SightedTokens);
@@ -65,7 +67,7 @@ void Batch::set_image(const ImageState& image, int part) {
     strengths_.emplace_back(image.key.strengths);
     const size_t width = patches_->values.size() / patches_->rows;
     for (int i = 0; i < patches_->rows; ++i) {
-        const Row row{.position = i, .origin = i, .supplied = &patches_->values[i * width]};
+        const Row row{.position = i, .origin = i, .supplied = patches_->values.data() + i * width};
         rows_[Rows{Rows::Of::Patches}.index()].push_back(row);
         if (i < patches_->real_rows) rows_[Rows{Rows::Of::Patches, true}.index()].push_back(row);
     }
@@ -78,6 +80,7 @@ void Batch::set_image(const ImageState& image, int part) {
 int Batch::table_row(op::Lookup::By by, int label, int table_rows, const Row& row) const {
     if (by == op::Lookup::By::Label) return patches_->labels[label][row.position];
     if (by == op::Lookup::By::Position) return row.position;
+    if (by == op::Lookup::By::Text) return row.is_in_second_text && table_rows > 1 ? 1 : 0;
     return row.token < table_rows ? row.token : 0;
 }
 
@@ -98,6 +101,7 @@ Sight Batch::sight(int cache, const Row& row) const {
     const std::span own(&own_run(cache, row), 1);
     if (group.of == CacheSpec::Of::Tower)
         return {own, 0, row.position < patches_->real_rows ? patches_->rows : patches_->real_rows};
+    if (group.sees_ahead) return {own, 0, own.front().length};
     if (group.is_chunked) return {own, row.position / group.window * group.window, row.position + 1};
     return {own, first_visible(group.window, row.position), row.position + 1};
 }

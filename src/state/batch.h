@@ -17,6 +17,7 @@ struct Row {
     int origin = 0;    ///< Its index among all the step's tokens or patches.
     int first_image = 0;
     int end_image = 0;
+    bool is_in_second_text = false;
     const float* supplied = nullptr;  ///< For op::Supplied.
 };
 
@@ -39,6 +40,13 @@ struct Sight {
     int end = 0;
 };
 
+/// What few sequences bring to a step.
+struct Extras {
+    ConstView embeddings{};    ///< If it has data, a row for each token.
+    int second_text = 0;       ///< If not 0, the position at which the second text of a pair starts.
+    bool wants_front = false;  ///< The wanted tokens are the first, not the last.
+};
+
 /// Everything that differs from one step to the next: tokens of any sequences, or else the patches of one image.
 /// It refers to the sequences and the image, which must not change until the step is done.
 class Batch {
@@ -56,8 +64,7 @@ public:
     /// Empties the batch, keeping its storage.
     void clear();
     /// Adds tokens that continue a sequence into reserved room. The last `wanted_count` of them give logits.
-    /// `embeddings`, if it has data, holds a row for each.
-    void add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count, ConstView embeddings = {});
+    void add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count, const Extras& extras = {});
     /// Makes this one of the steps that compute an image's state. Steps of tokens may come between them.
     void set_image(const ImageState& image, int part);
 

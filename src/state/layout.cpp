@@ -48,12 +48,13 @@ StateLayout StateLayout::of(const Graph& graph, const StateLimits& limits) {
     one_sequence.sequences = 1;
     for (const CacheSpec& cache : graph.caches) {
         const auto group = std::ranges::find_if(layout.groups, [&](const Group& other) {
-            return other.of == cache.of && other.window == cache.window && other.is_chunked == cache.is_chunked;
+            return other.of == cache.of && other.window == cache.window && other.is_chunked == cache.is_chunked &&
+                   other.sees_ahead == cache.sees_ahead;
         });
         layout.group_of_cache.push_back(static_cast<int>(group - layout.groups.begin()));
         if (group != layout.groups.end()) continue;
-        layout.groups.push_back(
-            {cache.of, cache.window, count_pages(cache, limits), count_pages(cache, one_sequence), cache.is_chunked});
+        layout.groups.push_back({cache.of, cache.window, count_pages(cache, limits), count_pages(cache, one_sequence),
+                                 cache.is_chunked, cache.sees_ahead});
     }
     // Besides the snapshots, a step may read one slot and write another.
     if (!graph.slots.empty()) layout.slots = for_all_sequences(limits.snapshots + 2, limits);
@@ -63,6 +64,8 @@ StateLayout StateLayout::of(const Graph& graph, const StateLimits& limits) {
 bool StateLayout::needs_snapshots() const {
     return slots > 0 || std::ranges::any_of(groups, [](const Group& group) { return group.window > 0; });
 }
+
+bool StateLayout::sees_ahead() const { return std::ranges::any_of(groups, &Group::sees_ahead); }
 
 int StateLayout::image_group() const {
     const auto group = std::ranges::find(groups, CacheSpec::Of::Image, &Group::of);

@@ -35,6 +35,8 @@ struct StateLayout {
 
     /// Whether some of the state can go back only to a snapshot.
     bool needs_snapshots() const;
+    /// Whether a sequence must be computed whole, in one step.
+    bool sees_ahead() const;
     /// The index of the group that holds images, which must exist.
     int image_group() const;
 
@@ -57,6 +59,7 @@ struct StateLayout {
         int pages = 0;
         int pages_in_sight = 0;   ///< The most that one sequence attends to.
         bool is_chunked = false;  ///< Then it keeps what a sliding window would, and shows less of that.
+        bool sees_ahead = false;
         size_t page_bytes = 0;
     };
     std::vector<Group> groups;

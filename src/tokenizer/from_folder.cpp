@@ -64,7 +64,7 @@ public:
     Pipeline load_json(const fs::path& path) {
         const TokenizerJson file(path);
         const Json settings = parse_json(file.settings(), file.origin());
-        check_model_type(settings, file.origin());
+        const ModelType type = read_model_type(settings, file.origin());
         for (const Json& token : member(settings, "added_tokens")) {
             const Metadata fields = Metadata::from_json(token, file.origin() + " (added_tokens)");
             added_[fields.get<int64_t>("id")] = read_declaration(fields);
@@ -72,10 +72,10 @@ public:
         read_added_tokens_decoder();
         build_vocabulary(file.vocabulary(), file.origin());
         name_tokens();
+        if (type == ModelType::Unigram && class_splits_at_spaces()) pipeline_.pre_tokenizer.split_at_spaces();
         read_stages(settings, file.origin(), pipeline_);
         install_added_tokens();
-        const BpeOptions options = read_bpe_options(settings, file.origin(), vocabulary_);
-        pipeline_.word_model = make_bpe(vocabulary_, file.merges(vocabulary_), options);
+        pipeline_.word_model = make_word_model(type, file, settings);
         return std::move(pipeline_);
     }
 
@@ -104,6 +104,23 @@ public:
     }
 
 private:
+    std::unique_ptr<WordModel> make_word_model(ModelType type, const TokenizerJson& file, const Json& settings) const {
+        const std::string& origin = file.origin();
+        if (type == ModelType::WordPiece)
+            return make_word_piece(vocabulary_, read_word_piece_options(settings, origin, vocabulary_), origin);
+        if (type == ModelType::Unigram)
+            return make_unigram(vocabulary_, file.scores(), read_unigram_options(settings, origin, vocabulary_),
+                                origin);
+        const BpeOptions options = read_bpe_options(settings, origin, vocabulary_);
+        return make_bpe(vocabulary_, file.merges(vocabulary_), options);
+    }
+
+    /// For these, transformers does so whatever tokenizer.json says, since SentencePiece drops surplus spaces.
+    bool class_splits_at_spaces() const {
+        const std::string name = text_of(member(config_, "tokenizer_class"));
+        return name.starts_with("T5Tokenizer") || name.starts_with("XLMRobertaTokenizer");
+    }
+
     /// Returns its spelling.
     std::string declare_world_boundary() {
         AddedToken& token = added_[kWorldBoundary].token;

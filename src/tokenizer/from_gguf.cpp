@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "checkpoint/metadata.h"
+#include "tokenizer/bert_stages.h"
 #include "tokenizer/gguf_presets.h"
 #include "tokenizer/pipeline.h"
 #include "tokenizer/tokenizer.h"
@@ -25,11 +26,13 @@ public:
     Pipeline load() {
         const auto model = gguf_.get<std::string>(key("model"));
         if (model == "rwkv") return load_world();
+        if (model == "bert") return load_word_piece();
+        if (model == "t5") return load_unigram();
         const auto pre = gguf_.find<std::string>(key("pre")).value_or("");
         if (model != "gpt2" && model != "llama" && model != "gemma4") {
             fail(
-                "{} uses the tokenizer model {}, which is not supported; choose a model with a BPE, SentencePiece "
-                "or RWKV World tokenizer",
+                "{} uses the tokenizer model {}, which is not supported; choose a model with a BPE, SentencePiece, "
+                "WordPiece or RWKV World tokenizer",
                 gguf_.origin(), quote(model));
         }
         read_vocabulary(gguf_.strings(key("tokens")));
@@ -73,6 +76,61 @@ private:
         added.push_back({.text = std::string(kWorldBoundaryInFolders), .id = kWorldBoundary, .is_control = true});
         pipeline_.raw_tokens = AddedTokens(std::move(added));
         finish_world_pipeline(pipeline_, gguf_.origin());
+        return std::move(pipeline_);
+    }
+
+    Pipeline load_word_piece() {
+        std::vector<std::string> spellings = gguf_.strings(key("tokens"));
+        read_vocabulary(spellings);
+        // The oldest files say nothing of case. A vocabulary for lower case has no capital.
+        const bool lowers_case = flag("normalizer.lowercase", vocabulary_.find(word_piece_in_gguf("A")) == kNoToken);
+        for (Token token = 0; token < vocabulary_.size(); ++token) {
+            std::string& spelling = spellings[token];
+            const bool is_bracketed = spelling.size() > 2 && spelling.starts_with('[') && spelling.ends_with(']');
+            if (spelling.starts_with(kSpaceMark) || (vocabulary_.kind(token) == TokenKind::Normal && !is_bracketed))
+                spelling = word_piece_in_folder(spelling);
+        }
+        read_vocabulary(spellings);
+        unknown_ = name_token("unk_token", "unknown_token_id", vocabulary_.find("[UNK]"));
+        bos_ = name_token("cls_token", gguf_.has(key("cls_token_id")) ? "cls_token_id" : "bos_token_id",
+                          vocabulary_.find("[CLS]"));
+        separator_ = name_token("sep_token", "seperator_token_id", vocabulary_.find("[SEP]"));
+        name_token("pad_token", "padding_token_id", vocabulary_.find("[PAD]"));
+        name_token("mask_token", "mask_token_id", vocabulary_.find("[MASK]"));
+        add_around_raw_text("add_bos_token", true, bos_, pipeline_.prefix);
+        add_around_raw_text("add_sep_token", true, separator_, pipeline_.suffix);
+        // Converters clear that flag where a pair has one separator, and set this one instead.
+        if (pipeline_.suffix.empty()) add_around_raw_text("add_eos_token", true, separator_, pipeline_.suffix);
+        pipeline_.between = pipeline_.suffix;
+
+        pipeline_.raw_tokens = AddedTokens(collect_added_tokens());
+        normalize_like_bert(pipeline_.normalizer, {.strips_accents = flag("normalizer.strip_accents", lowers_case),
+                                                   .lowers_case = lowers_case});
+        split_like_bert(pipeline_.pre_tokenizer);
+        const WordPieceOptions options{.unknown = unknown_};
+        pipeline_.word_model = make_word_piece(vocabulary_, options, gguf_.origin());
+        pipeline_.decoding = word_piece_decoding(options.continuation_mark, /*closes_up_punctuation=*/true);
+        return std::move(pipeline_);
+    }
+
+    Pipeline load_unigram() {
+        read_vocabulary(gguf_.strings(key("tokens")));
+        read_special_tokens(/*is_sentence_piece=*/false);
+        if (unknown_ == kNoToken) unknown_ = name_token("unk_token", "unknown_token_id", vocabulary_.find("<unk>"));
+        pipeline_.raw_tokens = AddedTokens(collect_added_tokens());
+        if (const auto numbers = gguf_.find<std::vector<int64_t>>(key("precompiled_charsmap"))) {
+            std::vector<std::byte> stored(numbers->size());
+            std::ranges::transform(*numbers, stored.begin(), [](int64_t number) { return std::byte(number); });
+            if (!stored.empty()) pipeline_.normalizer.map_characters({stored, gguf_.origin()});
+        }
+        read_shared_options(/*adds_bos=*/false, /*nfc=*/false, /*adds_eos=*/true);
+        if (flag("remove_extra_whitespaces", false)) {
+            pipeline_.normalizer.replace(Pattern::regex(" {2,}"), " ");
+            pipeline_.normalizer.replace(Pattern::regex(R"(\A | \z)"), "");
+        }
+        mark_spaces(/*prefix_by_default=*/true);
+        pipeline_.word_model =
+            make_unigram(vocabulary_, read_scores(), {.unknown = unknown_, .byte_fallback = true}, gguf_.origin());
         return std::move(pipeline_);
     }
 
@@ -131,7 +189,7 @@ private:
         bos_ = name_token("bos_token", "bos_token_id", is_sentence_piece ? 1 : kNoToken);
         eos_ = name_token("eos_token", "eos_token_id", is_sentence_piece ? 2 : kNoToken);
         name_token("pad_token", "padding_token_id");
-        name_token("sep_token", "seperator_token_id");  // GGUF's spelling
+        separator_ = name_token("sep_token", "seperator_token_id");  // GGUF's spelling
         name_token("mask_token", "mask_token_id");
         read_end_tokens();
     }
@@ -169,9 +227,11 @@ private:
         place.push_back(token);
     }
 
-    void read_shared_options(bool adds_bos, bool nfc) {
+    void read_shared_options(bool adds_bos, bool nfc, bool adds_eos = false) {
         add_around_raw_text("add_bos_token", adds_bos, bos_, pipeline_.prefix);
-        add_around_raw_text("add_eos_token", false, eos_, pipeline_.suffix);
+        add_around_raw_text("add_eos_token", adds_eos, eos_, pipeline_.suffix);
+        pipeline_.between = pipeline_.suffix;
+        if (separator_ != kNoToken && flag("add_sep_token", false)) pipeline_.between.push_back(separator_);
         if (flag("normalizer.nfc", nfc)) pipeline_.normalizer.unicode_form(UnicodeForm::Nfc);
         if (flag("normalizer.lowercase", false)) pipeline_.normalizer.lowercase();
     }
@@ -208,15 +268,19 @@ private:
         }
     }
 
-    void build_sentence_piece() {
-        read_shared_options(/*adds_bos=*/true, /*nfc=*/false);
-        mark_spaces(/*prefix_by_default=*/true);
+    std::vector<double> read_scores() const {
         std::vector<double> scores = per_token<double>("scores");
         scores.resize(vocabulary_.size());
         if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); })) {
             fail_corrupt("scores", "holds a NaN");
         }
-        pipeline_.word_model = make_sentence_piece(scores, unknown_);
+        return scores;
+    }
+
+    void build_sentence_piece() {
+        read_shared_options(/*adds_bos=*/true, /*nfc=*/false);
+        mark_spaces(/*prefix_by_default=*/true);
+        pipeline_.word_model = make_sentence_piece(read_scores(), unknown_);
     }
 
     void build_marked_bpe() {
@@ -239,6 +303,7 @@ private:
     Token bos_ = kNoToken;
     Token eos_ = kNoToken;
     Token unknown_ = kNoToken;
+    Token separator_ = kNoToken;
 };
 
 }  // namespace

@@ -123,7 +123,7 @@ struct Row {
 };
 
 constexpr Row kRows[] = {
-    {{"gpt-2", "phi-2"}, gpt2},
+    {{"gpt-2", "phi-2", "roberta-bpe"}, gpt2},
     {{"mpt", "olmo"}, gpt2, kNfc},
     {{"smollm", "starcoder", "refact"}, starcoder},
     {{"command-r"}, starcoder, kNfc},

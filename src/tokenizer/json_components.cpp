@@ -4,8 +4,10 @@
 #include <initializer_list>
 #include <nlohmann/json.hpp>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "checkpoint/metadata.h"
+#include "tokenizer/bert_stages.h"
 
 namespace quern::tokenizer {
 
@@ -83,6 +85,14 @@ void flatten(const Json& json, const char* role, const char* list_key, const std
     }
 }
 
+bool is_character_map(const Component& step) { return step.is("Precompiled", {"precompiled_charsmap"}); }
+
+std::vector<std::byte> character_map_of(const Component& step) {
+    auto stored = from_base64(step.text("precompiled_charsmap"));
+    if (!stored) step.refuse_option("precompiled_charsmap");
+    return *std::move(stored);
+}
+
 void add_normalizer(const Component& step, Normalizer& normalizer) {
     if (step.is("NFC")) return normalizer.unicode_form(UnicodeForm::Nfc);
     if (step.is("NFD")) return normalizer.unicode_form(UnicodeForm::Nfd);
@@ -93,6 +103,15 @@ void add_normalizer(const Component& step, Normalizer& normalizer) {
     if (step.is("Replace", {"pattern", "content"})) return normalizer.replace(step.pattern(), step.text("content"));
     if (step.is("Strip", {"strip_left", "strip_right"})) {
         return normalizer.strip(step.flag("strip_left", true), step.flag("strip_right", true));
+    }
+    if (step.is("StripAccents")) return normalizer.replace(Pattern::regex(R"(\p{M})"), "");
+    if (is_character_map(step)) return normalizer.map_characters({character_map_of(step), step.values().origin()});
+    if (step.is("BertNormalizer", {"clean_text", "handle_chinese_chars", "strip_accents", "lowercase"})) {
+        const bool lowers_case = step.flag("lowercase", true);
+        return normalize_like_bert(normalizer, {.cleans = step.flag("clean_text", true),
+                                                .splits_ideographs = step.flag("handle_chinese_chars", true),
+                                                .strips_accents = step.flag("strip_accents", lowers_case),
+                                                .lowers_case = lowers_case});
     }
     step.refuse();
 }
@@ -137,7 +156,9 @@ void add_pre_tokenizer(const Component& step, PreTokenizer& steps) {
     } else if (step.is("Punctuation", {"behavior"})) {
         steps.split_punctuation(behavior_of(step));
     } else if (step.is("WhitespaceSplit")) {
-        steps.split(Pattern::regex(R"(\s+)"), Matches::Removed);
+        steps.split_at_spaces();
+    } else if (step.is("BertPreTokenizer")) {
+        split_like_bert(steps);
     } else if (step.is("Whitespace")) {
         steps.split(Pattern::regex(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)"), Matches::Removed, /*invert=*/true);
     } else {
@@ -145,34 +166,62 @@ void add_pre_tokenizer(const Component& step, PreTokenizer& steps) {
     }
 }
 
-void add_post_processor(const Component& step, Pipeline& pipeline) {
-    if (is_byte_level(step)) return;  // it adjusts offsets only
-    if (!step.is("TemplateProcessing", {"single", "pair", "special_tokens"})) step.refuse();
-    std::vector<Token> prefix;
-    int texts_seen = 0;
-    for (const Json& piece : step.list("single")) {
-        if (member(member(piece, "Sequence"), "id") == "A") {
-            ++texts_seen;
+Token checked_token(const Component& step, int64_t id, const Vocabulary& vocabulary) {
+    if (!vocabulary.contains(id)) {
+        fail("{} adds the id {}, but there are {} tokens; correct the file or fetch it again", step.values().origin(),
+             id, vocabulary.size());
+    }
+    return static_cast<Token>(id);
+}
+
+/// The tokens before, between and after the texts of the template at `key`.
+std::vector<std::vector<Token>> read_template(const Component& step, const std::string& key,
+                                              const Vocabulary& vocabulary) {
+    std::vector<std::vector<Token>> runs(1);
+    for (const Json& piece : step.list(key)) {
+        if (!member(piece, "Sequence").is_null()) {
+            runs.emplace_back();
             continue;
         }
         const Json& name = member(member(piece, "SpecialToken"), "id");
-        if (!name.is_string()) step.refuse_option("single");
-        const std::string key = fmt::format("special_tokens.{}.ids", name.get<std::string>());
-        for (const int64_t id : step.values().get<std::vector<int64_t>>(key)) {
-            if (!pipeline.vocabulary.contains(id)) {
-                fail("{} adds the id {}, but there are {} tokens; correct the file or fetch it again",
-                     step.values().origin(), id, pipeline.vocabulary.size());
-            }
-            (texts_seen == 0 ? prefix : pipeline.suffix).push_back(static_cast<Token>(id));
-        }
+        if (!name.is_string()) step.refuse_option(key);
+        const std::string ids = fmt::format("special_tokens.{}.ids", name.get<std::string>());
+        for (const int64_t id : step.values().get<std::vector<int64_t>>(ids))
+            runs.back().push_back(checked_token(step, id, vocabulary));
     }
-    if (texts_seen != 1) step.refuse_option("single");
-    pipeline.prefix.insert(pipeline.prefix.begin(), prefix.begin(), prefix.end());
+    return runs;
+}
+
+void add_post_processor(const Component& step, Pipeline& pipeline) {
+    const auto surround = [&](const std::vector<Token>& before, const std::vector<Token>& after) {
+        pipeline.prefix.insert(pipeline.prefix.begin(), before.begin(), before.end());
+        pipeline.suffix.insert(pipeline.suffix.end(), after.begin(), after.end());
+    };
+    const auto named = [&](const std::string& key) {  // as [spelling, id]
+        const Json& pair = step.list(key);
+        if (pair.size() != 2 || !pair[1].is_number_integer()) step.refuse_option(key);
+        return checked_token(step, pair[1].get<int64_t>(), pipeline.vocabulary);
+    };
+    const bool is_roberta = step.is("RobertaProcessing", {"sep", "cls", "trim_offsets", "add_prefix_space"});
+    if (is_roberta || step.is("BertProcessing", {"sep", "cls"})) {
+        surround({named("cls")}, {named("sep")});
+        pipeline.between.assign(is_roberta ? 2 : 1, named("sep"));
+    } else if (step.is("TemplateProcessing", {"single", "pair", "special_tokens"})) {
+        const auto single = read_template(step, "single", pipeline.vocabulary);
+        if (single.size() != 2) step.refuse_option("single");
+        surround(single[0], single[1]);
+        const auto pair = step.at("pair").is_array() ? read_template(step, "pair", pipeline.vocabulary) : single;
+        pipeline.between = pair[pair.size() == 3 ? 1 : pair.size() - 1];
+    } else if (!is_byte_level(step)) {  // which adjusts offsets only
+        step.refuse();
+    }
 }
 
 // Text is streamed, so only decoders that work token by token can be followed.
 Decoding read_decoding(const std::vector<Component>& steps) {
     using enum Decoding::LeadingSpace;
+    if (steps.size() == 1 && steps[0].is("WordPiece", {"prefix", "cleanup"}))
+        return word_piece_decoding(steps[0].text("prefix"), steps[0].flag("cleanup", true));
     Decoding decoding;
     bool fused = false;
     for (const Component& step : steps) {
@@ -227,13 +276,21 @@ void read_stages(const Json& settings, const std::string& origin, Pipeline& pipe
     }
 }
 
-void check_model_type(const Json& settings, const std::string& origin) {
+ModelType read_model_type(const Json& settings, const std::string& origin) {
     const Component model(member(settings, "model"), "model", origin);
-    const std::initializer_list<std::string_view> options = {
-        "dropout",       "unk_token",    "continuing_subword_prefix", "end_of_word_suffix", "fuse_unk",
-        "byte_fallback", "ignore_merges"};
-    // The oldest files give no type.
-    if (!model.is("BPE", options) && !model.is("", options)) model.refuse();
+    // The oldest files give no type, and one option tells.
+    const auto is = [&](std::string_view type, bool seems_so, std::initializer_list<std::string_view> options) {
+        return model.is(type, options) || (seems_so && model.is("", options));
+    };
+    if (is("Unigram", model.values().has("unk_id"), {"unk_id", "byte_fallback"})) return ModelType::Unigram;
+    if (is("WordPiece", model.values().has("max_input_chars_per_word"),
+           {"unk_token", "continuing_subword_prefix", "max_input_chars_per_word"}))
+        return ModelType::WordPiece;
+    if (is("BPE", true,
+           {"dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix", "fuse_unk", "byte_fallback",
+            "ignore_merges"}))
+        return ModelType::Bpe;
+    model.refuse();
 }
 
 BpeOptions read_bpe_options(const Json& settings, const std::string& origin, const Vocabulary& vocabulary) {
@@ -246,6 +303,28 @@ BpeOptions read_bpe_options(const Json& settings, const std::string& origin, con
             .byte_fallback = model.flag("byte_fallback", false),
             .unknown = vocabulary.find(model.values().find<std::string>("unk_token").value_or("")),
             .fuse_unknown = model.flag("fuse_unk", false)};
+}
+
+WordPieceOptions read_word_piece_options(const Json& settings, const std::string& origin,
+                                         const Vocabulary& vocabulary) {
+    const Component model(member(settings, "model"), "model", origin);
+    return {.unknown = vocabulary.find(model.text("unk_token")),
+            .continuation_mark = model.text("continuing_subword_prefix"),
+            .longest_word = model.values().get<int64_t>("max_input_chars_per_word")};
+}
+
+UnigramOptions read_unigram_options(const Json& settings, const std::string& origin, const Vocabulary& vocabulary) {
+    const Component model(member(settings, "model"), "model", origin);
+    const int unknown = model.values().find<int>("unk_id").value_or(kNoToken);
+    return {.unknown = vocabulary.contains(unknown) ? unknown : kNoToken,
+            .byte_fallback = model.flag("byte_fallback", false)};
+}
+
+std::vector<std::byte> read_character_map(const Json& settings, const std::string& origin) {
+    std::vector<Component> steps;
+    flatten(member(settings, "normalizer"), "normalizer", "normalizers", origin, steps);
+    const auto found = std::ranges::find_if(steps, is_character_map);
+    return found == steps.end() ? std::vector<std::byte>() : character_map_of(*found);
 }
 
 }  // namespace quern::tokenizer

@@ -11,9 +11,14 @@ namespace quern::tokenizer {
 /// Reads the normalizer, pre-tokenizer, post-processor and decoder. The pipeline has its vocabulary.
 void read_stages(const Json& settings, const std::string& origin, Pipeline& pipeline);
 
-/// Refuses any model but BPE.
-void check_model_type(const Json& settings, const std::string& origin);
+enum class ModelType { Bpe, WordPiece, Unigram };
+
+ModelType read_model_type(const Json& settings, const std::string& origin);
 BpeOptions read_bpe_options(const Json& settings, const std::string& origin, const Vocabulary& vocabulary);
+WordPieceOptions read_word_piece_options(const Json& settings, const std::string& origin, const Vocabulary& vocabulary);
+UnigramOptions read_unigram_options(const Json& settings, const std::string& origin, const Vocabulary& vocabulary);
+/// The normalizer's CharacterMap as it is stored, or nothing.
+std::vector<std::byte> read_character_map(const Json& settings, const std::string& origin);
 
 /// The value at `key`, which is null if `json` is no object or lacks it.
 const Json& member(const Json& json, const std::string& key);

@@ -72,6 +72,19 @@ std::string normalize(std::string_view text, UnicodeForm form, Codes& codes) {
     return result;
 }
 
+size_t end_of_grapheme(std::string_view text, size_t position) {
+    utf8proc_int32_t state = 0;
+    Character last = character_at(text, position);
+    for (position += last.size; position < text.size() && last.valid(); position += last.size) {
+        const Character next = character_at(text, position);
+        if (!next.valid() || utf8proc_grapheme_break_stateful(static_cast<utf8proc_int32_t>(last.code),
+                                                              static_cast<utf8proc_int32_t>(next.code), &state))
+            break;
+        last = next;
+    }
+    return position;
+}
+
 }  // namespace
 
 bool touches(std::span<const ByteRange> marks, ByteRange range) {
@@ -167,6 +180,36 @@ void Normalizer::replace(Pattern pattern, std::string replacement) {
             Matcher matcher(pattern);
             for (const ByteRange match : matcher.find_all(text)) editor.replace(match, replacement);
         });
+}
+
+void Normalizer::set_apart(Pattern pattern) {
+    steps_.emplace_back([pattern = std::move(pattern)](std::string_view text, Editor& editor) {
+        Matcher matcher(pattern);
+        for (const ByteRange match : matcher.find_all(text)) {
+            editor.replace({match.begin, match.begin}, " ");
+            editor.replace({match.end, match.end}, " ");
+        }
+    });
+}
+
+// By the rule of the tokenizers library: a short grapheme is replaced whole, and any other character by character.
+void Normalizer::map_characters(CharacterMap map) {
+    steps_.emplace_back([map = std::move(map)](std::string_view text, Editor& editor) {
+        constexpr size_t kLongestWhole = 5;
+        const auto replaces = [&](size_t begin, size_t size) {
+            const std::optional<std::string_view> replacement = map.find(text.substr(begin, size));
+            if (replacement) editor.replace({begin, begin + size}, *replacement);
+            return replacement.has_value();
+        };
+        for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+            end = end_of_grapheme(text, begin);
+            if (end - begin <= kLongestWhole && replaces(begin, end - begin)) continue;
+            for (size_t size = 0; begin < end; begin += size) {
+                size = character_at(text, begin).size;
+                replaces(begin, size);
+            }
+        }
+    });
 }
 
 MarkedText Normalizer::apply(MarkedText text) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/marked_text.h"
+#include "tokenizer/character_map.h"
 #include "tokenizer/pattern.h"
 
 namespace quern::tokenizer {
@@ -27,6 +28,9 @@ public:
     /// Leaves empty text empty.
     void prepend(std::string prefix);
     void replace(Pattern pattern, std::string replacement);
+    /// Puts a space on each side of every match.
+    void set_apart(Pattern pattern);
+    void map_characters(CharacterMap map);
 
     /// Whatever is made from marked bytes is marked. Invalid bytes pass through.
     MarkedText apply(MarkedText text) const;

@@ -22,6 +22,8 @@ struct Decoding {
     bool byte_tokens = false;  ///< <0xNN> is one byte.
     std::string space_mark;    ///< Stands for a space, unless it is empty.
     bool space_before_each = false;
+    std::string continuation_mark;       ///< Unless it is empty, a token that starts with it gets no such space...
+    bool closes_up_punctuation = false;  ///< ...and with this, nor does a full stop, a comma or "n't".
     LeadingSpace leading_space = LeadingSpace::Keep;
     /// Added tokens that are found in normalized text stand for that text, with any space that it gained.
     std::map<Token, std::string> normalized_spellings;
@@ -38,6 +40,7 @@ struct Pipeline {
     std::unique_ptr<WordModel> word_model;
     std::vector<Token> prefix;  ///< Around raw text only.
     std::vector<Token> suffix;
+    std::vector<Token> between;  ///< The texts of a pair.
 
     Decoding decoding;
     std::map<std::string, std::string> named_tokens;

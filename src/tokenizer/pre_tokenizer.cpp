@@ -73,6 +73,8 @@ void PreTokenizer::split(Pattern pattern, Matches matches, bool invert) {
     });
 }
 
+void PreTokenizer::split_at_spaces() { split(Pattern::regex(R"(\s+)"), Matches::Removed); }
+
 void PreTokenizer::split_digits(bool individually) { split(Pattern::regex(individually ? R"(\p{N})" : R"(\p{N}+)")); }
 
 void PreTokenizer::split_punctuation(Matches matches) {

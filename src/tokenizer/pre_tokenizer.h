@@ -33,6 +33,7 @@ class PreTokenizer {
 public:
     /// With `invert`, the text between matches is what counts as matched.
     void split(Pattern pattern, Matches matches = Matches::Isolated, bool invert = false);
+    void split_at_spaces();
     void split_digits(bool individually);
     void split_punctuation(Matches matches);
     /// Splits words, numbers and contractions by GPT-2's pattern.

@@ -9,6 +9,19 @@ namespace quern {
 
 namespace tokenizer {
 
+namespace {
+
+std::string with_space_before(const Decoding& decoding, std::string_view spelling) {
+    const std::string& mark = decoding.continuation_mark;
+    if (!mark.empty() && spelling.starts_with(mark)) return std::string(spelling.substr(mark.size()));
+    for (const std::string_view start : {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}) {
+        if (decoding.closes_up_punctuation && spelling.starts_with(start)) return std::string(spelling);
+    }
+    return std::string(" ").append(spelling);
+}
+
+}  // namespace
+
 std::string decode(const Pipeline& pipeline, Token token) {
     const Decoding& decoding = pipeline.decoding;
     const auto normalized = decoding.normalized_spellings.find(token);
@@ -25,8 +38,9 @@ std::string decode(const Pipeline& pipeline, Token token) {
     }
     const std::optional<char> byte = decoding.byte_tokens ? parse_byte_token(spelling) : std::nullopt;
     if (byte) return {*byte};
-    std::string text = decoding.space_before_each ? " " : "";
-    if (decoding.space_mark.empty()) return text.append(spelling);
+    if (decoding.space_before_each) return with_space_before(decoding, spelling);
+    if (decoding.space_mark.empty()) return std::string(spelling);
+    std::string text;
     append_replacing(text, spelling, decoding.space_mark, " ");
     return text;
 }

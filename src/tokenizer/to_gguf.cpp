@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "checkpoint/metadata.h"
+#include "tokenizer/bert_stages.h"
 #include "tokenizer/gguf_presets.h"
 #include "tokenizer/json_components.h"
 #include "tokenizer/tokenizer.h"
@@ -30,6 +31,13 @@ constexpr std::string_view kProbe =
 
 void set_all(const Keys& keys, Metadata& gguf) {
     for (const auto& [key, value] : keys) gguf.set("tokenizer.ggml." + key, value);
+}
+
+std::vector<Keys> ways_to_prefix_a_space() {
+    return {{{"add_space_prefix", true}},
+            {{"add_space_prefix", false}},
+            {{"add_space_prefix", true}, {"metaspace.prepend_scheme", "first"}},
+            {{"add_space_prefix", true}, {"metaspace.prepend_scheme", "always"}}};
 }
 
 int64_t gguf_type(const Pipeline& pipeline, Token token) {
@@ -75,6 +83,8 @@ public:
                 "differently");
         if (gguf.has("tokenizer.ggml.metaspace.prepend_scheme"))
             warnings.emplace_back("llama.cpp will put a space after each special token, where this tokenizer may not");
+        if (gguf.get<std::string>("tokenizer.ggml.model") == "bert" && !normalizes("\u00C9", "e"))
+            warnings.emplace_back("llama.cpp may drop the capitals and accents that this tokenizer keeps");
         return warnings;
     }
 
@@ -106,17 +116,22 @@ private:
         name("mask_token_id", named("mask_token"));
         keys["add_bos_token"] = !pipeline_.prefix.empty();
         keys["add_eos_token"] = !pipeline_.suffix.empty();
+        if (pipeline_.between.size() > pipeline_.suffix.size() && named("sep_token") == pipeline_.between.back())
+            keys["add_sep_token"] = true;
         return keys;
     }
 
     /// The likeliest first.
     std::vector<Keys> likely_kinds() const {
         const TokenizerJson file(folder_ / "tokenizer.json");
+        const Json settings = parse_json(file.settings(), file.origin());
+        const ModelType type = read_model_type(settings, file.origin());
+        if (type == ModelType::WordPiece) return {word_piece_kind()};
+        if (type == ModelType::Unigram) return unigram_kinds(file, settings);
         const std::vector<Merge> merges = file.merges(pipeline_.vocabulary);
         if (!pipeline_.decoding.byte_alphabet) return kinds_with_space_marks(merges);
 
-        const BpeOptions options =
-            read_bpe_options(parse_json(file.settings(), file.origin()), file.origin(), pipeline_.vocabulary);
+        const BpeOptions options = read_bpe_options(settings, file.origin(), pipeline_.vocabulary);
         const bool nfc = normalizes("e\u0301", "\u00E9");
         std::optional<Keys> best;
         int most_in_common = -1;
@@ -134,6 +149,40 @@ private:
         return best ? std::vector{*best} : std::vector<Keys>{};
     }
 
+    Keys word_piece_kind() const {
+        auto spellings = std::get<std::vector<std::string>>(vocabulary_keys(/*is_world=*/false).at("tokens"));
+        for (Token token = 0; token < std::min(size_, tokenizer_.size()); ++token) {
+            if (pipeline_.vocabulary.kind(token) == TokenKind::Normal)
+                spellings[token] = word_piece_in_gguf(spellings[token]);
+        }
+        return {{"model", "bert"},
+                {"pre", "default"},
+                {"tokens", std::move(spellings)},
+                {"normalizer.lowercase", normalizes("A", "a")},
+                {"normalizer.strip_accents", normalizes("\u00E9", "e")}};
+    }
+
+    std::vector<Keys> unigram_kinds(const TokenizerJson& file, const Json& settings) const {
+        std::vector<double> scores = file.scores();
+        scores.resize(size_);
+        const Token unknown = read_unigram_options(settings, file.origin(), pipeline_.vocabulary).unknown;
+        Keys model{{"model", "t5"}, {"pre", "default"}, {"scores", scores}, {"unknown_token_id", int64_t{unknown}}};
+        if (const std::vector<std::byte> stored = read_character_map(settings, file.origin()); !stored.empty()) {
+            std::vector<int64_t> numbers(stored.size());
+            std::ranges::transform(stored, numbers.begin(), std::to_integer<int64_t>);
+            model["precompiled_charsmap"] = std::move(numbers);
+        }
+        std::vector<Keys> kinds;
+        for (const bool trims : {true, false}) {
+            for (const Keys& spaces : ways_to_prefix_a_space()) {
+                kinds.push_back(model);
+                kinds.back().insert(spaces.begin(), spaces.end());
+                kinds.back()["remove_extra_whitespaces"] = trims;
+            }
+        }
+        return kinds;
+    }
+
     /// Such a tokenizer was nearly always made from SentencePiece's, whose scores give the order of its merges.
     std::vector<Keys> kinds_with_space_marks(const std::vector<Merge>& merges) const {
         std::vector<double> scores(size_, -static_cast<double>(merges.size()));
@@ -143,9 +192,7 @@ private:
         std::vector<Keys> kinds;
         for (const Keys& model : {Keys{{"model", "llama"}, {"pre", "default"}, {"scores", scores}},
                                   Keys{{"model", "gemma4"}, {"merges", spell(merges)}}}) {
-            for (const Keys& spaces : {Keys{{"add_space_prefix", true}}, Keys{{"add_space_prefix", false}},
-                                       Keys{{"add_space_prefix", true}, {"metaspace.prepend_scheme", "first"}},
-                                       Keys{{"add_space_prefix", true}, {"metaspace.prepend_scheme", "always"}}}) {
+            for (const Keys& spaces : ways_to_prefix_a_space()) {
                 kinds.push_back(model);
                 kinds.back().insert(spaces.begin(), spaces.end());
             }

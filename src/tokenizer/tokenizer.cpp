@@ -102,6 +102,10 @@ std::vector<Token> Tokenizer::with_specials(std::vector<Token> ids) const {
     return ids;
 }
 
+size_t Tokenizer::prefix_size() const { return pipeline_->prefix.size(); }
+
+const std::vector<Token>& Tokenizer::between_texts() const { return pipeline_->between; }
+
 int Tokenizer::size() const { return pipeline_->vocabulary.size(); }
 
 std::optional<Token> Tokenizer::bos() const { return tokenizer::find_named(*this, "bos_token"); }

@@ -35,6 +35,10 @@ public:
     std::vector<Token> encode(const MarkedText& text) const;
     /// Adds the BOS and EOS that raw text gets. A rendered chat template already holds its own.
     std::vector<Token> with_specials(std::vector<Token> ids) const;
+    /// How many of those come before the text.
+    size_t prefix_size() const;
+    /// What goes between the two texts of a pair, which then gets the same around it as one text.
+    const std::vector<Token>& between_texts() const;
 
     int size() const;
     std::optional<Token> bos() const;

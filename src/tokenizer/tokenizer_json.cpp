@@ -48,6 +48,23 @@ bool read_pair(dom::element merge, std::string_view& left, std::string_view& rig
            pair.at(1).get(right) == simdjson::SUCCESS;
 }
 
+struct Piece {
+    std::string_view spelling;
+    double score = 0;
+};
+
+// A Unigram model's vocabulary is a list of [spelling, score].
+std::vector<Piece> read_pieces(dom::array list, std::string_view origin) {
+    std::vector<Piece> pieces;
+    pieces.reserve(list.size());
+    for (const dom::element pair : list) {
+        Piece& piece = pieces.emplace_back();
+        if (pair.at(0).get(piece.spelling) != simdjson::SUCCESS || pair.at(1).get(piece.score) != simdjson::SUCCESS)
+            fail_corrupt(origin, fmt::format("{} is not a token and its score", quote(simdjson::minify(pair))));
+    }
+    return pieces;
+}
+
 }  // namespace
 
 struct TokenizerJson::Document {
@@ -75,11 +92,15 @@ TokenizerJson::~TokenizerJson() = default;
 std::string TokenizerJson::settings() const { return without_lists(document_->root); }
 
 std::vector<TokenizerJson::Entry> TokenizerJson::vocabulary() const {
+    std::vector<Entry> entries;
+    if (dom::array list; document_->root["model"]["vocab"].get(list) == simdjson::SUCCESS) {
+        for (const Piece& piece : read_pieces(list, origin_)) entries.push_back({piece.spelling, std::ssize(entries)});
+        return entries;
+    }
     dom::object vocab;
     if (document_->root["model"]["vocab"].get(vocab) != simdjson::SUCCESS) {
         fail_corrupt(origin_, "model.vocab should be an object");
     }
-    std::vector<Entry> entries;
     entries.reserve(vocab.size());
     for (const auto [spelling, value] : vocab) {
         int64_t id = 0;
@@ -90,6 +111,15 @@ std::vector<TokenizerJson::Entry> TokenizerJson::vocabulary() const {
         entries.push_back({spelling, id});
     }
     return entries;
+}
+
+std::vector<double> TokenizerJson::scores() const {
+    dom::array list;
+    if (document_->root["model"]["vocab"].get(list) != simdjson::SUCCESS)
+        fail_corrupt(origin_, "model.vocab should be a list");
+    std::vector<double> scores;
+    for (const Piece& piece : read_pieces(list, origin_)) scores.push_back(piece.score);
+    return scores;
 }
 
 std::vector<Merge> TokenizerJson::merges(const Vocabulary& vocabulary) const {

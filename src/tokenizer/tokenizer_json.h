@@ -29,6 +29,8 @@ public:
     /// The file's JSON text without `model.vocab` and `model.merges`.
     std::string settings() const;
     std::vector<Entry> vocabulary() const;
+    /// By id. Only a Unigram model has them.
+    std::vector<double> scores() const;
     std::vector<Merge> merges(const Vocabulary& vocabulary) const;
 
 private:

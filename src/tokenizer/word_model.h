@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -41,6 +42,25 @@ std::unique_ptr<WordModel> make_bpe(const Vocabulary& vocabulary, std::vector<Me
 /// SentencePiece's BPE: the neighbours that spell the token with the highest score go first. There is a score for each
 /// token, and none is NaN.
 std::unique_ptr<WordModel> make_sentence_piece(const std::vector<double>& scores, Token unknown);
+
+struct UnigramOptions {
+    Token unknown = kNoToken;
+    bool byte_fallback = false;
+};
+
+/// SentencePiece's Unigram: of all ways to spell a word, the one whose scores have the highest sum.
+std::unique_ptr<WordModel> make_unigram(const Vocabulary& vocabulary, std::vector<double> scores,
+                                        UnigramOptions options, std::string_view origin);
+
+struct WordPieceOptions {
+    Token unknown = kNoToken;  ///< For a whole word that cannot be spelled, or is too long.
+    std::string continuation_mark = "##";
+    int64_t longest_word = 100;  ///< In characters.
+};
+
+/// BERT's: the longest token that fits goes next. Those that do not start a word are spelled with a mark.
+std::unique_ptr<WordModel> make_word_piece(const Vocabulary& vocabulary, const WordPieceOptions& options,
+                                           std::string_view origin);
 
 /// RWKV's: the longest token that the remaining bytes start with goes next. `origin` names the file in errors.
 std::unique_ptr<WordModel> make_greedy_match(const Vocabulary& vocabulary, std::string_view origin);

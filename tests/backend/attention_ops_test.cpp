@@ -74,6 +74,18 @@ TEST_P(Ops, AttentionWithSlopesAndSinks) {
     }
 }
 
+TEST_P(Ops, AttentionWithAGainForEachDistance) {
+    constexpr int kReach = 20;
+    for (const TensorType type : {TensorType::F32, TensorType::F16}) {
+        kv_type = type;
+        const Cache cache = declare_cache(graph, {2, 12});
+        const Value keys = random_input(280, 24, 2);
+        store(cache, keys, input(24, test::random_values(280 * 24, random, 1, 0.5F)));
+        const Constant gains = random_constant(4 * (2 * kReach + 1));
+        check(attend(random_input(280, 48), cache, {.scale = 0.4F, .by_distance = gains, .reach = kReach}));
+    }
+}
+
 TEST_P(Ops, LatentAttentionAcrossPagesAndSpans) {
     for (const TensorType type : {TensorType::F32, TensorType::F16}) {
         kv_type = type;

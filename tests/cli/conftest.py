@@ -116,7 +116,8 @@ def with_vocabulary(case, folder, size):
     text = config.get("text_config", config)
     tensors = read_safetensors(case / "model.safetensors")
     for name, values in tensors.items():
-        if name.endswith(("embed_tokens.weight", "embeddings.weight", "lm_head.weight")):
+        is_by_token = name.endswith(("embed_tokens.weight", "embeddings.weight", "shared.weight", "lm_head.weight"))
+        if is_by_token and "position" not in name and "token_type" not in name:
             shape = (len(values) + size - text["vocab_size"], values.shape[1])
             tensors[name] = np.random.default_rng(0).uniform(-1, 1, shape).astype("f4")
     write_safetensors(folder / "model.safetensors", tensors)

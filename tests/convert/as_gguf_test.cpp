@@ -7,7 +7,7 @@
 #include "convert/text_settings.h"
 #include "engine/model_defaults.h"
 #include "support/scratch_folder.h"
-#include "support/tiny_models.h"
+#include "support/tiny_encoders.h"
 
 namespace quern {
 namespace {
@@ -71,6 +71,25 @@ INSTANTIATE_TEST_SUITE_P(, Converted, testing::ValuesIn(test::cases_with("expect
 INSTANTIATE_TEST_SUITE_P(, ConvertedTwice, testing::ValuesIn(test::cases_with("model.gguf")),
                          [](const auto& info) { return info.param; });
 
+TEST(AsGguf, KeepsAnEncodersResultsAndItsPooling) {
+    for (const std::string& name : test::encoders_with("config.json")) {
+        const fs::path folder = test::encoder_path(name);
+        const test::ScratchFolder scratch;
+        const Checkpoint original = Checkpoint::open(folder);
+        const Checkpoint file = written_and_read(as_gguf(original), scratch.path() / "model.gguf");
+        const auto rows = [&](const Checkpoint& checkpoint) {
+            return test::encode(Model::trace(checkpoint), test::engine_options(1, 512, TensorType::F32),
+                                test::Text::of_case(folder));
+        };
+        EXPECT_LT(test::worst_relative_error(rows(file), rows(original)), 1e-5) << name;
+        EXPECT_EQ(Model::trace(file).pooling, Model::trace(original).pooling) << name;
+        if (!fs::exists(folder / "model.gguf")) continue;
+        const Checkpoint usual = Checkpoint::open(folder / "model.gguf");
+        for (const auto& [tensor, values] : usual.tensors)
+            EXPECT_EQ(file.tensors.at(tensor).decode_all(), values.decode_all()) << name << ' ' << tensor;
+    }
+}
+
 TEST(AsGguf, AddsOwnKeysOnlyForWhatGgufCannotHold) {
     const auto keys = [](const char* name) {
         return own_keys(as_gguf(Checkpoint::open(test::case_path(name))).settings);
@@ -79,12 +98,38 @@ TEST(AsGguf, AddsOwnKeysOnlyForWhatGgufCannotHold) {
          {"llama", "llama3", "llama_yarn", "mistral", "qwen2", "qwen3", "qwen3_moe", "gpt2", "smollm3", "seed_oss",
           "gemma3n", "rwkv6", "rwkv6qwen2", "rwkv7", "arwkv7", "smallthinker", "smallthinker_window"})
         EXPECT_THAT(keys(name), testing::IsEmpty()) << name;
-    for (const char* name : {"arctic",         "bitnet",         "bitnet_2b",    "deepseek_v2",    "deepseek_v2_lite",
-                             "deepseek_v3",    "ernie4_5_moe",   "falcon",       "falcon_grouped", "gemma2",
-                             "gemma3",         "gemma4_experts", "gemma4_small", "glm4_moe",       "glm_dsa",
-                             "glm_dsa_shared", "gpt_oss",        "llama4",       "mamba",          "minimax_m2",
-                             "mistral4",       "mixtral",        "mpt",          "phi2",           "phi3",
-                             "phi3_long",      "qwen2_moe",      "qwen3_5",      "qwen3_5_moe",    "qwen3_next"})
+    for (const char* name : {"arctic",
+                             "bitnet",
+                             "bitnet_2b",
+                             "deepseek_v2",
+                             "deepseek_v2_lite",
+                             "deepseek_v3",
+                             "ernie4_5_moe",
+                             "falcon",
+                             "falcon_grouped",
+                             "gemma2",
+                             "gemma3",
+                             "gemma4_experts",
+                             "gemma4_small",
+                             "glm4_moe",
+                             "glm_dsa",
+                             "glm_dsa_shared",
+                             "gpt_oss",
+                             "llama4",
+                             "mamba",
+                             "minimax_m2",
+                             "mistral4",
+                             "mixtral",
+                             "mpt",
+                             "phi2",
+                             "phi3",
+                             "phi3_long",
+                             "qwen2_moe",
+                             "qwen3_5",
+                             "qwen3_5_moe",
+                             "qwen3_next",
+                             "t5",
+                             "t5_gated"})
         EXPECT_THAT(keys(name), testing::IsEmpty()) << name;
     EXPECT_THAT(keys("gpt2_options"), testing::Contains("quern.scale_attn_by_inverse_layer_idx"));
     EXPECT_THAT(keys("qwen3_moe_options"),

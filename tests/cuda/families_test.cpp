@@ -3,7 +3,7 @@
 #include "backend/reference/reference_backend.h"
 #include "cuda/test_gpu.h"
 #include "graph/passes.h"
-#include "support/tiny_models.h"
+#include "support/tiny_encoders.h"
 #include "support/wide_models.h"
 
 namespace quern {
@@ -137,6 +137,27 @@ TEST_P(WideGpuFamily, DecodesByReplayingOneGraph) {
     EXPECT_EQ(before.allocations + gpu->tally.allocations, allocations);
 }
 
+class GpuEncoder : public testing::TestWithParam<std::string> {};
+
+TEST_P(GpuEncoder, MatchesTheCpuWithNoOpLeftThere) {
+    const Model model = test::trace_case(test::encoder_path(GetParam()));
+    const test::Text text = test::Text::of_case(test::encoder_path(GetParam()));
+    const auto rows_on = [&](cuda::Gpus gpus, TensorType kv_type) {
+        const bool has_gpu = !gpus.empty();
+        Engine engine(model, options_on(std::move(gpus), kv_type));
+        if (has_gpu) EXPECT_FALSE(engine.fit()->placement.uses(Placement::kCpu));
+        Table rows;
+        for (const Table& table : test::encode_together(engine, {text.first(5), text.first(72), text.first(1)}))
+            rows.insert(rows.end(), table.begin(), table.end());
+        return rows;
+    };
+    const Table exact = rows_on({}, F32);
+    EXPECT_LT(worst_relative_error(rows_on({make_gpu()}, F32), exact), kTolerance);
+    const auto gpu = make_gpu();
+    const Table found = rows_on({gpu}, F16);
+    EXPECT_LT(usual_error(found, exact), kTolerance + 8 * gpu->tally.roundoff);
+}
+
 TEST(GpuInputs, EmbeddingsTakeThePlaceOfSomeSequencesTokens) {
     const Model model = test::trace_case(test::case_path("gemma3n"));
     std::minstd_rand random;
@@ -157,6 +178,7 @@ TEST(GpuInputs, EmbeddingsTakeThePlaceOfSomeSequencesTokens) {
 std::string case_name(const testing::TestParamInfo<std::string>& info) { return info.param; }
 
 INSTANTIATE_TEST_SUITE_P(Tiny, GpuFamily, testing::ValuesIn(test::cases_with("config.json")), case_name);
+INSTANTIATE_TEST_SUITE_P(Tiny, GpuEncoder, testing::ValuesIn(test::encoders_with("config.json")), case_name);
 INSTANTIATE_TEST_SUITE_P(Tiny, WideGpuFamily, testing::ValuesIn(test::cases_with("wide.json")), case_name);
 
 }  // namespace

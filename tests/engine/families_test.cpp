@@ -8,7 +8,7 @@
 #include "checkpoint/gguf.h"
 #include "graph/passes.h"
 #include "models/families.h"
-#include "support/tiny_models.h"
+#include "support/tiny_encoders.h"
 #include "support/wide_models.h"
 
 namespace quern {
@@ -96,13 +96,9 @@ void expect_exact(const Model& model, const Prompt& prompt, TensorType kv_type,
 class Family : public testing::TestWithParam<std::string> {
 protected:
     Family()
-        : folder(test::case_path(GetParam())), reference(read_gguf(folder / "expected.gguf")), checkpoints{folder} {
-        for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-            if (entry.path().filename().string().starts_with("model") && entry.path().extension() == ".gguf")
-                checkpoints.push_back(entry.path());
-        }
-        std::ranges::sort(checkpoints);
-    }
+        : folder(test::case_path(GetParam())),
+          reference(read_gguf(folder / "expected.gguf")),
+          checkpoints(test::checkpoints_of(folder)) {}
 
     Prompt prompt_for(const Model& model, size_t most_tokens) const {
         return test::case_prompt(model, folder, most_tokens);
@@ -184,9 +180,11 @@ TEST_P(WideFamily, IsExactOnMixedTypesAcrossPagesAndSpans) {
 
 TEST(Families, EachHasAWideCase) {
     std::set<std::string> covered;
-    for (const std::string& name : cases_with("wide.json")) {
-        const Checkpoint folder = Checkpoint::open_settings(test::case_path(name));
-        covered.insert({folder.family(), folder.settings.find<std::string>("text_config.model_type").value_or("")});
+    for (const fs::path& among : {test::case_path(""), test::encoder_path("")}) {
+        for (const std::string& name : cases_with("wide.json", among)) {
+            const Checkpoint folder = Checkpoint::open_settings(among / name);
+            covered.insert({folder.family(), folder.settings.find<std::string>("text_config.model_type").value_or("")});
+        }
     }
     for (const models::Family& family : models::kFamilies) {
         for (const std::string& name : family.name.spellings(Checkpoint::Format::Safetensors))

@@ -90,8 +90,8 @@ TEST_F(Cache, RefusesAnIndexThatNamesOtherFiles) {
 }
 
 TEST_F(Cache, ChecksTheFamilyBeforeTheWeights) {
-    files["config.json"] = R"({"model_type": "bert"})";
-    EXPECT_ERROR(locate(), "bert is not supported");
+    files["config.json"] = R"({"model_type": "novel"})";
+    EXPECT_ERROR(locate(), "novel is not supported");
     files["config.json"] = "{}";
     EXPECT_ERROR(locate(), "gives no model_type");
     EXPECT_THAT(server.requests("safetensors"), IsEmpty());

@@ -14,13 +14,24 @@ namespace quern::test {
 inline std::filesystem::path case_path(const std::string& name) { return "tests/data/models/" + name; }
 
 /// The cases that have a file of this name.
-inline std::vector<std::string> cases_with(std::string_view file) {
+inline std::vector<std::string> cases_with(std::string_view file, const std::filesystem::path& among = case_path("")) {
     std::vector<std::string> names;
-    for (const auto& entry : std::filesystem::directory_iterator(case_path(""))) {
+    for (const auto& entry : std::filesystem::directory_iterator(among)) {
         if (std::filesystem::exists(entry.path() / file)) names.push_back(entry.path().filename());
     }
     std::ranges::sort(names);
     return names;
+}
+
+/// The case's folder, and then its GGUF files.
+inline std::vector<std::filesystem::path> checkpoints_of(const std::filesystem::path& folder) {
+    std::vector<std::filesystem::path> checkpoints{folder};
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+        if (entry.path().filename().string().starts_with("model") && entry.path().extension() == ".gguf")
+            checkpoints.push_back(entry.path());
+    }
+    std::ranges::sort(checkpoints);
+    return checkpoints;
 }
 
 /// A model-NAME.gguf comes with its mmproj-NAME.gguf, if there is one.
@@ -53,14 +64,20 @@ struct Prompt {
     }
 };
 
-/// The first of the tokens that a case has logits for, with their images.
+/// The first of the tokens that a case has logits for, with their images, or the text that an encoder reads.
 inline Prompt case_prompt(const Model& model, const std::filesystem::path& folder, size_t most_tokens = 270) {
     Prompt prompt;
-    for (const int64_t id : read_gguf_metadata(folder / "expected.gguf").get<std::vector<int64_t>>("ids")) {
+    const Metadata expected = read_gguf_metadata(folder / "expected.gguf");
+    for (const int64_t id : expected.get<std::vector<int64_t>>("ids")) {
         if (prompt.tokens.size() == most_tokens) break;
         prompt.tokens.push_back(static_cast<Token>(id));
         if (model.senses.vision && id == model.senses.vision->token)
             prompt.images.push_back(case_image(model, folder, prompt.images.size()));
+    }
+    if (model.senses.source) {
+        const auto source = expected.get<std::vector<int64_t>>("source");
+        prompt.tokens.front() = *model.senses.source;
+        prompt.images = {std::make_shared<const Patches>(Patches::of_text({source.begin(), source.end()}))};
     }
     return prompt;
 }

@@ -38,16 +38,29 @@ void expect_reference_results(const Tokenizer& tokenizer, const std::string& sty
 }
 
 TEST(Encoding, FoldersMatchTheReference) {
-    for (const char* style : {"llama3", "qwen2", "prefixed", "llama2", "mistral", "gemma", "lossy"}) {
+    for (const char* style :
+         {"llama3", "qwen2", "prefixed", "llama2", "mistral", "gemma", "lossy", "bert", "bert_cased", "t5"}) {
         SCOPED_TRACE(style);
         expect_reference_results(folder_tokenizer(style), style);
     }
 }
 
 TEST(Encoding, GgufMatchesTheReference) {
-    for (const char* style : {"llama3", "qwen2", "llama2", "gemma"}) {
+    for (const char* style : {"llama3", "qwen2", "llama2", "gemma", "bert", "bert_cased", "t5"}) {
         SCOPED_TRACE(style);
         expect_reference_results(Tokenizer::from_gguf(gguf_of(style)), style);
+    }
+}
+
+TEST(Encoding, APairIsJoinedAsTheReferenceJoinsIt) {
+    for (const Json& row : read_fixture("pairs.json")) {
+        const std::string style = row.at("style");
+        for (const Tokenizer& tokenizer : {folder_tokenizer(style), Tokenizer::from_gguf(gguf_of(style))}) {
+            Tokens joined;
+            for (const Tokens& part : {tokenizer.encode("the"), tokenizer.between_texts(), tokenizer.encode("mill")})
+                joined.insert(joined.end(), part.begin(), part.end());
+            EXPECT_EQ(tokenizer.with_specials(joined), row.at("ids").get<Tokens>()) << style;
+        }
     }
 }
 

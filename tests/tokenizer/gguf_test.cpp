@@ -115,7 +115,7 @@ TEST(GgufTokenizer, AnAddedTokenIsNotReadInTheByteAlphabet) {
 
 TEST(GgufTokenizer, RefusesWhatItDoesNotKnow) {
     const std::pair<std::string, Metadata::Value> gpt2 = {"model", std::string("gpt2")};
-    EXPECT_ERROR(load({{"model", std::string("bert")}}), "tokenizer model 'bert'");
+    EXPECT_ERROR(load({{"model", std::string("novel")}}), "tokenizer model 'novel'");
     EXPECT_ERROR(load({gpt2}), "does not name its pre-tokenizer");
     EXPECT_ERROR(load({gpt2, {"pre", std::string("default")}}), "does not name its pre-tokenizer");
     EXPECT_ERROR(load({gpt2, {"pre", std::string("novel")}}), "pre-tokenizer 'novel'");

@@ -14,7 +14,7 @@ Metadata exported(const std::filesystem::path& folder, int padding = 3) {
 }
 
 TEST(TokenizerToGguf, SplitsAndJoinsTextAsTheFolderDoes) {
-    for (const char* style : {"gemma", "llama2", "llama3", "qwen2"}) {
+    for (const char* style : {"gemma", "llama2", "llama3", "qwen2", "bert", "bert_cased", "t5"}) {
         const Tokenizer folder = folder_tokenizer(style);
         const Tokenizer written = Tokenizer::from_gguf(exported(fixture_path(style)));
         EXPECT_EQ(written.size(), folder.size() + 3);

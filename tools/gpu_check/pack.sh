@@ -11,7 +11,7 @@ mkdir -p "$bundle"/{bin,lib,shapes,tests/data/tokenizers}
 for program in quern gpu_check; do strip -o "$bundle/bin/$program" "$root/build/$program"; done
 ldd "$bundle"/bin/* | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so/ { print $3 }' |
     sort -u | xargs -r cp -L -t "$bundle/lib"
-cp -r "$root/tests/data/models" "$bundle/tests/data"
+cp -r "$root"/tests/data/{models,encoders} "$bundle/tests/data"
 cp -r "$root/tests/data/tokenizers/llama3" "$bundle/tests/data/tokenizers"
 cp "$root"/bench/shapes/{llama-3.1-8b,llama-3.2-1b,qwen3-30b-a3b,rwkv7-1.5b}.json "$bundle/shapes"
 cp "$root/bench/torch_baseline.py" "$bundle"

@@ -93,11 +93,25 @@ void merge(float* running, const float* span, int head_size) {
         running[i] = running[i] * keep + span[i] * take;
 }
 
+/// Each head's gains by distance, as SpanAttention wants them.
+std::vector<std::vector<float>> padded_gains(const op::Attend& op) {
+    std::vector<std::vector<float>> heads;
+    const size_t count = 2 * op.reach + 1;
+    for (size_t first = 0; op.by_distance && first < op.by_distance->size(); first += count) {
+        const auto gains = std::span(*op.by_distance).subspan(first, count);
+        std::vector<float>& head = heads.emplace_back(kStripRows, gains.front());
+        head.insert(head.end(), gains.begin(), gains.end());
+        head.insert(head.end(), kStripRows, gains.back());
+    }
+    return heads;
+}
+
 class AttendRoutine : public Routine {
 public:
     AttendRoutine(const op::Attend& op, const Node& node, const Resources& resources)
         : resources_(resources),
           op_(op),
+          gains_(padded_gains(op)),
           spec_(resources.state.cache(op.cache)),
           type_(resources.state.kv_type(op.cache)),
           group_(node.width / (spec_.heads * spec_.head_size)),
@@ -213,13 +227,18 @@ private:
             job.values[i] = resources_.state.values(op_.cache, head, queries.pages[i]);
         }
         std::array<float, kTileQueries> slopes{};
+        std::array<const float*, kTileQueries> gains{};
         std::array<int, kTileQueries> positions{};
-        for (int i = 0; op_.slopes && i < tile.count; ++i) {
-            slopes[i] = (*op_.slopes)[query_head(tile.first_query + i, head)];
-            positions[i] = work.rows[(tile.first_query + i) / group_].position - queries.start;
-            job.slopes = slopes.data();
-            job.positions = positions.data();
+        for (int i = 0; (op_.slopes || op_.by_distance) && i < tile.count; ++i) {
+            const int query = tile.first_query + i;
+            if (op_.slopes) slopes[i] = (*op_.slopes)[query_head(query, head)];
+            if (op_.by_distance) gains[i] = &gains_[query_head(query, head)][kStripRows + op_.reach];
+            positions[i] = work.rows[query / group_].position - queries.start;
         }
+        job.slopes = op_.slopes ? slopes.data() : nullptr;
+        job.by_distance = op_.by_distance ? gains.data() : nullptr;
+        job.reach = op_.reach;
+        job.positions = positions.data();
         resources_.kernels.attend(type_, job);
         return results;
     }
@@ -255,6 +274,7 @@ private:
 
     const Resources& resources_;
     op::Attend op_;
+    std::vector<std::vector<float>> gains_;
     CacheSpec spec_;
     KvType type_;
     int group_;      // query heads for each cached head

@@ -90,6 +90,9 @@ void Encoder::encode(const op::Attend& op) {
     attention.cap = op.cap;
     attention.slopes = memory_.constant(op.slopes);
     attention.sinks = memory_.constant(op.sinks);
+    attention.by_distance = memory_.constant(op.by_distance);
+    attention.reach = op.reach;
+    if (op.slopes || op.by_distance) attention.position = field({About::Position});
     attend(attention, op.cache);
 }
 

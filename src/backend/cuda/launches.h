@@ -107,9 +107,12 @@ struct Attention {
     Field first_page;
     Field begin;
     Field end;
-    // As in op::Attend. With slopes, a row's own position is the last that it sees.
+    // As in op::Attend.
     const float* slopes = nullptr;
     const float* sinks = nullptr;
+    const float* by_distance = nullptr;
+    int reach = 0;
+    Field position{};  ///< A row's own, if its scores depend on that.
     /// If set, the result of an op::Select of `most_read`, which only SpanAttention heeds.
     ConstView listed{};
     int most_read = 0;

@@ -85,19 +85,22 @@ ReferenceCaches::Seen ReferenceCaches::seen_by(int cache, const Batch& batch, co
     return seen;
 }
 
-Vector ReferenceCaches::attend(const op::Attend& op, const Seen& seen, const Vector& queries, int size) const {
+Vector ReferenceCaches::attend(const op::Attend& op, const Seen& seen, int own, const Vector& queries, int size) const {
     const CacheSpec spec = specs_[op.cache];
     const int heads = static_cast<int>(queries.size()) / spec.head_size;
     Vector y(static_cast<size_t>(heads) * size);
     for (int head = 0; head < heads; ++head) {
-        const int own = head * spec.head_size;
         const int shared = head / (heads / spec.heads) * spec.head_size;
-        const double* query = &queries[own];
+        const double* query = queries.data() + static_cast<size_t>(head) * spec.head_size;
         Vector weights(seen.size());
         for (size_t j = 0; j < seen.size(); ++j) {
             weights[j] = op.scale * std::inner_product(query, query + spec.head_size, &seen[j]->keys[shared], 0.0);
             if (op.cap > 0) weights[j] = op.cap * std::tanh(weights[j] / op.cap);
-            if (op.slopes) weights[j] -= (*op.slopes)[head] * static_cast<double>(seen.size() - 1 - j);
+            const int after = static_cast<int>(j) - own;
+            if (op.slopes) weights[j] += (*op.slopes)[head] * static_cast<double>(after);
+            if (op.by_distance)
+                weights[j] +=
+                    (*op.by_distance)[head * (2 * op.reach + 1) + op.reach + std::clamp(after, -op.reach, op.reach)];
         }
         if (op.sinks) weights.push_back((*op.sinks)[head]);
         const double largest = std::ranges::max(weights);
@@ -111,7 +114,8 @@ Vector ReferenceCaches::attend(const op::Attend& op, const Seen& seen, const Vec
 }
 
 Vector ReferenceCaches::attend(const op::Attend& op, const Batch& batch, const Row& row, const Vector& queries) const {
-    return attend(op, seen_by(op.cache, batch, row), queries, specs_[op.cache].head_size);
+    const int own = row.position - batch.sight(op.cache, row).begin;
+    return attend(op, seen_by(op.cache, batch, row), own, queries, specs_[op.cache].head_size);
 }
 
 Vector ReferenceCaches::attend(const op::AttendLatent& op, const Batch& batch, const Row& row, const Vector& queries,
@@ -121,7 +125,7 @@ Vector ReferenceCaches::attend(const op::AttendLatent& op, const Batch& batch, c
     for (const double position : positions) {
         if (position >= 0) listed.push_back(all[static_cast<size_t>(position)]);
     }
-    return attend({op.cache, op.scale}, positions.empty() ? all : listed, queries, specs_[op.cache].latent);
+    return attend({op.cache, op.scale}, positions.empty() ? all : listed, 0, queries, specs_[op.cache].latent);
 }
 
 Vector ReferenceCaches::scores(const op::Select& op, const Batch& batch, const Row& row, const Vector& queries,

@@ -35,8 +35,8 @@ private:
     using Seen = std::vector<const Cached*>;
 
     Seen seen_by(int cache, const Batch& batch, const Row& row) const;
-    /// Each result has the first `size` features of the values.
-    Vector attend(const op::Attend& op, const Seen& seen, const Vector& queries, int size) const;
+    /// Each result has the first `size` features of the values. `own` is the queries' place among what they see.
+    Vector attend(const op::Attend& op, const Seen& seen, int own, const Vector& queries, int size) const;
 
     std::vector<CacheSpec> specs_;
     std::vector<int> group_of_cache_;

@@ -94,6 +94,7 @@ void answer_query(Call& call, Query& query, PlaceText place, bool returns_contex
         if (is_no_time(call.body()["keep_alive"])) return answer_unload(call, query, place);
         query.prompts = {{Prompt::Kind::Text, {0}}};
         query.max_tokens = 0;
+        query.pools = query.model.plan().vocabulary() == 0;
     }
     Answer answer(call, query);
     if (streams) call.stream(describe_part(query, place, {}));

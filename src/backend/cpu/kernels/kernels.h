@@ -39,10 +39,13 @@ struct SpanAttention {
     const Visible* visible;
     std::array<const std::byte*, kSpanPages> keys;
     std::array<const std::byte*, kSpanPages> values;
-    View results;                    ///< With room for the head size rounded up to whole strips.
-    float cap = 0;                   ///< As in op::Attend.
-    const float* slopes = nullptr;   ///< Likewise, by query, or null.
-    const int* positions = nullptr;  ///< With slopes, each query's own, from the start of the span.
+    View results;                   ///< With room for the head size rounded up to whole strips.
+    float cap = 0;                  ///< As in op::Attend.
+    const float* slopes = nullptr;  ///< Likewise, by query, or null.
+    /// By query, or null: the middle of its head's gains by distance. A strip's worth of the last follow at each end.
+    const float* const* by_distance = nullptr;
+    int reach = 0;
+    const int* positions = nullptr;  ///< With either, each query's own, from the start of the span.
 };
 
 /// A latent cache stores each position's key in one piece: its floats, or else F16 scales and then codes, each padded

@@ -25,6 +25,18 @@ template <class V>
     }
 }
 
+template <class V>
+[[gnu::noinline]] void add_by_distance(float* scores, int begin, int end, const float* gains, int reach,
+                                       int own_position) {
+    using Floats = typename V::Floats;
+    for (int i = begin; i < end; i += V::kLanes) {
+        int after = i - own_position;
+        after = after > reach ? reach : after;
+        after = after < -reach - V::kLanes ? -reach - V::kLanes : after;
+        store(scores + i, load<Floats>(scores + i) + load<Floats>(gains + after));
+    }
+}
+
 /// Turns the scores at [begin, end), both multiples of the strip size, into weights relative to the largest.
 template <class V>
 void weigh_scores(float* scores, int begin, int end, SpanAttention::Visible visible, float* result) {
@@ -155,6 +167,10 @@ template <class V, int kQueries, class Ahead>
         if (span.slopes != nullptr) {
             slope_scores<V>(scores.row(query), strips.begin, strips.end, span.slopes[first_query + query],
                             span.positions[first_query + query]);
+        }
+        if (span.by_distance != nullptr) {
+            add_by_distance<V>(scores.row(query), strips.begin, strips.end, span.by_distance[first_query + query],
+                               span.reach, span.positions[first_query + query]);
         }
         weigh_scores<V>(scores.row(query), strips.begin, strips.end, visible[query], results.row(query));
         std::memset(results.row(query) + SpanAttention::kValues, 0,

@@ -1,7 +1,8 @@
-// Reading and writing a CachePlane.
+// Reading and writing a CachePlane, and what both attention kernels do to a score.
 #pragma once
 
 #include "backend/cuda/device/weights.cuh"
+#include "backend/cuda/launches.h"
 
 namespace quern::cuda {
 
@@ -60,6 +61,14 @@ requires(is_coded(kType)) struct CachedChunk<kType> {
     uint2 codes;
     float scale;
 };
+
+/// What a query head's score gains from a key that lies `after` positions after the query.
+__device__ inline float gain_by_distance(const Attention& of, int query_head, int after) {
+    const float sloped = of.slopes != nullptr ? of.slopes[query_head] * static_cast<float>(after) : 0;
+    if (of.by_distance == nullptr) return sloped;
+    return sloped +
+           of.by_distance[query_head * (2 * of.reach + 1) + of.reach + larger(smaller(after, of.reach), -of.reach)];
+}
 
 /// Calls `visit.operator()<type>()`.
 __device__ void with_cache_type(TensorType type, auto&& visit) {

@@ -124,8 +124,8 @@ private:
 #pragma unroll
         for (int query = 0; query < kQueries; ++query) {
             float score = of_.cap > 0 ? of_.cap * tanhf(scores[query] / of_.cap) : scores[query];
-            if (of_.slopes != nullptr && query < queries_)
-                score -= of_.slopes[query_head_ + query] * static_cast<float>(end_ - 1 - position);
+            if (of_.position.data != nullptr && query < queries_)
+                score += gain_by_distance(of_, query_head_ + query, position - of_.position[row_]);
             shared_.weights[thread_index()][query] = is_seen ? score : -INFINITY;
         }
     }

@@ -58,10 +58,7 @@ public:
 
     /// Rows past the tile's end repeat its last.
     __device__ WarpTile(const Attention& of, RowRange tile, int query_head)
-        : of_(of),
-          column_(query_head * of.head_size),
-          slope_(of.slopes != nullptr ? of.slopes[query_head] : 0),
-          end_row_(tile.first + tile.count) {
+        : of_(of), column_(query_head * of.head_size), query_head_(query_head), end_row_(tile.first + tile.count) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             rows_[half] = tile.first + warp_index() * 16 + lane_index() / 4 + 8 * half;
@@ -110,9 +107,10 @@ public:
     /// Of the stage's positions, those before `end_of_filled` are there.
     __device__ void take_in(const Stage<kSize>& stage, int start, int end_of_filled, Scores& scores) {
 #pragma unroll
-        for (int half = 0; half < 2; ++half)
-            weigh(half, begin_[half] - start, smaller(end_[half], end_of_filled) - start, end_[half] - 1 - start,
-                  scores);
+        for (int half = 0; half < 2; ++half) {
+            if (of_.position.data != nullptr) add_gains(half, start, scores);
+            weigh(half, begin_[half] - start, smaller(end_[half], end_of_filled) - start, scores);
+        }
         add_values(stage, scores);
     }
 
@@ -133,14 +131,20 @@ private:
     /// The column of this lane's first or second element in a tile that is 8 wide.
     __device__ static int in_tile(int tile, int which) { return 8 * tile + lane_index() % 4 * 2 + which; }
 
+    __device__ void add_gains(int half, int start, Scores& scores) const {
+        const int own = of_.position[smaller(rows_[half], end_row_ - 1)];
+#pragma unroll
+        for (int i = 0; i < kPositions / 4; ++i)
+            scores[i / 2][2 * half + i % 2] += gain_by_distance(of_, query_head_, start + in_tile(i / 2, i % 2) - own);
+    }
+
     /// Turns one row's scores into weights relative to its largest score so far.
-    __device__ void weigh(int half, int begin, int end, int own_position, Scores& scores) {
+    __device__ void weigh(int half, int begin, int end, Scores& scores) {
         float largest = largest_[half];
 #pragma unroll
         for (int i = 0; i < kPositions / 4; ++i) {
             float& score = scores[i / 2][2 * half + i % 2];
             const int position = in_tile(i / 2, i % 2);
-            if (slope_ != 0) score -= slope_ * static_cast<float>(own_position - position);
             score = position >= begin && position < end ? score * kLog2OfE : -INFINITY;
             largest = fmaxf(largest, score);
         }
@@ -181,7 +185,7 @@ private:
 
     const Attention& of_;
     int column_;
-    float slope_;
+    int query_head_;
     int end_row_;
     int rows_[2];
     int begin_[2];
