@@ -80,6 +80,7 @@ if(NOT QUERN_SANITIZE)
     quern_kernel_options("avx*;neon*;i8mm*;portable*" -O3)
     set_property(SOURCE src/backend/cpu/attend_routine.cpp APPEND PROPERTY COMPILE_OPTIONS -O3)
 else()
+    quern_kernel_options(* -O1) # the tests spend their time in these
     # These checks double the products' compile time, and find little there that the address checks do not.
     quern_kernel_options(*_products -fno-sanitize=null,object-size,vptr,pointer-overflow
                          -fno-sanitize-address-use-after-scope)

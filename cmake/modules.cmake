@@ -13,7 +13,9 @@ endfunction()
 function(quern_test_options target)
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     # Test bodies gain nothing from optimisation, and compile three times faster without it.
-    target_compile_options(${target} PRIVATE -O0)
+    if(NOT QUERN_SANITIZE)
+        target_compile_options(${target} PRIVATE -O0)
+    endif()
 endfunction()
 
 # Cuts NAME_test into shards that ctest can run at once.

@@ -92,15 +92,25 @@ def write_rows(path: Path, rows: list[Any]) -> None:
     path.write_text("[\n" + ",\n".join(lines) + "\n]\n")
 
 
+def for_typed_text(tokenizer: Any) -> Any:
+    """A copy that forms no control token. The library's Unigram would still find them among its pieces."""
+    settings = json.loads(tokenizer.to_str())
+    if settings["model"]["type"] == "Unigram":
+        settings["added_tokens"] = []
+        for piece in settings["model"]["vocab"][: len(CONTROL_TOKENS)]:
+            piece[0] += "\U0010fffd"
+    copy = Tokenizer.from_str(json.dumps(settings))
+    copy.encode_special_tokens = True
+    return copy
+
+
 def expected_row(tokenizer: Any, text: str) -> dict[str, Any]:
     ids = tokenizer.encode(text, add_special_tokens=False).ids
     row = {"ids": ids}
     if (decoded := tokenizer.decode(ids)) != text:
         row["decoded"] = decoded
-    tokenizer.encode_special_tokens = True
-    if (typed := tokenizer.encode(text, add_special_tokens=False).ids) != ids:
+    if (typed := for_typed_text(tokenizer).encode(text, add_special_tokens=False).ids) != ids:
         row["ids_as_input"] = typed
-    tokenizer.encode_special_tokens = False
     if len(ids) < 10:
         row["with_specials"] = tokenizer.encode(text).ids
     return row

@@ -10,6 +10,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from tokenizer_styles import ADDED_TEXTS, PRESETS, STYLES, Style, mixed_text, write_folder
 from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 QUERN = os.environ.get("QUERN", "build/quern")
 MEGABYTE = 1 << 20
@@ -62,6 +63,8 @@ def text():
 
 def test_a_megabyte_of_mixed_text_gives_the_same_ids(folder, text):
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if "T5Tokenizer" in (folder / "tokenizer_config.json").read_text():  # whose class also splits at spaces
+        reference = AutoTokenizer.from_pretrained(folder).backend_tokenizer
     reference.no_truncation()
     reference.no_padding()
     expected = reference.encode(text).ids
@@ -80,8 +83,6 @@ def test_a_repeated_character_takes_linear_time(folder, character):
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_raw_text_gets_the_specials_that_transformers_adds(name):
-    from transformers import AutoTokenizer
-
     text = "<|im_start|>Hello<|endoftext|> there"
     assert tokenize(download(name), text, "--bos") == AutoTokenizer.from_pretrained(download(name)).encode(text)
 

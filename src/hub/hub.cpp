@@ -145,15 +145,24 @@ Source source_of(const std::string& model, const Options& options) {
     fail_unknown(model);
 }
 
+/// transformers never fetches the file that says how a model pools. It does fetch the settings of one that generates.
+bool may_lack_pooling(const Snapshot& snapshot) {
+    const Listing& here = snapshot.listing;
+    return !snapshot.lists_whole_repo && here.contains(kTokenizerFile) && !here.contains("modules.json") &&
+           !here.contains("generation_config.json");
+}
+
 enum class Revision { Cached, Newest };
 
 fs::path obtain_from_hub(const HubName& name, Need need, Revision revision, const Options& options) {
     const RepoCache cache = cache_of(name, options);
     const auto snapshot = current_snapshot(cache);
-    if (snapshot && revision == Revision::Cached) {
-        if (const auto model = find_complete(cache, *snapshot, name, need)) return model->path;
-    }
     const auto offline = offline_variable(options.environment);
+    if (snapshot && revision == Revision::Cached) {
+        const bool asks_first =
+            !offline && need == Need::Everything && name.quant.empty() && may_lack_pooling(*snapshot);
+        if (const auto model = find_complete(cache, *snapshot, name, need); model && !asks_first) return model->path;
+    }
     if (!offline) return download_model(name, need, cache, options);
     if (revision == Revision::Newest) fail("cannot pull {} while {} is set; unset it", name.repo, *offline);
     const auto selection = snapshot ? select_in(cache, *snapshot, name, need) : std::nullopt;

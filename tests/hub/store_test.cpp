@@ -162,9 +162,24 @@ TEST_F(Cache, AddsTheWeightsToATokenizer) {
 }
 
 TEST_F(Cache, JudgesASnapshotWithoutAListingByItsFiles) {
-    cache_without_listing({"config.json", "tokenizer.json", "model.safetensors"});
+    files["generation_config.json"] = "{}";
+    cache_without_listing({"config.json", "generation_config.json", "tokenizer.json", "model.safetensors"});
     EXPECT_EQ(locate(), snapshot());
     EXPECT_THAT(server.requests(), IsEmpty());
+}
+
+TEST_F(Cache, AddsThePoolingThatTransformersLeavesOut) {
+    files["modules.json"] = "[]";
+    files["1_Pooling/config.json"] = "{ }";
+    cache_without_listing({"config.json", "tokenizer.json", "model.safetensors"});
+    variables["HF_HUB_OFFLINE"] = "1";
+    EXPECT_EQ(locate(), snapshot());
+    variables.erase("HF_HUB_OFFLINE");
+    EXPECT_EQ(read_file(locate() / "1_Pooling/config.json"), "{ }");
+    const size_t requests = server.requests().size();
+    EXPECT_TRUE(fs::exists(locate() / "modules.json"));
+    EXPECT_THAT(server.requests(), SizeIs(requests));
+    EXPECT_THAT(server.requests("/resolve/"), SizeIs(2));
 }
 
 TEST_F(Cache, CompletesASnapshotWithoutAListing) {
