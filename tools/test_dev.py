@@ -69,8 +69,8 @@ def test_a_failed_build_does_not_run_the_old_binary(dev):
     assert (result.returncode, result.stdout) == (1, "")
 
 
-def test_clang_tools_are_version_14_where_it_is_packaged(dev):
-    _, calls = dev("lint", MISSING="clang-format-14 clang-tidy-14 clang-tidy", UNPACKAGED="clang-tidy-14")
+def test_clang_tools_are_the_pinned_versions_where_those_are_packaged(dev):
+    _, calls = dev("lint", MISSING="clang-format-14 clang-tidy-22 clang-tidy", UNPACKAGED="clang-tidy-22")
     assert calls[1].endswith("--no-remove clang-format-14 clang-tidy")
 
 

@@ -18,9 +18,7 @@ namespace {
 constexpr int kMostRows = 1 << 16;
 constexpr int kMostThreads = 1024;
 
-constexpr auto kModelHelp =
-    "MODEL is a GGUF file, a safetensors folder, owner/repo[:QUANT] on Hugging Face,\n"
-    "or a name in the local Ollama store.";
+constexpr auto kModelHelp = "MODEL is a GGUF file, a safetensors folder, owner/repo[:QUANT] or Ollama's name.";
 
 /// llama.cpp's form, ID+BIAS or ID-BIAS.
 std::pair<Token, float> parse_logit_bias(std::string_view text) {
@@ -31,13 +29,13 @@ std::pair<Token, float> parse_logit_bias(std::string_view text) {
     return {*token, *bias};
 }
 
-std::vector<Token> parse_ids(const std::string& text) {
+std::vector<Token> parse_ids(std::string_view flag, const std::string& text) {
     std::vector<Token> ids;
     std::istringstream items(text.empty() ? "," : text);
     for (std::string item; std::getline(items, item, ',');) {
         item = std::string(trimmed(item));
         const auto id = parse_number<Token>(item);
-        if (!id) throw WrongUsage(fmt::format("token ids are numbers joined by commas, not '{}'", item));
+        if (!id) throw WrongUsage(fmt::format("{} takes numbers joined by commas, not '{}'", flag, item));
         ids.push_back(*id);
     }
     return ids;
@@ -124,11 +122,13 @@ void add_bench_flags(Flags flags, Arguments& arguments) {
 }
 
 void add_logits_flags(Flags flags, Arguments& arguments) {
-    flags.add("--ids", "1,2,3", "The tokens", [&](const std::string& text) { arguments.logits.ids = parse_ids(text); })
+    flags
+        .add("--ids", "1,2,3", "The tokens",
+             [&](const std::string& text) { arguments.logits.ids = parse_ids("--ids", text); })
         .required();
     flags.text("-o,--output", "OUT.npy", arguments.logits.output_path, "For float32 [tokens, vocabulary]").required();
     flags.add("--source", "1,2,3", "What an encoder reads, for its decoder",
-              [&](const std::string& text) { arguments.logits.source = parse_ids(text); });
+              [&](const std::string& text) { arguments.logits.source = parse_ids("--source", text); });
     add_quant_flags(flags, arguments);
     add_media_flags(flags, arguments);
     add_engine_flags(flags, arguments);

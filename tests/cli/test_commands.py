@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 COMMANDS = ["serve", "run", "pull", "list", "show", "rm", "bench", "quantize", "logits", "tokenize", "template"]
+COMMANDS += ["embed"]
 
 
 @pytest.mark.parametrize("command", [[], *([command] for command in COMMANDS)], ids=str)
