@@ -27,6 +27,7 @@ class Row:
     work: Work
     goals: dict[str, float]  # by phase; 0 for none
     bandwidth_goal: float = 0
+    vnni_prefill_goal: float = 0  # in place of the plan's
 
     @property
     def file_name(self) -> str:
@@ -56,7 +57,8 @@ def rows_of(entry: dict[str, Any]) -> Iterator[Row]:
             name += f", {count} sequences"
         elif work.depth > 0:
             name += f", depth {work.depth}"
-        yield Row(name, model, type_name, work, entry["phases"], entry.get("bandwidth", 0))
+        other_goals = entry.get("bandwidth", 0), entry.get("vnni_prefill_goal", 0)
+        yield Row(name, model, type_name, work, entry["phases"], *other_goals)
 
 
 def read_plan(path: Path) -> Plan:

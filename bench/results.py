@@ -90,7 +90,7 @@ def outcome(plan: Plan, row: Row, record: Record, phase: str) -> Outcome | None:
         return None
     goal = row.goals[phase]
     if goal and phase == PREFILL and record.setup.has_vnni:
-        goal = plan.vnni_prefill_goal or goal
+        goal = row.vnni_prefill_goal or plan.vnni_prefill_goal or goal
     ratios = record.ratios(phase)
     ratio = statistics.median(ratios)
     share = statistics.median(record.values(OURS, BANDWIDTH) or [0]) if phase == DECODE else 0

@@ -1,4 +1,4 @@
-"""Models that read a whole text at once. The expected rows are each token's features, or a ranking model's one score."""
+"""Models that read a text whole. The expected rows are each token's features, or a ranking model's one score."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -86,7 +86,7 @@ public:
     /// Declares a convention in which the formats differ.
     template <class T>
     T by_format(T gguf, T hf) const {
-        return checkpoint_->format == Checkpoint::Format::Gguf ? gguf : hf;
+        return checkpoint_->format == Checkpoint::Format::Gguf ? std::move(gguf) : std::move(hf);
     }
 
     /// Declares what GGUF says under a key, where that is not just the folder's setting. A null leaves the key out.

@@ -158,7 +158,7 @@ Metadata read_part(const std::filesystem::path& path, TensorMap& tensors) {
     Metadata metadata = header.read_metadata();
 
     std::vector<std::pair<Tensor, uint64_t>> listed;
-    for (uint64_t i = 0; i < header.tensor_count(); ++i) listed.push_back(header.read_tensor());
+    while (listed.size() < header.tensor_count()) listed.push_back(header.read_tensor());
     file->evict(file->bytes().first(header.position()));
 
     const int alignment = gguf_alignment(metadata);

@@ -36,9 +36,10 @@ std::vector<std::string> Binding::folder_names() const {
 
 GgufChange Transcript::change_of(const Binding& binding) const {
     // Starts are whole components, and none is within another.
-    auto found = changes.upper_bound(binding.gguf_name);
-    if (found == changes.begin() || !binding.gguf_name.starts_with((--found)->first)) return {};
-    return found->second;
+    const auto after = changes.upper_bound(binding.gguf_name);
+    if (after == changes.begin()) return {};
+    const auto& [start, change] = *std::prev(after);
+    return binding.gguf_name.starts_with(start) ? change : GgufChange{};
 }
 
 }  // namespace quern

@@ -11,7 +11,7 @@
 namespace quern::cli {
 
 namespace {
-constexpr std::string_view kEraseLine = "\r\x1b[K";
+constexpr const char* kEraseLine = "\r\x1b[K";
 }
 
 void print(std::string_view text) { write_all(STDOUT_FILENO, text, "the output"); }
@@ -35,7 +35,7 @@ void AsidePrinter::end() {
 }
 
 ProgressBar::~ProgressBar() {
-    if (drawn_) std::fputs(kEraseLine.data(), stderr);
+    if (drawn_) std::fputs(kEraseLine, stderr);
 }
 
 void ProgressBar::update(uint64_t done, uint64_t total) {

@@ -179,8 +179,7 @@ HttpClient::Setback HttpClient::send(Exchange& exchange) {
 
     if (exchange.thrown) std::rethrow_exception(exchange.thrown);
     if (result == CURLE_OK || exchange.hung_up) return std::nullopt;
-    const std::string cause =
-        detail[0] != '\0' && is_printable(detail.data()) ? detail.data() : curl_easy_strerror(result);
+    std::string cause = detail[0] != '\0' && is_printable(detail.data()) ? detail.data() : curl_easy_strerror(result);
     if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE) {
         fail("cannot download {}: {} is not trusted ({}); set SSL_CERT_FILE to a bundle that holds its authority",
              exchange.what, exchange.url.host(), cause);
@@ -195,9 +194,9 @@ HttpClient::Setback HttpClient::send_following_redirects(Exchange& exchange) {
         exchange.move_to(exchange.headers["LOCATION"]);
     }
     if (exchange.succeeded()) return std::nullopt;
-    const std::string cause = exchange.is_redirect()
-                                  ? "too many redirects"
-                                  : fmt::format("{} answers HTTP {}", exchange.url.host(), exchange.status);
+    std::string cause = exchange.is_redirect()
+                            ? "too many redirects"
+                            : fmt::format("{} answers HTTP {}", exchange.url.host(), exchange.status);
     if (exchange.status == 408 || exchange.status == 429 || exchange.status >= 500) return cause;
     throw Refusal(fmt::format("cannot download {}: {}; check HF_ENDPOINT and the proxy settings", exchange.what, cause),
                   exchange.status, exchange.headers["X-ERROR-CODE"]);

@@ -46,8 +46,9 @@ bool ModelPool::gpus_hold(const std::set<int>& models) const {
         const std::optional<Fit>& fit = members_[model].source->plan.fit();
         for (int device = 1; fit && device < fit->placement.device_count(); ++device) {
             if (!fit->placement.uses(device)) continue;
-            if ((taken[&fit->placement.gpu(device)] += fit->footprints[device].total()) > fit->rooms[device])
-                return false;
+            size_t& bytes = taken[&fit->placement.gpu(device)];
+            bytes += fit->footprints[device].total();
+            if (bytes > fit->rooms[device]) return false;
         }
     }
     return true;

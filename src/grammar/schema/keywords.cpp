@@ -47,6 +47,7 @@ struct Place {
         expect(json->is_array(), "a list");
         budget.spend(json->size() * (1 + path.size() / 32));
         std::vector<Place> places;
+        places.reserve(json->size());
         for (size_t i = 0; i < json->size(); ++i) places.push_back(at(i));
         return places;
     }
