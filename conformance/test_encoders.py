@@ -20,6 +20,7 @@ TASKS = [
     "translate English to German: The mill stands by the river, and its wheel turns all night.",
     "summarize: " + " ".join(SENTENCES[:3] * 3),
     "Answer step by step. Can a miller grind wheat without water?",
+    "The <extra_id_0> walks in <extra_id_1> park",
 ]
 
 
@@ -77,7 +78,7 @@ def test_scores(tmp_path):
 def greedy_texts(name):
     tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForSeq2SeqLM.from_pretrained(name)
     outputs = (model.generate(**tokenizer(task, return_tensors="pt"), max_new_tokens=48) for task in TASKS)
-    return [tokenizer.decode(ids[0], skip_special_tokens=True, clean_up_tokenization_spaces=False) for ids in outputs]
+    return [tokenizer.decode(ids[0, 1:], clean_up_tokenization_spaces=False).removesuffix("</s>") for ids in outputs]
 
 
 @pytest.mark.parametrize("name", ["google/flan-t5-small", "google-t5/t5-small"])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gguf
 import llama_cpp_converter
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from transformers import BitNetConfig, BitNetForCausalLM
 from transformers.integrations.bitnet import ActQuant, WeightQuant, pack_weights
 
 from .case import Array, Case, Config, Expected, Random, Tensors, rounded
-from .files import write_safetensors
+from .files import all_f32, write_gguf, write_safetensors
 from .published import SMALL, WIDE, named
 from .torch_models import randomize, stable_logits
 
@@ -63,14 +64,30 @@ def write_folder(folder: Path, config: Config, reference: Reference) -> None:
     write_safetensors(folder, tensors)
 
 
+def write_2b_gguf(path: Path, config: Config, reference: Reference) -> None:
+    """llama.cpp's converter knows only the first model. These are the names and keys that ik_llama.cpp reads."""
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BITNET, config["num_hidden_layers"])
+    tensors = {}
+    for name, values in reference.model.named_parameters():
+        older = name.replace("attn_sub_norm", "inner_attn_ln").replace("ffn_sub_norm", "ffn_layernorm")
+        tensors[str(names.get_name(older, [".weight"]))] = values.detach().numpy()
+    keys = {"vocab_size": "vocab_size", "context_length": "max_position_embeddings", "block_count": "num_hidden_layers"}
+    keys |= {"embedding_length": "hidden_size", "feed_forward_length": "intermediate_size"}
+    keys |= {"attention.head_count": "num_attention_heads", "attention.head_count_kv": "num_key_value_heads"}
+    keys |= {"attention.layer_norm_rms_epsilon": "rms_norm_eps", "rope.freq_base": "rope_theta"}
+    write_gguf(path, "bitnet-b1.58", {key: config[own] for key, own in keys.items()}, tensors, all_f32)
+
+
 @dataclass(frozen=True)
 class BitNet(Case):
     def write(self, folder: Path, seed: int) -> Expected:
         random = Random(seed)
         reference = Reference(self.config, random)
         write_folder(folder, self.config, reference)
-        if self.config["model_type"] == "llama":  # the converter knows no other
+        if self.config["model_type"] == "llama":
             llama_cpp_converter.convert(folder, folder / "model.gguf", "ALL_F32")
+        elif self.config["quantization_config"]["quantization_mode"] == "online":
+            write_2b_gguf(folder / "model.gguf", self.config, reference)
         ids = random.ids(self.config["vocab_size"])
         return Expected(ids, reference.logits(ids))
 

@@ -40,13 +40,14 @@ std::vector<std::string> read_lines() {
 }
 
 /// Before any work, so that a failure prints no part of the result.
-void check_lengths(std::span<const PoolingInput> inputs, size_t texts, int context) {
+void check_lengths(std::span<const PoolingInput> inputs, size_t texts, int context, bool truncates) {
     for (size_t i = 0; i < inputs.size(); ++i) {
         const std::string name = i < texts ? fmt::format("text {}", i + 1) : "the query";
         const int64_t length = std::ssize(inputs[i].tokens);
         if (length == 0) fail("{} is empty, and this model needs a token; remove it", name);
         if (length > context)
-            fail("{} takes {} tokens, and the limit is {}; shorten it, or pass --truncate", name, length, context);
+            fail("{} takes {} tokens, and the limit is {}; {}", name, length, context,
+                 truncates ? "raise -c" : "shorten it, or pass --truncate");
     }
 }
 
@@ -77,7 +78,7 @@ void embed(const Arguments& arguments, const EmbedFlags& own) {
     const Checkpoint checkpoint = arguments.quant.apply(open_model(arguments.model));
     Model model = arguments.adapters.trace(checkpoint);
     model.add_features(/*keeps_logits=*/false);
-    own.pooling.apply(model);
+    own.pooling.apply(model, arguments.model);
     const PoolingFormat format(checkpoint, load_tokenizer(checkpoint), model.pooling);
     if (!own.query) format.require_embeddings();
     EngineOptions options = arguments.engine_on_devices();
@@ -94,7 +95,7 @@ void embed(const Arguments& arguments, const EmbedFlags& own) {
     } else {
         for (const std::string& text : texts) inputs.push_back(format.of_text(text, limit));
     }
-    check_lengths(inputs, texts.size(), engine.context());
+    check_lengths(inputs, texts.size(), engine.context(), own.truncates);
 
     if (own.query) {
         std::vector<std::vector<float>> pooled;

@@ -104,13 +104,16 @@ Flags Parser::add_command(const std::string& name, const std::string& help) {
 }
 
 std::optional<int> Parser::parse(std::vector<std::string> words) {
+    const std::string last = words.empty() ? "" : words.back();
     std::ranges::reverse(words);
     try {
         app_->parse(std::move(words));
     } catch (const CLI::Success& request) {
         return app_->exit(request);
     } catch (const CLI::ParseError& error) {
-        return report_wrong_usage(*app_, error.what());
+        // CLI11's message for this has no name for a hidden flag.
+        const bool lacks_value = last.starts_with('-') && std::string_view(error.what()).ends_with(" missing");
+        return report_wrong_usage(*app_, lacks_value ? last + " needs a value" : error.what());
     } catch (const WrongUsage& error) {
         return report_wrong_usage(*app_, error.what());
     }

@@ -20,11 +20,11 @@ public:
             .value_name("HOW");
     }
 
-    void apply(Model& model) const {
+    void apply(Model& model, const std::string& name) const {
         if (!kind_) return;
         const bool ranks = model.pooling.kind == Pooling::Kind::Rank;
         if (ranks != (kind_ == Pooling::Kind::Rank))
-            fail("this model has {} head for ranking; leave out --pooling", ranks ? "a" : "no");
+            fail("{} has {} head for ranking; leave out --pooling", name, ranks ? "a" : "no");
         model.pooling.kind = *kind_;
     }
 

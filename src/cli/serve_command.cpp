@@ -166,7 +166,7 @@ std::vector<server::ServedModel> open_served(Arguments arguments, const ServeFla
     for (const std::string& model : serve.models) {
         arguments.model = model;
         open.add(arguments, !serve.options.scheduler.cache_folder.empty());
-        serve.pooling.apply(open.traced.back());
+        serve.pooling.apply(open.traced.back(), model);
     }
     const std::vector<EngineOptions> options = share_gpus(open.traced, arguments.engine);
     std::vector<server::ServedModel> models;

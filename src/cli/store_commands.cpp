@@ -49,6 +49,11 @@ void describe_tensors(const TensorMap& tensors) {
         print_row("size", format_bytes(bytes));
 }
 
+std::string describe_sampling(const SamplingOptions& o) {
+    return fmt::format("temperature {}, top-k {}, top-p {}, min-p {}, repeat penalty {}", o.temperature, o.top_k,
+                       o.top_p, o.min_p, o.repeat_penalty);
+}
+
 std::string describe_pooling(const Model& model) {
     using enum Pooling::Kind;
     const auto [kind, normalizes] = model.pooling;
@@ -58,8 +63,7 @@ std::string describe_pooling(const Model& model) {
                        normalizes ? ", normalised" : "");
 }
 
-std::string describe_model(const Checkpoint& checkpoint) {
-    const Model model = Model::trace(checkpoint);
+std::string describe_model(const Checkpoint& checkpoint, const Model& model) {
     uint64_t for_each_token = 0;
     uint64_t for_each_sequence = 0;  // in windows and slots
     for (const CacheSpec& cache : model.graph.caches) {
@@ -119,26 +123,24 @@ void show_command(const Arguments& arguments) {
     print_row("path", checkpoint.path.string());
     print_row("format", checkpoint.format == Checkpoint::Format::Gguf ? "GGUF" : "safetensors");
     bool can_run = false;
+    bool generates = true;
     print_part("model", [&] {
-        std::string description = describe_model(checkpoint);
+        const Model model = Model::trace(checkpoint);
         can_run = true;
-        return description;
+        generates = model.vocabulary() > 0;
+        return describe_model(checkpoint, model);
     });
     if (!checkpoint.tensors.empty()) describe_tensors(checkpoint.tensors);
     std::optional<Tokenizer> tokenizer;
     print_part("tokenizer",
                [&] { return fmt::format("{} tokens", tokenizer.emplace(load_tokenizer(checkpoint)).size()); });
-    if (tokenizer) {
+    if (tokenizer && generates) {
         print_part("template", [&] {
             load_chat_template(checkpoint, *tokenizer, "");
             return "yes";
         });
     }
-    print_part("sampling", [&] {
-        const SamplingOptions o = default_sampling(checkpoint);
-        return fmt::format("temperature {}, top-k {}, top-p {}, min-p {}, repeat penalty {}", o.temperature, o.top_k,
-                           o.top_p, o.min_p, o.repeat_penalty);
-    });
+    if (generates) print_part("sampling", [&] { return describe_sampling(default_sampling(checkpoint)); });
     if (can_run) describe_plan(checkpoint, arguments);
 }
 

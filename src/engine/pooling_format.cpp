@@ -45,6 +45,15 @@ PoolingInput PoolingFormat::of_text(const std::string& text, std::optional<int> 
     return {tokenizer_.with_specials(std::move(tokens))};
 }
 
+void PoolingFormat::truncate(std::vector<Token>& tokens, int limit) const {
+    if (std::ssize(tokens) <= limit) return;
+    const std::vector<Token> specials = tokenizer_.with_specials({});
+    const auto closing =
+        std::min<int64_t>(std::ssize(specials) - static_cast<int64_t>(tokenizer_.prefix_size()), limit);
+    const int64_t kept = std::equal(specials.end() - closing, specials.end(), tokens.end() - closing) ? closing : 0;
+    tokens.erase(tokens.begin() + limit - kept, tokens.end() - kept);
+}
+
 std::vector<Token> PoolingFormat::fill_template(const std::string& query, const std::string& document) const {
     MarkedText filled;
     for (std::string_view rest = pair_template_; !rest.empty();) {

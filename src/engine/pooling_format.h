@@ -26,6 +26,8 @@ public:
     /// Refuses a model that ranks, and so gives no embedding.
     void require_embeddings() const;
     PoolingInput of_text(const std::string& text, std::optional<int> limit) const;
+    /// Keeps the tokens that close a text, if they are there.
+    void truncate(std::vector<Token>& tokens, int limit) const;
 
     /// One input for each document. A model that only embeds gets the query too, after them.
     std::vector<PoolingInput> for_ranking(const std::string& query, std::span<const std::string> documents,

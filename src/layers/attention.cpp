@@ -11,6 +11,11 @@ namespace quern {
 namespace {
 
 constexpr Name kQuery{"attn_q", "self_attn.q_proj"};
+constexpr Name kJoined{"attn_qkv", ""};
+
+int query_width(const AttentionShape& shape, const SelfAttention::Options& options) {
+    return (options.is_gated ? 2 : 1) * shape.heads * shape.head_size;
+}
 
 std::optional<Norm> read_norm(const Weights& weights, int heads, int head_size, const SelfAttention::Options& options) {
     using enum SelfAttention::Options::Norms;
@@ -57,6 +62,16 @@ QueryKeyValue QueryKeyValue::split(Value all, const AttentionShape& shape) {
     return {slice(all, 0, queries), slice(all, queries, keys), slice(all, queries + keys, keys)};
 }
 
+QueryKeyValue QueryKeyValue::project(const Weights& block, const std::array<Name, 3>& names,
+                                     const AttentionShape& shape, Value x) {
+    const auto linear = [&](Name name, int outputs) {
+        return Linear(block.at(name), shape.width, outputs, Linear::Bias::Required)(x);
+    };
+    if (block.at(kJoined).implies("weight")) return split(linear(kJoined, shape.projected_width()), shape);
+    const int keys = shape.kv_heads * shape.head_size;
+    return {linear(names[0], shape.heads * shape.head_size), linear(names[1], keys), linear(names[2], keys)};
+}
+
 Value QueryKeyValue::attend(const CacheSpec& spec, op::Attend scoring) const {
     const Cache cache = declare_cache(*query.graph, spec);
     store(cache, key, value);
@@ -65,8 +80,9 @@ Value QueryKeyValue::attend(const CacheSpec& spec, op::Attend scoring) const {
 
 SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape shape, int window,
                              const Options& options)
-    : query_(block.at(kQuery), shape.width, (options.is_gated ? 2 : 1) * shape.heads * shape.head_size,
-             options.qkv_bias),
+    : is_joined_(block.at(kJoined).implies("weight")),
+      query_(block.at(is_joined_ ? kJoined : kQuery), shape.width,
+             query_width(shape, options) + (is_joined_ ? 2 * shape.kv_heads * shape.head_size : 0), options.qkv_bias),
       output_(block.at({"attn_output", "self_attn.o_proj"}), shape.heads * shape.head_size, shape.width,
               options.output_bias),
       cache_(options.shared ? *options.shared : declare_cache(graph, shape.cache(window, options.is_chunked))),
@@ -91,23 +107,35 @@ SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape 
         if (epsilon) key_norm.in_gguf("weight", zeros({shape.head_size}));
         return;
     }
-    key_.emplace(key, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias);
-    if (!options.keys_are_values)
+    if (!is_joined_) key_.emplace(key, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias);
+    if (!is_joined_ && !options.keys_are_values)
         value_.emplace(value, shape.width, shape.kv_heads * shape.head_size, options.qkv_bias);
     key_norm_ = read_norm(key_norm, shape.kv_heads, shape.head_size, options);
     if (epsilon && options.normalizes_values) value_norm_ = Norm::gainless_rms(shape.head_size, *epsilon);
 }
 
+/// A layer that shares a cache has only queries.
+QueryKeyValue SelfAttention::project(Value x) const {
+    const Value first = query_(x);
+    if (is_joined_) {
+        const int queries = query_width(shape_, options_);
+        const int keys = shape_.kv_heads * shape_.head_size;
+        return {slice(first, 0, queries), slice(first, queries, keys), slice(first, queries + keys, keys)};
+    }
+    if (options_.shared) return {first, {}, {}};
+    const Value key = (*key_)(x);
+    return {first, key, value_ ? (*value_)(x) : key};
+}
+
 Value SelfAttention::operator()(Value x, const Rope* rope) const {
     const int size = shape_.head_size;
     const auto turned = [rope](Value heads) { return rope != nullptr ? (*rope)(heads) : heads; };
-    const Value projected = query_(x);
+    const auto [projected, key, value] = project(x);
     Value q = turned(normed(query_norm_, options_.is_gated ? slice_heads(projected, 2 * size, 0, size) : projected));
     if (options_.sharpness) q = q * spread(*options_.sharpness, q.width());
-    if (key_) {
-        const Value plain_keys = (*key_)(x);
-        const Value k = turned(normed(key_norm_, plain_keys));
-        store(cache_, k, normed(value_norm_, value_ ? (*value_)(x) : plain_keys));
+    if (!options_.shared) {
+        const Value k = turned(normed(key_norm_, key));
+        store(cache_, k, normed(value_norm_, value));
     }
     const Value y = attend(
         q, cache_, {.scale = options_.scale.value_or(shape_.scale()), .cap = options_.cap, .sinks = options_.sinks});

@@ -33,6 +33,10 @@ struct QueryKeyValue {
     /// From one projection that gives all the queries, then the keys, then the values.
     static QueryKeyValue split(Value all, const AttentionShape& shape);
 
+    /// From three projections, each with a bias. GGUF may hold them as one.
+    static QueryKeyValue project(const Weights& block, const std::array<Name, 3>& names, const AttentionShape& shape,
+                                 Value x);
+
     /// Turns the queries and the keys.
     QueryKeyValue turned(const Rope& rope) const { return {rope(query), rope(key), value}; }
     /// Through a cache of their own.
@@ -74,6 +78,9 @@ public:
     Cache cache() const { return cache_; }
 
 private:
+    QueryKeyValue project(Value x) const;
+
+    bool is_joined_;  // if so, `query_` gives the keys and values too
     Linear query_;
     std::optional<Linear> key_;
     std::optional<Linear> value_;

@@ -47,9 +47,9 @@ Value embed(Graph& graph, const Config& config, const Weights& tables, int unuse
 }
 
 Value block(const Config& config, const Weights& weights, const AttentionShape& shape, Value x) {
-    const auto heads = [&](Name name) { return dense(weights.at(name), x, shape.heads * shape.head_size); };
-    const QueryKeyValue projected{heads({"attn_q", "attention.self.query"}), heads({"attn_k", "attention.self.key"}),
-                                  heads({"attn_v", "attention.self.value"})};
+    constexpr std::array<Name, 3> kHeads{
+        {{"attn_q", "attention.self.query"}, {"attn_k", "attention.self.key"}, {"attn_v", "attention.self.value"}}};
+    const QueryKeyValue projected = QueryKeyValue::project(weights, kHeads, shape, x);
     const Value attended = projected.attend({.heads = shape.heads, .head_size = shape.head_size, .sees_ahead = true},
                                             {.scale = shape.scale()});
     x = x + dense(weights.at({"attn_output", "attention.output.dense"}), attended, shape.width);
@@ -65,6 +65,7 @@ Value encoder(Graph& graph, const Config& config, const Weights& root, int unuse
     config.require({"", "position_embedding_type"}, std::string("absolute"));
     config.require({"attention.causal", "is_decoder"}, false);
     const AttentionShape shape = AttentionShape::read(config);
+    config.require(keys::kKvHeads, shape.heads);
     const Weights model = root.at({"", "bert|roberta|"});
     // The heads that it was trained with. A ranking model asks for its own again.
     for (const Weights& head : {model.at({"cls", "pooler"}), root.at("cls"), root.at("lm_head")}) head.ignore_all();

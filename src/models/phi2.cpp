@@ -11,17 +11,8 @@ namespace {
 
 constexpr Linear::Bias kBias = Linear::Bias::Required;
 
-/// GGUF files from the first folders have one matrix for all three.
-QueryKeyValue project_heads(const Weights& block, const AttentionShape& shape, Value x) {
-    if (block.implies("attn_qkv.weight"))
-        return QueryKeyValue::split(Linear(block.at("attn_qkv"), shape.width, shape.projected_width(), kBias)(x),
-                                    shape);
-    const auto heads = [&](Name name, int count) {
-        return Linear(block.at(name), shape.width, count * shape.head_size, kBias)(x);
-    };
-    return {heads({"attn_q", "self_attn.q_proj"}, shape.heads), heads({"attn_k", "self_attn.k_proj"}, shape.kv_heads),
-            heads({"attn_v", "self_attn.v_proj"}, shape.kv_heads)};
-}
+constexpr std::array<Name, 3> kHeads{
+    {{"attn_q", "self_attn.q_proj"}, {"attn_k", "self_attn.k_proj"}, {"attn_v", "self_attn.v_proj"}}};
 
 }  // namespace
 
@@ -45,7 +36,9 @@ Value phi2(Graph& graph, const Config& config, const Weights& root) {
         const Linear down(block.at({"ffn_down", "mlp.fc2"}), hidden, width, kBias);
 
         const Value input = Norm::layer(block.at({"attn_norm", "input_layernorm"}), width, epsilon)(x);
-        x = x + output(project_heads(block, shape, input).turned(rope).attend(shape.cache(), {.scale = shape.scale()}));
+        x = x + output(QueryKeyValue::project(block, kHeads, shape, input)
+                           .turned(rope)
+                           .attend(shape.cache(), {.scale = shape.scale()}));
         x = end_layer(x + down(activate(activation, up(input))));
     }
     return vocabulary.logits(Norm::layer(model.at({"output_norm", "final_layernorm"}), width, epsilon)(x));

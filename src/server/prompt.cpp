@@ -161,6 +161,10 @@ MarkedText Chat::render() const { return with_input(render_up_to_reply(), begun_
 
 Prompt Chat::prompt(const std::optional<AnswerForm>& form) const {
     const std::string begun = begun_turn().value_or("");
+    if (model_.plan().senses().source && (!begun.empty() || !tools_.tools.empty()))
+        fail(
+            "a model with an encoder and a decoder can neither continue a reply nor call tools; send only text to "
+            "answer");
     const MarkedText text = render_up_to_reply();
     Prompt prompt{begun.empty() ? Prompt::Kind::Turn : Prompt::Kind::BegunTurn,
                   model_.tokenizer.encode(with_input(text, begun)), images_};

@@ -49,7 +49,7 @@ std::vector<std::string> ServedModel::capabilities() const {
     if (plan().vocabulary() == 0) return {plan().pooling().kind == Pooling::Kind::Rank ? "rerank" : "embedding"};
     std::vector<std::string> names{"completion"};
     if (plan().senses().vision) names.emplace_back("vision");
-    if (chat) names.emplace_back("tools");
+    if (chat && !plan().senses().source) names.emplace_back("tools");
     if (chat && chat->traits().reasoning != nullptr) names.emplace_back("thinking");
     return names;
 }

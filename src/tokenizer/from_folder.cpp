@@ -70,6 +70,7 @@ public:
             added_[fields.get<int64_t>("id")] = read_declaration(fields);
         }
         read_added_tokens_decoder();
+        if (type == ModelType::Unigram) make_sentinels_text();
         build_vocabulary(file.vocabulary(), file.origin());
         name_tokens();
         if (type == ModelType::Unigram && class_splits_at_spaces()) pipeline_.pre_tokenizer.split_at_spaces();
@@ -113,6 +114,13 @@ private:
                                 origin);
         const BpeOptions options = read_bpe_options(settings, origin, vocabulary_);
         return make_bpe(vocabulary_, file.merges(vocabulary_), options);
+    }
+
+    /// T5's mark the gaps in a text, and what fills each. So users type them, and read them.
+    void make_sentinels_text() {
+        for (auto& [id, declaration] : added_) {
+            if (declaration.token.text.starts_with("<extra_id_")) declaration.token.is_control = false;
+        }
     }
 
     /// For these, transformers does so whatever tokenizer.json says, since SentencePiece drops surplus spaces.

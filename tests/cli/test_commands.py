@@ -23,6 +23,7 @@ def test_help_fits_a_screen(quern, command):
         (["run", "m", "one", "two\nlines"], "two lines"),
         (["run", "m", "-nkvo"], "-nkvo"),
         (["run", "m", "--stop", ""], "--stop"),
+        (["run", "m", "--stats"], "--stats needs a value"),
         (["run", "m", "--temp", "0,7"], "--temp takes a number"),
         (["run", "m", "-t", "-3"], "-t takes a whole number"),
         (["run", "m", "--kv-type", "q3"], "f16|f32"),

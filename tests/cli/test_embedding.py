@@ -152,10 +152,21 @@ def test_bad_requests_name_their_field(serve, embedder):
         (OPENAI, {"input": "a", "dimensions": 25}, "dimensions"),
         (OPENAI, {"input": "a", "encoding_format": "int8"}, "encoding_format"),
         (RERANK, {"documents": ["a"]}, "query"),
-        (RERANK, {"query": "a", "documents": []}, "documents"),
+        (RERANK, {"query": "a", "documents": "a"}, "documents"),
     ]:
         reply = server.request(route, body)
         assert reply.status == 400 and field in reply.json["error"]["message"], body
+    assert server(RERANK, {"query": "a", "documents": []})["results"] == []
+
+
+def test_a_decoder_made_for_embedding_pools_as_its_folder_says(quern, embed, chat_model, embedder):
+    expected = embed(chat_model, *TEXTS)
+    shutil.copy(embedder / "modules.json", chat_model)
+    (chat_model / "1_Pooling").mkdir()
+    (chat_model / "1_Pooling" / "config.json").write_text('{"pooling_mode_lasttoken": true}')
+    assert (embed(chat_model, *TEXTS) == expected).all()
+    shown = quern("show", chat_model)
+    assert "by the last token, normalised" in shown and "sampling" not in shown
 
 
 def test_a_model_is_refused_for_what_it_cannot_do(quern, serve, embedder, ranker, t5):
@@ -193,6 +204,18 @@ def test_a_decoder_answers_what_its_encoder_has_read(quern, serve, t5, tmp_path)
     assert [reply["choices"][0]["message"]["content"] + "\n" for reply in replies] == answers * 2
     ids = json.loads(quern("tokenize", t5, "--bos", stdin=TEXTS[0].encode()))
     assert replies[0]["usage"]["prompt_tokens"] == len(ids)
+    begun = {"messages": [user("a"), {"role": "assistant", "content": "b"}]}
+    with_tool = {"messages": [user("a")], "tools": [{"type": "function", "function": {"name": "f"}}]}
+    assert [server.request(CHAT, body).status for body in (begun, with_tool)] == [400, 400]
+
+
+def test_t5s_sentinels_can_be_typed_and_are_shown(quern, t5, tmp_path):
+    tokenizer = json.loads((t5 / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"][3][0] = tokenizer["added_tokens"][3]["content"] = "<extra_id_0>"
+    (t5 / "tokenizer.json").write_text(json.dumps(tokenizer))
+    stats = tmp_path / "stats.json"
+    assert quern("run", t5, "<extra_id_0>", "-n", 1, "-l", "3+9000", "--stats", stats) == "<extra_id_0>\n"
+    assert json.loads(stats.read_text())["prompt_tokens"] == 2
 
 
 def test_an_importance_matrix_covers_encoders(quern, embedder, t5, tmp_path):

@@ -141,8 +141,9 @@ class EveryLinearLayer : public testing::TestWithParam<std::string> {};
 TEST_P(EveryLinearLayer, GivesWhatMergedWeightsDo) {
     const fs::path folder = test::case_path(GetParam());
     for (const fs::path& source : {folder, folder / "model.gguf"}) {
-        if (source == folder && GetParam() == "gpt2") continue;    // stored transposed, and PEFT's own case covers it
-        if (source == folder && GetParam() == "bitnet") continue;  // whose merged weights would be rounded at load
+        if (source == folder && GetParam() == "gpt2") continue;  // stored transposed, and PEFT's own case covers it
+        if (source == folder && GetParam().starts_with("bitnet"))
+            continue;  // whose merged weights would be rounded at load
         Checkpoint checkpoint = Checkpoint::open(source);
         const LoraFile file = merge_random_adapter(checkpoint);
         const Table expected = logits(Model::trace(checkpoint), folder);

@@ -64,7 +64,7 @@ Pooled pool_input(Call& call, const ServedModel& model, const Field& input, std:
         if (!source.is_list()) source.refuse_as_not("a string, or a list of token ids");
         std::vector<Token>& tokens = inputs.emplace_back().tokens;
         for (const Field& id : source.items()) tokens.push_back(id.whole(0, model.plan().input_tokens() - 1));
-        if (limit) tokens.resize(std::min<size_t>(tokens.size(), *limit));
+        if (limit) model.pooling.truncate(tokens, *limit);
     }
     return pool(call, model, std::move(inputs), sources);
 }
@@ -129,7 +129,7 @@ void rerank(Call& call) {
     const Field body = call.body();
     const ServedModel& model = call.model();
     model.plan().require_features();
-    std::vector<Field> sources = body["documents"].items(1, kMostTexts);
+    std::vector<Field> sources = body["documents"].items(0, kMostTexts);
     std::vector<std::string> documents;
     documents.reserve(sources.size());
     for (const Field& source : sources) documents.push_back((source.is_object() ? source["text"] : source).text());
@@ -164,6 +164,7 @@ std::vector<Route> embedding_routes() {
             {"POST", "/api/embeddings", ollama_embeddings, &kOllamaDialect},
             {"POST", "/v1/rerank", rerank, &kOpenAiDialect},
             {"POST", "/v2/rerank", rerank, &kOpenAiDialect},
+            {"POST", "/v1/reranking", rerank, &kOpenAiDialect},
             {"POST", "/rerank", rerank, &kOpenAiDialect}};
 }
 
