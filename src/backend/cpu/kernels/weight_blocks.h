@@ -10,7 +10,7 @@ namespace quern::cpu {
 template <format::Coding kCoding>
 struct Groups {
     /// A long block with no scales is cut into groups all the same, which keeps its loops short.
-    static constexpr int kWords = (kCoding.group < 32 ? kCoding.group : 32) / 4;
+    static constexpr int kWords = (kCoding.group <= 64 ? kCoding.group : 32) / 4;
     static constexpr int kCount = kCoding.weights / 4 / kWords;
     /// A part of a block is the groups that share a step.
     static constexpr int kParts = kCoding.group_steps ? kCount : 1;
