@@ -78,7 +78,9 @@ def test_scores(tmp_path):
 def greedy_texts(name):
     tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForSeq2SeqLM.from_pretrained(name)
     outputs = (model.generate(**tokenizer(task, return_tensors="pt"), max_new_tokens=48) for task in TASKS)
-    return [tokenizer.decode(ids[0, 1:], clean_up_tokenization_spaces=False).removesuffix("</s>") for ids in outputs]
+    hidden = {tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id}  # but not the sentinels
+    shown = ([token for token in ids[0].tolist() if token not in hidden] for ids in outputs)
+    return [tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in shown]
 
 
 @pytest.mark.parametrize("name", ["google/flan-t5-small", "google-t5/t5-small"])
