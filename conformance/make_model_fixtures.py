@@ -19,6 +19,7 @@ KINDS = {
     "models": tiny_models.CASES,
     "quantized_models": tiny_models.QUANTIZED_CASES,
     "encoders": tiny_models.ENCODER_CASES,
+    "predictors": tiny_models.PREDICTOR_CASES,
 }
 NAMES = list(dict.fromkeys(name for cases in KINDS.values() for name in cases))
 

@@ -11,6 +11,7 @@ import pytest
 import real_models
 import tiny_models
 import torch
+from safetensors.torch import load_file, save_file
 from test_models import QUERN, quern_logits
 from tiny_models import experts, gemma3n
 from tiny_models.case import Random, worst_error
@@ -58,6 +59,12 @@ def tolerance(model, ids):
 @pytest.mark.parametrize("name", [name for name in tiny_models.CASES if not name.startswith(UNLOADABLE + WITH_ENCODER)])
 def test_tiny_model(name, tmp_path):
     folder, file = Path("tests/data/models") / name, tmp_path / f"{name}.gguf"
+    if name == "deepseek_v3":  # this build of llama.cpp is older than its support for the prediction layer
+        folder = shutil.copytree(folder, tmp_path / name)
+        tensors = load_file(folder / "model.safetensors")
+        save_file(
+            {key: values for key, values in tensors.items() if ".layers.2." not in key}, folder / "model.safetensors"
+        )
     has_own_keys = "quern." in convert(folder, file)
     ids = gguf.GGUFReader(folder / "expected.gguf").fields["ids"].contents()[:270]
     if has_own_keys or name in DEPARTURES:

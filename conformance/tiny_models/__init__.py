@@ -18,6 +18,7 @@ from . import (
     latent,
     mllama,
     older,
+    predictors,
     qwen3_moe,
     rwkv6,
     rwkv7,
@@ -47,6 +48,8 @@ CASES: dict[str, Case] = {
 ENCODER_CASES: dict[str, Case] = encoders.CASES
 # These round their activations, so they have tests of their own.
 QUANTIZED_CASES: dict[str, Case] = {**bitnet.QUANTIZED_CASES, **experts.QUANTIZED_CASES}
+# These have logits for their predictors too.
+PREDICTOR_CASES: dict[str, Case] = predictors.CASES
 
 
 def seed_of(name: str) -> int:

@@ -27,7 +27,7 @@ public:
             }
             new_ids.push_back(result.node);
         }
-        graph_.output = new_ids[graph_.output];
+        graph_.renumber_results(new_ids);
         graph_.features = new_ids[graph_.features];
         for (NodeId& end : graph_.layer_ends) end = new_ids[end];
     }

@@ -36,6 +36,7 @@ class Fitter {
 public:
     Fitter(const LoraFile& file, const Model& model)
         : file_(file), transcript_(model.transcript), uses_(matrix_uses(model.graph)) {
+        if (model.graph.predictor) predictor_uses_ = matrix_uses(*model.graph.predictor);
         for (const Binding& binding : transcript_.bindings) {
             for (const std::string& name : names_of(binding)) index(name, binding);
         }
@@ -55,6 +56,7 @@ public:
         const LowRankUpdate whole = in_models_terms(pair, *binding);
         for (int64_t i = 0; i < count; ++i) {
             const MatrixUse use = MatrixUse::of(matrices[i], pair.is_lookup);
+            if (!uses_.contains(use) && predictor_uses_.contains(use)) return;  // which changes no result
             if (!uses_.contains(use)) refuse(pair, "adapts a tensor that is not used in that way here");
             check_shapes(pair, count, uses_.at(use));
             const auto part_of = [&](const Tensor& stack) {
@@ -146,6 +148,7 @@ private:
     const LoraFile& file_;
     const Transcript& transcript_;
     std::map<MatrixUse, Shape> uses_;
+    std::map<MatrixUse, Shape> predictor_uses_;
     std::map<std::string, Target> targets_;
 };
 

@@ -33,6 +33,15 @@ public:
     virtual void discard(PageRef page) = 0;
 };
 
+/// What a cache of experts has done. A use is one expert's part in one step.
+struct ExpertCounts {
+    int64_t uses = 0;
+    int64_t hits = 0;           ///< The uses that had no read of their own.
+    int64_t reads = 0;          ///< Guesses included.
+    int64_t guesses = 0;        ///< At experts that it lacked, whether or not they were then read.
+    int64_t right_guesses = 0;  ///< Among those.
+};
+
 /// Runs one graph. It owns its copy of the weights, the activations and the bytes of every page and slot.
 class Backend {
 public:
@@ -40,6 +49,9 @@ public:
 
     /// Stores the batch's state, and returns the output's wanted rows. They last until the next call.
     virtual ConstView run(const Batch& batch) = 0;
+    /// The rows of one of the graph's exports, from the last step, which must have had rows of that kind.
+    virtual ConstView exported(int index) = 0;
+    virtual ExpertCounts expert_counts() const { return {}; }
     /// Null if its state has no form in bytes.
     virtual PageStorage* storage() { return nullptr; }
 };

@@ -19,6 +19,7 @@ public:
     /// One turn. When it returns, all that it sends is in the channels.
     virtual void run_nodes(const Batch& batch, NodeId first, NodeId end) = 0;
     virtual PageStorage* storage() = 0;
+    virtual ExpertCounts expert_counts() const { return {}; }
 };
 
 }  // namespace quern

@@ -99,6 +99,8 @@ double available_memory(const fs::path& root) {
     return std::min(available, cgroup_memory_limit(root).value_or(available));
 }
 
+size_t usual_memory_budget() { return static_cast<size_t>(0.85 * available_memory()); }
+
 // getrusage would count what the parent held before it ran this program.
 size_t peak_resident_bytes() { return bytes_after("VmHWM:", "/proc/self/status"); }
 

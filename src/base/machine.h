@@ -17,6 +17,9 @@ double memory_limit();
 /// The bytes that this process could take now without making others swap.
 double available_memory(const std::filesystem::path& root = "/");
 
+/// For weights, activations and state. The rest is for tokenizers, requests on their way in, and other programs.
+size_t usual_memory_budget();
+
 /// The most bytes that this process has had resident so far, mapped files included. 0 if the system does not say.
 size_t peak_resident_bytes();
 

@@ -5,9 +5,9 @@
 #include <span>
 #include <utility>
 
-namespace quern {
+#include "base/files.h"
 
-class FileDescriptor;
+namespace quern {
 
 /// Owns a range of address space: a read-only file, or zeroed memory that costs nothing until it is touched.
 class Mapping {
@@ -23,6 +23,7 @@ public:
     Mapping& operator=(Mapping&& other) noexcept {
         std::swap(whole_, other.whole_);
         std::swap(bytes_, other.bytes_);
+        std::swap(file_, other.file_);
         return *this;
     }
     ~Mapping();
@@ -35,10 +36,21 @@ public:
     void evict(std::span<const std::byte> part) const;
     /// The same for only the system's pages that lie wholly within the part.
     void discard(std::span<const std::byte> part) const;
+    /// Keeps each page in memory from when it is first touched.
+    void lock() const;
+
+    /// What `read` needs for a part of this size.
+    static size_t room_to_read(size_t size);
+    /// Copies a part of a file to somewhere in `buffer`, which starts a page, and leaves none of it in the system's
+    /// cache. Of any other mapping, it gives the part itself. Several threads may call it at once.
+    std::span<const std::byte> read(std::span<const std::byte> part, std::span<std::byte> buffer) const;
+    /// Takes a whole file out of resident memory, and out of the system's cache where no other program maps it.
+    void uncache() const;
 
 private:
     std::span<std::byte> whole_;  // as mapped
     std::span<std::byte> bytes_;  // without the alignment slack
+    FileDescriptor file_{-1};
 };
 
 }  // namespace quern

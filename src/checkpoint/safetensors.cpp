@@ -49,6 +49,7 @@ Tensor read_entry(const std::string& name, const Json& entry, std::span<const st
     const auto end = entry["data_offsets"][1].get<uint64_t>();
     uint64_t size = stored_bytes(tensor);
     if (holds_bytes(tensor.type_name)) size = tensor.elements();
+    if (tensor.type_name == "I64") size = checked_mul(tensor.elements(), sizeof(int64_t), "the size of a tensor");
     if (begin > end || ((tensor.is_runnable() || size > 0) && end - begin != size)) {
         fail("{} is corrupt: tensor {} needs {} bytes but spans {} to {}; fetch the file again", origin, quote(name),
              size, begin, end);

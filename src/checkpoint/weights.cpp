@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/checked.h"
 #include "checkpoint/made_rows.h"
@@ -197,6 +198,26 @@ Tensor Weights::as_matrix(Name leaf, const Shape& shape, int columns) const {
 
 std::vector<float> Weights::values(Name leaf, const Shape& shape) const {
     return noted(leaf, take(full_name(leaf), shape)).decode_all();
+}
+
+std::vector<int> Weights::indices(Name leaf, int size, int limit) const {
+    const std::string name = full_name(leaf);
+    const auto found = checkpoint_->tensors.find(name);
+    std::vector<double> numbers(size);
+    if (found != checkpoint_->tensors.end() && found->second.type_name == "I64" &&
+        found->second.bytes.size() == sizeof(int64_t) * size) {
+        std::vector<int64_t> stored(size);
+        std::memcpy(stored.data(), found->second.bytes.data(), found->second.bytes.size());
+        std::ranges::copy(stored, numbers.begin());
+        used_->insert(name);
+    } else {
+        std::ranges::copy(take(name, {size}).decode_all(), numbers.begin());
+    }
+    if (!std::ranges::all_of(numbers, [&](double number) { return number >= 0 && number < limit; })) {
+        fail("{}: tensor {} should hold numbers from 0 to {}; fetch the model again", checkpoint_->path.string(), name,
+             limit - 1);
+    }
+    return {numbers.begin(), numbers.end()};
 }
 
 std::vector<float> Weights::converted(Name leaf, const Shape& shape, const std::function<float(float)>& to_gguf) const {

@@ -58,6 +58,8 @@ public:
     Tensor as_matrix(Name leaf, const Shape& shape, int columns) const;
     std::vector<float> values(Name leaf, const Shape& shape) const;
     std::vector<float> vector(Name leaf, int size) const { return values(leaf, {size}); }
+    /// A vector of whole numbers below `limit`, which a file may also hold as floats. The transcript leaves it out.
+    std::vector<int> indices(Name leaf, int size, int limit) const;
     /// As GGUF holds them, which is a folder's after `to_gguf`.
     std::vector<float> converted(Name leaf, const Shape& shape, const std::function<float(float)>& to_gguf) const;
 

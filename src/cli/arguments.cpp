@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "base/ascii.h"
+#include "base/byte_size.h"
 #include "base/environment.h"
 #include "cli/commands.h"
 
@@ -96,9 +97,9 @@ void add_run_flags(Flags flags, Arguments& arguments) {
     flags.find("--stats").hidden();
     flags.footer(
         "Also --json-schema S, --grammar G, --regex R, --reasoning on|off, --quant TYPE,\n"
-        "--reasoning-budget N, --stats FILE, --top-k N, --top-p X, --min-p X,\n"
-        "--logit-bias ID+X, --repeat-last-n N, --repeat-penalty X, --frequency-penalty X\n"
-        "and --presence-penalty X. Sampling defaults to the model's own settings.");
+        "--reasoning-budget N, --draft auto|none|ngram|mtp|MODEL, --memory SIZE, --mlock,\n"
+        "--stats FILE, --top-k N, --top-p X, --min-p X, --logit-bias ID+X, and\n"
+        "--repeat-penalty X and the like. Sampling defaults to the model's own settings.");
 }
 
 void add_bench_flags(Flags flags, Arguments& arguments) {
@@ -118,7 +119,7 @@ void add_bench_flags(Flags flags, Arguments& arguments) {
     add_engine_flags(flags, arguments);
     add_stats_flag(flags, arguments);
     flags.find("--stats").hidden();
-    flags.find("--json").help("Print one JSON object; also --stats FILE");
+    flags.find("--json").help("One JSON object; also --stats, --draft, --memory");
 }
 
 void add_logits_flags(Flags flags, Arguments& arguments) {
@@ -184,7 +185,7 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
         {"-ctv", "--cache-type-v"},    {"-dev", "--device"},      {"-ngl", "--n-gpu-layers"},
         {"-cmoe", "--cpu-moe"},        {"-ncmoe", "--n-cpu-moe"}, {"-ot", "--override-tensor"},
         {"-mg", "--main-gpu"},         {"-ts", "--tensor-split"}, {"-sm", "--split-mode"},
-        {"-jf", "--json-schema-file"}, {"-rea", "--reasoning"}};
+        {"-jf", "--json-schema-file"}, {"-rea", "--reasoning"},   {"-md", "--draft"}};
     const std::set<std::string> takes_any_text{"-r",        "--stop",   "--reverse-prompt", "-p",
                                                "--prompt",  "--system", "--system-prompt",  "--regex",
                                                "--grammar", "--query"};
@@ -268,6 +269,14 @@ void add_quant_flags(Flags& flags, Arguments& arguments) {
     for (const char* name : {"--imatrix", "--allow-requantize"}) flags.find(name).hidden();
 }
 
+Flag add_size_flag(Flags& flags, const std::string& name, uint64_t& target, const std::string& help) {
+    return flags.add(name, "SIZE", help, [name, &target](const std::string& text) {
+        const std::optional<uint64_t> bytes = parse_bytes(text);
+        if (!bytes) throw WrongUsage(fmt::format("{} takes a size such as 512M or 8GB, not '{}'", name, text));
+        target = *bytes;
+    });
+}
+
 void add_engine_flags(Flags& flags, Arguments& arguments) {
     arguments.adapters.declare(flags);
     EngineOptions& engine = arguments.engine;
@@ -277,8 +286,10 @@ void add_engine_flags(Flags& flags, Arguments& arguments) {
     flags.number("--chunk,--batch-size,-b,--ubatch-size", engine.batch, 1, kMostRows,
                  "Most tokens in one step (default: 512)");
     arguments.devices.declare(flags);
-    // Its only values describe what always happens, so help leaves it out.
-    flags.choice("--draft", {"auto", "none"}, "", [](const std::string&) {}).hidden();
+    // The footers of the commands that generate list these in less room.
+    add_size_flag(flags, "--memory", engine.memory, "").hidden();
+    flags.toggle("--mlock", engine.locks_weights, "").hidden();
+    arguments.draft.declare(flags);
 }
 
 std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
@@ -289,6 +300,7 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
     add_commands(parser, arguments);
     if (const std::optional<int> status = parser.parse(words_for_parser(argc, argv))) return *status;
     if (arguments.run.max_tokens == -1) arguments.run.max_tokens.reset();  // llama.cpp's "no limit"
+    arguments.engine.quantizes_at_load = arguments.quant.mix.has_value();
     return arguments;
 }
 

@@ -9,6 +9,7 @@
 
 #include "cli/adapter_flags.h"
 #include "cli/device_flags.h"
+#include "cli/draft_flags.h"
 #include "cli/flags.h"
 #include "cli/quant_flags.h"
 #include "cli/reply_flags.h"
@@ -52,6 +53,7 @@ struct Arguments {
     EngineOptions engine;
     DeviceFlags devices;
     AdapterFlags adapters;
+    DraftFlags draft;
     std::string chat_template;
     std::string stats_path;
     bool json = false;
@@ -93,6 +95,7 @@ void add_sampling_flags(Flags& flags, SamplingFlags& sampling);
 void add_threads_flag(Flags& flags, Arguments& arguments);
 /// --quant, and the flags that go with it.
 void add_quant_flags(Flags& flags, Arguments& arguments);
+Flag add_size_flag(Flags& flags, const std::string& name, uint64_t& target, const std::string& help);
 /// The flags of every command that runs a model.
 void add_engine_flags(Flags& flags, Arguments& arguments);
 

@@ -69,6 +69,7 @@ public:
             // The last token of a reply is sampled, and never computed.
             computed += generation.prompt_tokens() + std::max<int>(std::ssize(generation.output()) - 1, 0) - depth_;
             stats_.add(generation);
+            phase.drafts += generation.draft_counts;
         }
         phase.speeds.push_back(computed / seconds);
         phase.seconds += seconds;
@@ -117,7 +118,14 @@ BenchReport time_model(const Arguments& arguments) {
         fail("the benchmark needs a context of {}, not {}; raise -c", longest, options.context);
     OpMeter meter(options.kv_type, work.profile);
     options.step_watcher = &meter;
-    Engine engine(arguments.adapters.trace(checkpoint), options);
+    Engine engine = [&] {
+        Model model = arguments.adapters.trace(checkpoint);
+        if (arguments.draft.is_given) options.draft = arguments.draft.apply(model, checkpoint);
+        return Engine(model, options);
+    }();
+    if (engine.context() < longest)
+        fail("the benchmark needs a context of {}, and there is room for {}; raise --memory", longest,
+             engine.context());
     if (work.depth > 0 && (engine.reads_whole_texts() || engine.senses().source))
         fail("an encoder reads each text afresh, so it has no depth; leave out -d");
 
@@ -130,7 +138,10 @@ BenchReport time_model(const Arguments& arguments) {
         BenchPhase warm_up;
         bench.measure(prompt, std::min(generated, kWarmUpTokens), warm_up);
         meter.take();
+        const ExpertCounts before = engine.expert_counts();
         for (int run = 0; run < work.runs; ++run) bench.measure(prompt, generated, phase);
+        phase.expert_uses = engine.expert_counts().uses - before.uses;
+        phase.expert_reads = engine.expert_counts().reads - before.reads;
         phase.ops = meter.take();
         return phase;
     };

@@ -116,6 +116,10 @@ void add_phase(Json& json, const std::string& name, const BenchPhase& phase, boo
     add("_gops", [&] { return Rates(phase).gops; });
     add("_bytes_per_token", [&] { return cost_per_token(phase).bytes; });
     add("_operations_per_token", [&] { return cost_per_token(phase).operations; });
+    if (phase.drafts.tried > 0)
+        json.update({{"draft_tokens", phase.drafts.tried}, {"draft_accepted", phase.drafts.accepted}});
+    if (phase.expert_uses > 0)
+        json.update({{name + "_expert_uses", phase.expert_uses}, {name + "_expert_reads", phase.expert_reads}});
     if (with_profile) add("_profile", [&] { return profile_json(phase); });
 }
 
@@ -127,6 +131,12 @@ std::string bench_text(const BenchReport& report, const Arguments& arguments) {
         text += fmt::format("images  {:9.2f} s for {}\n", *report.image_seconds, arguments.images.size());
     text += phase_text("prefill", report.prefill, arguments.bench.prompt_tokens, ceilings_of(report));
     text += phase_text("decode", report.decode, arguments.bench.generated_tokens, ceilings_of(report));
+    const BenchPhase& decode = report.decode;
+    if (decode.drafts.tried > 0)
+        text += fmt::format("drafts  {:9} accepted of {} tokens\n", decode.drafts.accepted, decode.drafts.tried);
+    if (decode.expert_uses > 0)
+        text +=
+            fmt::format("experts {:9} read from disk for {} uses in decode\n", decode.expert_reads, decode.expert_uses);
     if (const std::optional<Ceilings>& ceilings = report.ceilings) {
         text +=
             fmt::format("ceiling {:9.1f} GB/s reading {}, {:.1f} GOP/s in int8 with {}\n", ceilings->read_rate / kGiga,

@@ -19,6 +19,9 @@ struct BenchPhase {
     double tokens = 0;
     int64_t steps = 0;
     std::vector<OpTotal> ops;
+    DraftCounts drafts;
+    int64_t expert_uses = 0;  ///< As in ExpertCounts.
+    int64_t expert_reads = 0;
 };
 
 struct BenchReport {

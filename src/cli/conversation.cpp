@@ -43,6 +43,7 @@ Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpo
       engine_(start_engine(model, arguments.engine_on_devices())),
       sequence_(engine_->new_sequence()) {
     note_unapplied_settings(checkpoint);
+    if (engine_->expert_cache_bytes() > 0) note(describe_expert_cache(*engine_));
     if (ends_.turn_separator && !options_.raw && !form_) options_.stops.push_back(*ends_.turn_separator);
     if (options_.system) messages_.push_back({"system", *options_.system});
 }
@@ -113,9 +114,11 @@ Conversation::Outcome Conversation::answer(const std::string& message) {
         }
     };
     const DeferredInterrupt interrupt;
-    while (generation.status() == Generation::Status::Running && !reader.stopped() && !outcome.interrupted) {
-        Generation::step(*engine_, {&generation, 1});
-        reader.read(generation, pieces);
+    while (generation.status() == Generation::Status::Running && !outcome.interrupted) {
+        Generation::step(*engine_, {&generation, 1}, [&] {
+            reader.read(generation, pieces);
+            if (reader.stopped()) generation.stop();
+        });
         show();
         outcome.interrupted = interrupt.take();
     }

@@ -9,6 +9,7 @@
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/self_test.h"
 #include "base/ascii.h"
+#include "base/byte_size.h"
 #include "cli/interrupt.h"
 #include "cli/terminal.h"
 
@@ -173,6 +174,11 @@ DeviceOptions DeviceFlags::choose() const {
     if (!options.gpus.front()->facts().has_library) note("quern: cuBLAS is not installed, so prompts will be slower");
     apply_to(options);
     return options;
+}
+
+std::string describe_expert_cache(const EnginePlan& plan) {
+    return fmt::format("Experts stay on disk, with a cache of {} in a budget of {}",
+                       format_bytes(plan.expert_cache_bytes()), format_bytes(plan.budget()));
 }
 
 std::string devices_of(const EnginePlan& plan) {

@@ -44,5 +44,7 @@ private:
 
 /// The devices that a plan uses, such as "CUDA0" or "CUDA0 and 8 threads".
 std::string devices_of(const EnginePlan& plan);
+/// For a plan whose experts stay on disk.
+std::string describe_expert_cache(const EnginePlan& plan);
 
 }  // namespace quern::cli

@@ -47,6 +47,7 @@ int report_wrong_usage(const CLI::App& app, std::string cause) {
 Flag Flag::help(const std::string& text) { return Flag(option_->description(text)); }
 Flag Flag::value_name(const std::string& name) { return Flag(option_->option_text(name)); }
 Flag Flag::hidden() { return Flag(option_->group("")); }
+Flag Flag::shown() { return Flag(option_->group("Options")); }
 Flag Flag::required() { return Flag(option_->required()); }
 Flag Flag::excludes(const std::string& other) { return Flag(option_->excludes(other)); }
 Flag Flag::needs(const std::string& other) { return Flag(option_->needs(other)); }

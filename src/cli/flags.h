@@ -40,6 +40,7 @@ public:
     Flag value_name(const std::string& name);
     /// Leaves it out of help.
     Flag hidden();
+    Flag shown();
     Flag required();
     Flag excludes(const std::string& other);
     Flag needs(const std::string& other);

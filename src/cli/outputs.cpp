@@ -44,6 +44,7 @@ void require_not_an_input(const std::string& output, const Arguments& arguments,
     if (!fs::is_regular_file(output, ignored)) return;
     others.insert(others.end(), {model, arguments.projector, arguments.quant.imatrix});
     others.insert(others.end(), arguments.images.begin(), arguments.images.end());
+    if (arguments.draft.names_model()) others.emplace_back(arguments.draft.choice);
     for (const auto* adapters : {&arguments.adapters.loras, &arguments.adapters.control_vectors}) {
         for (const AdapterFlags::File& adapter : *adapters) others.emplace_back(adapter.path);
     }

@@ -29,10 +29,11 @@ std::optional<std::string> single_message(const Arguments& arguments) {
     return prompt + (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
 }
 
-Conversation load(const Arguments& arguments) {
+Conversation load(Arguments arguments) {
     const Checkpoint checkpoint = open_with_projector(arguments);
-    const Model model = arguments.adapters.trace(checkpoint);
+    Model model = arguments.adapters.trace(checkpoint);
     if (model.vocabulary() == 0) model.pooling.refuse_to_generate();
+    arguments.engine.draft = arguments.draft.apply(model, checkpoint);
     return {arguments, checkpoint, model};
 }
 

@@ -24,8 +24,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The rest is for tokenizers, requests on their way in, and other programs.
-constexpr double kUsualShareOfMemory = 0.85;
 constexpr int kServedSnapshots = 16;
 constexpr double kUsualIdleSeconds = 300;
 
@@ -41,14 +39,6 @@ struct ServeFlags {
     PoolingFlag pooling;
     server::ServerOptions options;
 };
-
-Flag add_size(Flags& flags, const std::string& name, uint64_t& target, const std::string& help) {
-    return flags.add(name, "SIZE", help, [name, &target](const std::string& text) {
-        const std::optional<uint64_t> bytes = parse_bytes(text);
-        if (!bytes) throw WrongUsage(fmt::format("{} takes a size such as 512M or 8GB, not '{}'", name, text));
-        target = *bytes;
-    });
-}
 
 Flag add_seconds(Flags& flags, const std::string& name, server::Clock::duration& target) {
     return flags.add(name, "SECONDS", "", [name, &target](const std::string& text) {
@@ -131,12 +121,14 @@ struct OpenModels {
         checkpoints.push_back(arguments.quant.apply(std::move(stored)));
         note_unapplied_settings(checkpoints.back());
         traced.push_back(arguments.adapters.trace(checkpoints.back()));
+        drafts.push_back(arguments.draft.apply(traced.back(), checkpoints.back()));
         traced.back().add_features(/*keeps_logits=*/true);
     }
 
     std::vector<Checkpoint> checkpoints;
     std::vector<Digest> contents;
     std::vector<Model> traced;
+    std::vector<DraftOptions> drafts;
 };
 
 server::ServedModel make_served(const Arguments& arguments, const std::string& name, const Checkpoint& checkpoint,
@@ -157,6 +149,7 @@ server::ServedModel make_served(const Arguments& arguments, const std::string& n
                      model.plan().context(), model.plan().memory_limits_context() ? cut : "",
                      model.plan().fit() ? ", on " + devices_of(model.plan()) : "",
                      model.chat || !generates ? "" : ", no chat template"));
+    if (model.plan().expert_cache_bytes() > 0) note(describe_expert_cache(model.plan()));
     return model;
 }
 
@@ -168,10 +161,13 @@ std::vector<server::ServedModel> open_served(Arguments arguments, const ServeFla
         open.add(arguments, !serve.options.scheduler.cache_folder.empty());
         serve.pooling.apply(open.traced.back(), model);
     }
-    const std::vector<EngineOptions> options = share_gpus(open.traced, arguments.engine);
+    // Of several models, each that generates drafts alike, and that takes room on a GPU.
+    for (const DraftOptions& draft : open.drafts) arguments.engine.draft.looks_up |= draft.looks_up;
+    std::vector<EngineOptions> options = share_gpus(open.traced, arguments.engine);
     std::vector<server::ServedModel> models;
     for (size_t i = 0; i < names.size(); ++i) {
         arguments.model = serve.models[i];
+        options[i].draft = open.drafts[i];
         models.push_back(make_served(
             arguments, names[i], open.checkpoints[i],
             std::make_shared<const LoadableModel>(std::move(open.traced[i]), options[i], open.contents[i])));
@@ -180,12 +176,12 @@ std::vector<server::ServedModel> open_served(Arguments arguments, const ServeFla
     return models;
 }
 
-server::ServerOptions complete_options(const ServeFlags& serve) {
+server::ServerOptions complete_options(const ServeFlags& serve, size_t memory) {
     server::ServerOptions options = serve.options;
     options.note = note;
     SchedulerOptions& scheduler = options.scheduler;
     scheduler.warn = [](const std::string& message) { note("quern: " + message); };
-    if (scheduler.memory == 0) scheduler.memory = static_cast<size_t>(kUsualShareOfMemory * available_memory());
+    scheduler.memory = memory > 0 ? memory : usual_memory_budget();
     const double idle_seconds = serve.idle_seconds.value_or(serve.models.size() > 1 ? kUsualIdleSeconds : -1);
     if (idle_seconds >= 0) scheduler.idle_time = std::chrono::duration<double>(idle_seconds);
 
@@ -198,11 +194,14 @@ server::ServerOptions complete_options(const ServeFlags& serve) {
 void serve_models(Arguments arguments, const ServeFlags& serve) {
     const AdapterFlags& adapters = arguments.adapters;
     const bool changes_model = !adapters.loras.empty() || !adapters.control_vectors.empty() ||
-                               !arguments.projector.empty() || !arguments.quant.imatrix.empty();
+                               !arguments.projector.empty() || !arguments.quant.imatrix.empty() ||
+                               arguments.draft.names_model();
     if (changes_model && serve.models.size() > 1)
-        fail("--lora, --control-vector, --mmproj and --imatrix fit one model only; serve that model by itself");
+        fail(
+            "--lora, --control-vector, --mmproj, --imatrix and a draft model fit one model only; serve that model by "
+            "itself");
     const std::vector<std::string> names = choose_names(serve);
-    const server::ServerOptions options = complete_options(serve);
+    const server::ServerOptions options = complete_options(serve, arguments.engine.memory);
     server::Listener listener(serve.host, serve.port);
 
     arguments.engine = arguments.engine_on_devices();
@@ -218,7 +217,8 @@ void serve_models(Arguments arguments, const ServeFlags& serve) {
     Stats stats(arguments.stats_path);
     const SchedulerStatus status = server::serve(std::move(listener), models, options);
     for (const SchedulerStatus::Model& model : status.models)
-        stats.add(model.prompt_tokens, model.cached_tokens, model.output_tokens);
+        stats.add(model.prompt_tokens, model.cached_tokens, model.output_tokens,
+                  {model.drafted_tokens, model.accepted_tokens});
     stats.write(models[0].plan());
 }
 
@@ -232,7 +232,6 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     flags.text("--host", "H", serve->host, "Address to listen on (default: 127.0.0.1)");
     flags.number("--port", serve->port, 0, 65535, "Port (default: 8080)");
     add_list(flags, "--api-key", "KEY", options.access.api_keys, "Require this key; also $QUERN_API_KEY");
-    add_size(flags, "--memory", options.scheduler.memory, "Budget for weights and state (default: 85%)");
     flags.text("--cache-dir", "DIR", options.scheduler.cache_folder, "Keep state there across restarts");
     flags.number("--parallel", options.scheduler.parallel, 1, 128, "Most requests computed at once (default: 32)");
 
@@ -241,8 +240,8 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     add_list(flags, "--allow-host", "", options.access.hosts, "").hidden();
     add_list(flags, "--allow-origin", "", options.access.origins, "").hidden();
     add_list(flags, "-a,--alias", "", serve->aliases, "").hidden();
-    add_size(flags, "--cache-dir-size", options.scheduler.cache_folder_bytes, "").hidden();
-    add_size(flags, "--max-body", options.limits.body_bytes, "").hidden();
+    add_size_flag(flags, "--cache-dir-size", options.scheduler.cache_folder_bytes, "").hidden();
+    add_size_flag(flags, "--max-body", options.limits.body_bytes, "").hidden();
     add_seconds(flags, "--timeout", options.limits.timeout).hidden();
     add_seconds(flags, "--ping-interval", options.keep_alive_interval).hidden();
     flags.number("--queue", options.scheduler.queue, 0, 1 << 20, "").hidden();
@@ -263,11 +262,12 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     add_quant_flags(flags, arguments);
     for (const char* name : {"--temp", "--seed", "--quant"}) flags.find(name).hidden();
     add_engine_flags(flags, arguments);
+    flags.find("--memory").help("Budget for weights and state (default: 85%)").shown();
     flags.footer(
         "Also --alias NAME, --allow-host NAME, --allow-origin URL, --api-key-file FILE,\n"
         "--cache-dir-size SIZE, --max-body SIZE, --queue N, --stream-chunk N, --verbose,\n"
         "--timeout S, --ping-interval S, --unload-after S, --loose-tools, --pooling HOW,\n"
-        "and the -n, --quant, --mmproj, --stats, reasoning and sampling flags of 'run'.");
+        "and run's -n, --draft, --mlock, --quant, --stats, reasoning and sampling flags.");
     return [serve](const Arguments& parsed) { serve_models(parsed, *serve); };
 }
 

@@ -7,10 +7,11 @@ namespace quern::cli {
 Stats::Stats(const std::string& path) : file_(path.empty() ? nullptr : std::make_unique<AtomicFile>(path)) {}
 
 void Stats::add(const Generation& generation) {
-    add(generation.prompt_tokens(), generation.cached_tokens(), generation.output().size());
+    add(generation.prompt_tokens(), generation.cached_tokens(), generation.output().size(), generation.draft_counts);
 }
 
-void Stats::add(size_t prompt_tokens, size_t cached_tokens, size_t generated_tokens) {
+void Stats::add(size_t prompt_tokens, size_t cached_tokens, size_t generated_tokens, DraftCounts drafts) {
+    drafts_ += drafts;
     prompt_tokens_ += prompt_tokens;
     cached_tokens_ += cached_tokens;
     generated_tokens_ += generated_tokens;
@@ -18,11 +19,11 @@ void Stats::add(size_t prompt_tokens, size_t cached_tokens, size_t generated_tok
 
 void Stats::write(const EnginePlan& engine) {
     if (!file_) return;
-    file_->write(
-        fmt::format(R"({{"prompt_tokens": {}, "cached_tokens": {}, "generated_tokens": {}, "draft_accepted": 0, )"
-                    R"("weight_bytes": [{}]}})"
-                    "\n",
-                    prompt_tokens_, cached_tokens_, generated_tokens_, engine.weight_bytes()));
+    file_->write(fmt::format(
+        R"({{"prompt_tokens": {}, "cached_tokens": {}, "generated_tokens": {}, "draft_tokens": {}, )"
+        R"("draft_accepted": {}, "weight_bytes": [{}]}})"
+        "\n",
+        prompt_tokens_, cached_tokens_, generated_tokens_, drafts_.tried, drafts_.accepted, engine.weight_bytes()));
     file_->publish();
 }
 

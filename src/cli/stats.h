@@ -15,7 +15,7 @@ public:
     explicit Stats(const std::string& path);
 
     void add(const Generation& generation);
-    void add(size_t prompt_tokens, size_t cached_tokens, size_t generated_tokens);
+    void add(size_t prompt_tokens, size_t cached_tokens, size_t generated_tokens, DraftCounts drafts);
     void add_prompt(size_t tokens) { prompt_tokens_ += tokens; }
     void write(const EnginePlan& engine);
 
@@ -24,6 +24,7 @@ private:
     size_t prompt_tokens_ = 0;  // cached ones included
     size_t cached_tokens_ = 0;
     size_t generated_tokens_ = 0;
+    DraftCounts drafts_;
 };
 
 }  // namespace quern::cli

@@ -79,17 +79,21 @@ std::string describe_model(const Checkpoint& checkpoint, const Model& model) {
     text += fmt::format("vocabulary {}", model.vocabulary());
     if (for_each_token > 0) text += fmt::format(", {} of KV cache per token", format_bytes(for_each_token));
     if (for_each_sequence > 0) text += fmt::format(", {} of fixed state", format_bytes(for_each_sequence));
+    if (model.graph.predictor) text += ", has a prediction layer";
     return model.senses.vision ? text + ", takes images" : text;
 }
 
 /// What `run` would do with the same flags, at this moment.
 void describe_plan(const Checkpoint& checkpoint, const Arguments& arguments) {
-    const EngineOptions options = arguments.engine_on_devices();
+    EngineOptions options = arguments.engine_on_devices();
     std::optional<EnginePlan> plan;
     print_part("plan", [&] {
-        plan.emplace(arguments.adapters.trace(checkpoint), options);
+        Model model = arguments.adapters.trace(checkpoint);
+        options.draft = arguments.draft.apply(model, checkpoint);
+        plan.emplace(model, options);
         return fmt::format("context {}, {}", plan->context(), devices_of(*plan));
     });
+    if (plan && plan->expert_cache_bytes() > 0) print_row("", describe_expert_cache(*plan));
     if (!plan || !plan->fit()) return;
     const Fit& fit = *plan->fit();
     for (int device = 0; device < fit.placement.device_count(); ++device) {

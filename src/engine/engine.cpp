@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "backend/cpu/thread_team.h"
 #include "backend/cuda/split_backend.h"
 #include "base/error.h"
+#include "engine/drafting/drafting.h"
 #include "graph/context.h"
 #include "graph/passes.h"
+#include "graph/predictor.h"
 
 namespace quern {
 
@@ -18,12 +21,23 @@ int wanted_among(const Engine::Input& input, int count) {
     return input.wanted == Engine::Logits::Last && count > 0 && count == std::ssize(input.tokens) ? 1 : 0;
 }
 
-std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOptions& options,
-                                              const EnginePlan& plan) {
-    const Graph graph = fuse(prune_rows(fit_to_context(model.graph, plan.context())));
-    const CpuOptions cpu{plan.threads(), options.instruction_set, options.watch_inputs, options.step_watcher};
-    return plan.fit() ? make_split_backend(graph, plan.fit()->placement, plan.capacity(), cpu)
-                      : make_cpu_backend(graph, plan.capacity(), cpu);
+ConstView run_batch(Backend& backend, const Batch& batch, const auto& inputs) {
+    try {
+        return backend.run(batch);
+    } catch (...) {
+        for (const auto& input : inputs) input.sequence->abandon();
+        throw;
+    }
+}
+
+std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOptions& options, const EnginePlan& plan,
+                                              std::shared_ptr<cpu::ThreadTeam> team) {
+    const Graph pruned = prune_rows(fit_to_context(model.graph, plan.context()));
+    const CpuOptions cpu{plan.threads(),       options.instruction_set,   options.watch_inputs,
+                         options.step_watcher, plan.expert_cache_bytes(), options.locks_weights,
+                         std::move(team)};
+    if (plan.fit()) return make_split_backend(fuse(pruned), plan.fit()->placement, plan.capacity(), cpu);
+    return make_cpu_backend(fuse(plan.expert_cache_bytes() > 0 ? guess_experts(pruned) : pruned), plan.capacity(), cpu);
 }
 
 }  // namespace
@@ -34,9 +48,20 @@ Engine::Engine(const Model& model, const EngineOptions& options, const MakeBacke
 Engine::Engine(const Model& model, const EngineOptions& options, EnginePlan plan, const MakeBackend& make_backend)
     : EnginePlan(std::move(plan)),
       state_(capacity().state),
+      team_(options.draft.model ? std::make_shared<cpu::ThreadTeam>(threads()) : options.team),
       backend_(make_backend ? make_backend(fit_to_context(model.graph, context()), capacity())
-                            : make_planned_backend(model, options, *this)),
-      batch_(state_.layout()) {}
+                            : make_planned_backend(model, options, *this, team_)),
+      batch_(state_.layout()) {
+    std::unique_ptr<Engine> small;
+    if (options.draft.model) {
+        EngineOptions own = options_for_draft_model(options);
+        own.team = team_;
+        small = std::make_unique<Engine>(*options.draft.model, own, *draft_plan());
+    }
+    drafting_ = std::make_unique<Drafting>(*this, options.draft, std::move(small));
+}
+
+Engine::~Engine() = default;
 
 Sequence Engine::new_sequence() {
     Sequence sequence(state_);
@@ -79,13 +104,29 @@ void Engine::plan_step(std::span<const Input> inputs) {
         const int count = admit(input, room);
         room.rows -= count;
         room.wanted_rows -= wanted_among(input, count);
-        growths_.push_back({input.sequence, count});
+        QUERN_ASSERT(input.tentative == 0 || count == std::ssize(input.tokens));
+        growths_.push_back({input.sequence, count, input.tentative});
     }
 }
 
 StateAmount Engine::state_needed(std::span<const Input> inputs) {
     plan_step(inputs);
     return state_.needed(growths_) += tower_.needed(state_);
+}
+
+bool Engine::has_room(const StateAmount& amount) const {
+    const StateAmount total = state_.in_use() += amount;
+    return state_.layout().holds(total) && (budget() == 0 || fixed_bytes() + added_bytes(total) <= budget());
+}
+
+bool Engine::make_room_for(std::span<const Input> inputs) {
+    while (!has_room(state_needed(inputs))) {
+        const auto input =
+            std::ranges::find_if(inputs, [](const Input& of) { return of.sequence->snapshot_count() > 0; });
+        if (input == inputs.end()) return false;
+        input->sequence->drop_snapshot();
+    }
+    return true;
 }
 
 bool Engine::drop_unused_images() { return state_.drop_unheld_images() || tower_.drop_unasked(); }
@@ -107,6 +148,8 @@ PageStorage& Engine::storage() {
 void Engine::fill_batch(std::span<const Input> inputs) {
     if (!state_.reserve(growths_)) fail("the model's state is full; end a sequence, or load it for more of them");
     for (auto& [sequence, image] : arriving_) sequence->attach(std::move(image));
+    // Only now, since the slots that drafts free in one step are mostly needed again in the next.
+    if (budget() > 0 && backend_->storage() != nullptr) discard_free_state();
 
     // Every input is added, with tokens or not, so that a row's sequence index is its input's.
     batch_.clear();
@@ -123,7 +166,7 @@ void Engine::step(std::span<Input> inputs, const LogitsHandler& on_logits) {
     plan_step(inputs);
     tower_.advance(state_, batch_, *backend_, capacity().batch.rows);
     fill_batch(inputs);
-    const ConstView logits = backend_->run(batch_);
+    const ConstView logits = run_batch(*backend_, batch_, inputs);
 
     for (size_t i = 0; i < inputs.size(); ++i) {
         Input& input = inputs[i];
@@ -138,6 +181,24 @@ void Engine::step(std::span<Input> inputs, const LogitsHandler& on_logits) {
         const bool gets_features = inputs[row.sequence].wants_features || vocabulary() == 0;
         on_logits(row.sequence, row.position, gets_features ? both.last(feature_width()) : both.first(vocabulary()));
     }
+}
+
+void Engine::read_features(const LogitsHandler& on_features) {
+    const RowSet rows = batch_.rows({Rows::Of::Tokens, !capacity().state.drafts_have_cache});
+    if (rows.empty()) return;
+    const ConstView features = backend_->exported(kFeaturesExport);
+    for (int index = 0; const Row& row : rows)
+        on_features(row.sequence, row.position, {features.row(index++), static_cast<size_t>(embedding_width())});
+}
+
+ConstView Engine::predict(std::span<const DraftInput> inputs) {
+    if (inputs.empty()) return {};
+    batch_.clear();
+    for (const auto& [sequence, position, tokens, features, is_wanted] : inputs)
+        batch_.add_drafts(*sequence, position, tokens, features, is_wanted);
+    run_batch(*backend_, batch_, inputs);
+    for (const DraftInput& input : inputs) input.sequence->commit({});
+    return backend_->exported(kGuessExport);
 }
 
 void Engine::run(std::vector<Input> inputs, const LogitsHandler& on_logits) {

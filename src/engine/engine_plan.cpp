@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "graph/passes.h"
+#include "graph/predictor.h"
 
 namespace quern {
 
@@ -15,6 +16,12 @@ namespace {
 
 /// Each wanted row costs a whole vocabulary of floats, so a step takes fewer of those than of other rows.
 constexpr int kMostWantedRows = 128;
+/// With experts on disk, the room is better spent on their cache.
+constexpr int kFewWantedRows = 32;
+/// Experts go to disk rather than cut the context to less than this.
+constexpr int kUsableContext = 4096;
+/// A draft model's state gets up to this part of a budget.
+constexpr size_t kPartForDraftState = 16;
 
 int choose_context(const Model& model, int asked) {
     if (asked > model.position_limit) {
@@ -26,18 +33,18 @@ int choose_context(const Model& model, int asked) {
 
 StateLimits choose_limits(const Model& model, const EngineOptions& options, int context) {
     QUERN_ASSERT(options.batch > 0 && options.sequences > 0);
-    const bool is_encoder = std::ranges::any_of(model.graph.caches, &CacheSpec::sees_ahead);
-    BatchLimits batch{is_encoder ? std::max(options.batch, context) : options.batch};
+    BatchLimits batch{model.graph.is_encoder() ? std::max(options.batch, context) : options.batch};
     batch.wanted_rows = model.vocabulary() > 0 ? std::min(batch.rows, kMostWantedRows) : batch.rows;
     if (model.senses.vision) batch.patches = model.senses.vision->patches;
     if (model.senses.source) batch.patches = context;
-    return {batch, context, options.sequences, options.images, options.snapshots};
+    if (has_grafted_predictor(model.graph)) batch.guesses = std::min(batch.wanted_rows, DraftOptions::kMostSequences);
+    const bool drafts = options.draft.looks_up || options.draft.model || batch.guesses > 0;
+    return {batch,          context,           options.sequences,
+            options.images, options.snapshots, drafts ? DraftOptions::kMostWithSlots : 0};
 }
 
-void require_budget_for(size_t bytes, size_t memory) {
-    if (bytes <= memory) return;
-    fail("the model needs at least {} of memory, and the budget is {}; raise --memory, or use a smaller model",
-         format_bytes(bytes), format_bytes(memory));
+size_t arena_bytes(const Graph& graph, BatchLimits limits) {
+    return sizeof(float) * plan_memory(fuse(prune_rows(graph)), limits).arena_size;
 }
 
 std::vector<bool> find_image_adapters(const Model& model) {
@@ -64,37 +71,125 @@ EnginePlan::EnginePlan(const Model& model, const EngineOptions& options)
       strengths_(model.strengths),
       adapts_images_(find_image_adapters(model)),
       threads_(options.threads > 0 ? options.threads : default_thread_count()),
-      weight_bytes_(matrix_bytes(model.graph)) {
-    const StateLimits limits = choose_limits(model, options, context_);
-    fit_ = fit_to_gpus(model, options.devices, {limits, options.context == 0, options.kv_type, options.memory});
-    if (fit_) {
-        adopt_fit(options.memory);
+      weight_bytes_(matrix_bytes(model.graph)),
+      budget_(options.memory) {
+    const ExpertBytes experts = plan_within_budget(model, options);
+    if (budget_ > 0 || experts.resident == 0 || options.quantizes_at_load || fixed_bytes_ <= usual_memory_budget())
         return;
-    }
-    capacity_ = {limits.batch, StateLayout::of(model.graph, limits), options.kv_type};
-    measure_cpu_state(model.graph, capacity_);
-    if (options.memory > 0) fit_into(options.memory, model.graph);
+    budget_ = usual_memory_budget();
+    plan_within_budget(model, options);
 }
 
-void EnginePlan::adopt_fit(size_t memory) {
+ExpertBytes EnginePlan::plan_within_budget(const Model& model, const EngineOptions& options) {
+    context_ = choose_context(model, options.context);
+    const StateLimits limits = choose_limits(model, options, context_);
+    DeviceOptions devices = options.devices;
+    if (options.draft.model) plan_draft_model(options);
+    const Fit* draft_fit = draft_plan_ && draft_plan_->fit_ ? &*draft_plan_->fit_ : nullptr;
+    const int device_count = draft_fit != nullptr ? draft_fit->placement.device_count() : 0;
+    if (draft_fit != nullptr) devices.reserved.resize(device_count);
+    for (int device = 1; device < device_count; ++device)
+        devices.reserved[device] += draft_fit->footprints[device].total();
+
+    const size_t host_bytes = budget_ > draft_bytes_ ? budget_ - draft_bytes_ : budget_;
+    fit_ = fit_to_gpus(model, devices, {limits, options.context == 0, options.kv_type, host_bytes});
+    if (!fit_) return plan_for_cpu(model.graph, options, limits);
+    for (int device = 1; device < device_count; ++device)
+        fit_->footprints[device].working += draft_fit->footprints[device].total();
+    return adopt_fit(options);
+}
+
+EngineOptions EnginePlan::options_for_draft_model(const EngineOptions& options) const {
+    EngineOptions own;
+    own.threads = options.threads;
+    own.context = std::min(context_, options.draft.model->context);
+    own.sequences = kDraftSequences;
+    own.batch = options.batch;
+    own.kv_type = options.kv_type;
+    own.instruction_set = options.instruction_set;
+    own.locks_weights = options.locks_weights;
+    if (options.devices.gpus.empty()) return own;
+    // A GPU's memory is all taken at load, and the model needs it more.
+    own.devices.gpus = options.devices.gpus;
+    own.devices.reserved = options.devices.reserved;
+    own.context = std::min(own.context, options.context > 0 ? options.context : kUsableContext);
+    own.sequences = 1;
+    return own;
+}
+
+void EnginePlan::plan_draft_model(const EngineOptions& options) {
+    EngineOptions own = options_for_draft_model(options);
+    EnginePlan plan(*options.draft.model, own);
+    plan.require_logits(/*allows_source=*/false);
+    if (budget_ > 0 && !plan.fit_) {
+        const size_t most = kDraftSequences * plan.state_bytes(plan.context());
+        own.memory = plan.fixed_bytes() + std::clamp(budget_ / kPartForDraftState, plan.state_bytes(1), most);
+        plan = EnginePlan(*options.draft.model, own);
+    }
+    draft_bytes_ = std::max(plan.fixed_bytes(), plan.budget());
+    draft_plan_ = std::make_shared<const EnginePlan>(std::move(plan));
+}
+
+ExpertBytes EnginePlan::adopt_fit(const EngineOptions& options) {
     capacity_ = fit_->capacity;
     memory_limits_context_ = fit_->limits.context < context_;
     context_ = fit_->limits.context;
     most_images_ = fit_->limits.images;
-    fixed_bytes_ = fit_->footprints[Placement::kCpu].total();
-    if (memory > 0) require_budget_for(fixed_bytes_, memory);
+    const Footprint& host = fit_->footprints[Placement::kCpu];
+    fixed_bytes_ = host.total() + draft_bytes_;
+    if (budget_ > 0 && fixed_bytes_ > budget_) leave_experts_on_disk(host.experts, 0, options);
+    require_budget_for(fixed_bytes_);
+    return host.experts;
 }
 
-void EnginePlan::fit_into(size_t memory, const Graph& graph) {
-    fixed_bytes_ = weight_bytes_ + sizeof(float) * plan_memory(fuse(prune_rows(graph)), capacity_.batch).arena_size;
+ExpertBytes EnginePlan::plan_for_cpu(const Graph& graph, const EngineOptions& options, const StateLimits& limits) {
+    capacity_ = {limits.batch, StateLayout::of(graph, limits), options.kv_type};
+    measure_cpu_state(graph, capacity_);
+    fixed_bytes_ = weight_bytes_ + draft_bytes_ + arena_bytes(graph, capacity_.batch);
     for (const StateLayout::Group& group : capacity_.state.groups) {
         if (group.of == CacheSpec::Of::Tower) fixed_bytes_ += group.pages * group.page_bytes;
     }
+    const ExpertBytes experts = measure_experts(graph);
+    if (budget_ == 0) return experts;
+
+    const size_t usable = state_bytes(std::min(context_, kUsableContext));
+    if (experts.resident > 0 && fixed_bytes_ + usable > budget_) {
+        fixed_bytes_ -= arena_bytes(graph, capacity_.batch);
+        capacity_.batch.wanted_rows =
+            vocabulary_ > 0 ? std::min(limits.batch.wanted_rows, kFewWantedRows) : limits.batch.rows;
+        fixed_bytes_ += arena_bytes(graph, capacity_.batch);
+        const size_t left = budget_ - std::min(budget_, fixed_bytes_ - experts.resident);
+        const size_t wished =
+            options.context > 0 ? options.sequences * state_bytes(context_) : std::max(usable, left / 8);
+        leave_experts_on_disk(experts, std::max(std::min(wished, left / 2), state_bytes(1)), options);
+    }
     const auto needed = [&](int length) { return fixed_bytes_ + state_bytes(length); };
-    require_budget_for(needed(1), memory);
-    memory_limits_context_ = needed(context_) > memory;
-    while (needed(context_) > memory) context_ = (context_ - 1) / kPagePositions * kPagePositions;
-    capacity_.state.size_for(memory - fixed_bytes_);
+    require_budget_for(needed(1));
+    memory_limits_context_ = needed(context_) > budget_;
+    while (needed(context_) > budget_) context_ = (context_ - 1) / kPagePositions * kPagePositions;
+    capacity_.state.size_for(budget_ - fixed_bytes_);
+    return experts;
+}
+
+void EnginePlan::leave_experts_on_disk(ExpertBytes experts, size_t state, const EngineOptions& options) {
+    const size_t others = fixed_bytes_ - experts.resident;
+    const size_t cache = std::max(budget_ - std::min(budget_, others + state), experts.least_cache);
+    if (cache >= experts.resident) return;
+    if (options.quantizes_at_load && fixed_bytes_ > budget_) {
+        fail(
+            "the model needs {} of memory, the budget is {}, and with --quant its experts cannot stay on disk; write "
+            "the model with 'quern quantize' first",
+            format_bytes(fixed_bytes_), format_bytes(budget_));
+    }
+    if (options.quantizes_at_load) return;
+    expert_cache_bytes_ = cache;
+    fixed_bytes_ = others + cache;
+}
+
+void EnginePlan::require_budget_for(size_t bytes) const {
+    if (budget_ == 0 || bytes <= budget_) return;
+    fail("the model needs at least {} of memory{}, and the budget is {}; raise --memory, or use a smaller model",
+         format_bytes(bytes), expert_cache_bytes_ > 0 ? ", even with its experts on disk" : "", format_bytes(budget_));
 }
 
 void EnginePlan::check_strengths(std::span<const float> strengths) const {

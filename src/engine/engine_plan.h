@@ -6,10 +6,15 @@
 
 #include "backend/backend.h"
 #include "backend/step_watcher.h"
+#include "engine/drafting/draft_options.h"
 #include "engine/fit.h"
 #include "models/model.h"
 
 namespace quern {
+
+namespace cpu {
+class ThreadTeam;
+}
 
 struct EngineOptions {
     int threads = 0;    ///< 0 or less for one per available core.
@@ -19,18 +24,26 @@ struct EngineOptions {
     int images = 32;    ///< The most in one sequence. They too cost memory only when they are there.
     int snapshots = kUsualSnapshots;  ///< The most that one sequence keeps.
     /// If not 0, the bytes for weights, activations and state together. State is then sized by what is left, not by
-    /// `sequences`, and the context is cut to what fits in it.
+    /// `sequences`, and the context is cut to what fits in it. Experts that do not fit stay on disk, and so they do
+    /// without a budget if the machine's free memory cannot hold them.
     size_t memory = 0;
     KvType kv_type;
     DeviceOptions devices;        ///< With a GPU, `memory` is the host's part, and the context is cut only if it is 0.
     std::string instruction_set;  ///< Empty for the fastest.
     WatchInputs watch_inputs;     ///< Usually empty. Rows that no wanted logits or state depend on are not computed.
     StepWatcher* step_watcher = nullptr;  ///< If set, it must outlive the engine.
+    DraftOptions draft;
+    bool locks_weights = false;             ///< Those in the host's memory are never swapped out.
+    bool quantizes_at_load = false;         ///< Then experts cannot stay on disk, since each read would do that again.
+    std::shared_ptr<cpu::ThreadTeam> team;  ///< Usually null. Engines that share one must take turns.
 };
 
 /// What an engine will take and need, which is known before any weight is loaded. Any thread may read it.
 class EnginePlan {
 public:
+    /// How many texts a draft model keeps.
+    static constexpr int kDraftSequences = 4;
+
     EnginePlan(const Model& model, const EngineOptions& options);
 
     int context() const { return context_; }
@@ -56,8 +69,12 @@ public:
     const std::optional<Fit>& fit() const { return fit_; }
 
     size_t weight_bytes() const { return weight_bytes_; }
-    /// What the host's memory holds however little state is in use. Known only if the options set `memory`.
+    /// What the host's memory holds however little state is in use: a cache of experts and a draft model too.
     size_t fixed_bytes() const { return fixed_bytes_; }
+    /// For that and the state. 0 for none.
+    size_t budget() const { return budget_; }
+    /// 0 unless experts stay on disk.
+    size_t expert_cache_bytes() const { return expert_cache_bytes_; }
     /// What some state adds to that. With a GPU all state has its memory from the start, so this is 0.
     size_t added_bytes(const StateAmount& amount) const { return fit_ ? 0 : capacity_.state.bytes_of(amount); }
     /// The most state that a sequence of this length needs, without its images and the tokens that it shares.
@@ -65,6 +82,14 @@ public:
         return capacity_.state.amount_for(length, capacity_.batch.rows, shared);
     }
     size_t state_bytes(int length) const { return added_bytes(state_for(length)); }
+
+    bool has_predictor() const { return capacity_.batch.guesses > 0; }
+    /// Null without a draft model.
+    const EnginePlan* draft_plan() const { return draft_plan_.get(); }
+    /// In one step.
+    int most_drafted() const {
+        return capacity_.state.slots > 0 ? DraftOptions::kMostWithSlots : DraftOptions::kMostTokens;
+    }
 
     /// The strength that each adapter was loaded with, in the order of loading.
     const std::vector<float>& usual_strengths() const { return strengths_; }
@@ -79,9 +104,18 @@ public:
     /// have one image token for each of the `images`.
     void check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images = 0) const;
 
+protected:
+    EngineOptions options_for_draft_model(const EngineOptions& options) const;
+
 private:
-    void fit_into(size_t memory, const Graph& graph);
-    void adopt_fit(size_t memory);
+    void plan_draft_model(const EngineOptions& options);
+    /// Each returns what the CPU's experts take.
+    ExpertBytes plan_within_budget(const Model& model, const EngineOptions& options);
+    ExpertBytes plan_for_cpu(const Graph& graph, const EngineOptions& options, const StateLimits& limits);
+    ExpertBytes adopt_fit(const EngineOptions& options);
+    /// In place of the experts, the cache gets what is left beside `state` more bytes, unless that would hold them all.
+    void leave_experts_on_disk(ExpertBytes experts, size_t state, const EngineOptions& options);
+    void require_budget_for(size_t bytes) const;
 
     int context_;
     bool memory_limits_context_ = false;
@@ -99,6 +133,10 @@ private:
     int threads_;
     size_t weight_bytes_;
     size_t fixed_bytes_ = 0;
+    size_t budget_;
+    size_t expert_cache_bytes_ = 0;
+    std::shared_ptr<const EnginePlan> draft_plan_;
+    size_t draft_bytes_ = 0;  // of the host's memory
     Capacity capacity_;
     std::optional<Fit> fit_;
 };

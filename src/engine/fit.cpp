@@ -124,7 +124,12 @@ private:
         for (int device = 1; device < std::ssize(rooms_); ++device) {
             if (fit.footprints[device].total() > rooms_[device]) return false;
         }
-        return !counts_host || request_.host_bytes == 0 || fit.footprints[kCpu].total() <= request_.host_bytes;
+        const Footprint& host = fit.footprints[kCpu];
+        // Experts that overflow the budget anyway will stay on disk, in half of what the other weights leave.
+        const size_t dense = host.weights - host.experts.resident + host.working;
+        const bool are_on_disk = host.weights + host.working > request_.host_bytes;
+        const size_t needed = are_on_disk ? dense + host.experts.least_cache + 2 * host.state_bytes() : host.total();
+        return !counts_host || request_.host_bytes == 0 || needed <= request_.host_bytes;
     }
 
     /// Settles which GPU has what.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/rounding.h"
+#include "engine/drafting/drafting.h"
 
 namespace quern {
 
@@ -73,8 +74,19 @@ int Generation::pass_stop() {
         if (std::exchange(last_stop_, done) != done) sequence_->snapshot(!stops_.contains(done));
     }
     stops_.erase(stops_.begin(), stops_.upper_bound(done));
-    const int routine = round_up(done + 1, kSnapshotInterval);
-    return stops_.empty() ? routine : std::min(routine, *stops_.begin());
+    return next_stop();
+}
+
+int Generation::next_stop() const {
+    const int routine = round_up(sequence_->length() + 1, kSnapshotInterval);
+    const auto stop = stops_.upper_bound(sequence_->length());
+    return stop == stops_.end() ? routine : std::min(routine, *stop);
+}
+
+int Generation::room_for_draft() const {
+    int end = plan_->needs_snapshots() ? std::min(plan_->context(), next_stop()) : plan_->context();
+    if (max_tokens_) end = static_cast<int>(std::min<int64_t>(end, int64_t{prompt_tokens_} + *max_tokens_ - 1));
+    return end - static_cast<int>(tokens_.size());
 }
 
 Engine::Input Generation::next_input(int most) {
@@ -113,11 +125,14 @@ void Generation::pool(int position, std::span<const float> features) {
     status_ = Status::ReachedLimit;
 }
 
+Token Generation::would_sample(std::span<const float> logits, std::span<const Token> text) {
+    return sampler_->sample(logits, source_tokens_ > 0 ? text.subspan(prompt_tokens_) : text);
+}
+
 Token Generation::choose(std::span<const float> logits) {
-    const std::span<const Token> past = source_tokens_ > 0 ? output() : tokens();
-    if (!guide_) return sampler_->sample(logits, past);
+    if (!guide_) return would_sample(logits, tokens_);
     const std::optional<Token> forced = guide_->forced();
-    const Token token = forced ? *forced : sampler_->sample(guide_->restrict(logits, end_tokens_), past);
+    const Token token = forced ? *forced : would_sample(guide_->restrict(logits, end_tokens_), tokens_);
     if (std::ranges::count(end_tokens_, token) == 0) guide_->accept(token);
     return token;
 }
@@ -139,14 +154,20 @@ void Generation::add_token(std::span<const float> logits) {
     }
 }
 
-void Generation::step(Engine& engine, std::span<Generation> generations) {
+void Generation::step(Engine& engine, std::span<Generation> generations, const std::function<void()>& after_logits) {
+    std::vector<Generation*> all;
     std::vector<Engine::Input> inputs;
-    inputs.reserve(generations.size());
-    for (Generation& generation : generations) inputs.push_back(generation.next_input());
+    for (Generation& generation : generations) {
+        all.push_back(&generation);
+        inputs.push_back(generation.next_input());
+    }
+    const bool may_draft = engine.make_room_for(inputs) &&
+                           engine.has_room(engine.state_needed(inputs) += engine.drafting().extra_state(all));
     std::exception_ptr failure;
-    engine.step(inputs, [&](size_t input, int position, std::span<const float> logits) {
+    engine.drafting().step(all, inputs, may_draft, [&](size_t input, int position, std::span<const float> logits) {
         try {
             generations[input].accept(position, logits);
+            if (after_logits) after_logits();
         } catch (const Error&) {
             failure = std::current_exception();
         }

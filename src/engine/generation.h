@@ -37,7 +37,7 @@ struct Request {
 /// boundaries, before the prompt's last token, where this prompt parted from the sequence's past, and at intervals.
 class Generation {
 public:
-    enum class Status { Running, Ended, ReachedLimit, ContextFull, Failed };
+    enum class Status { Running, Ended, ReachedLimit, ContextFull, Stopped, Failed };
 
     static constexpr int kSnapshotInterval = 1024;
 
@@ -75,9 +75,31 @@ public:
     /// Takes the logits that the input asked for. If they cannot be sampled, it has Failed, and throws.
     void accept(int position, std::span<const float> logits);
 
-    /// Runs one batch for those that are Running. Each gains a token, unless it is still reading its prompt. The error
-    /// of one that fails is thrown once the others have their tokens.
-    static void step(Engine& engine, std::span<Generation> generations);
+    /// Ends it for a reason of the caller's, such as a stop string.
+    void stop() { status_ = status_ == Status::Running ? Status::Stopped : status_; }
+
+    /// Runs one batch for those that are Running. Each gains a token, or with drafts several, unless it is still
+    /// reading its prompt. `after_logits` follows each. The error of one that fails is thrown once the others have
+    /// their tokens.
+    static void step(Engine& engine, std::span<Generation> generations, const std::function<void()>& after_logits = {});
+
+    // For drafting.
+
+    struct LastFeatures {
+        int position = -1;
+        std::vector<float> values;
+    };
+
+    Sequence& sequence() const { return *sequence_; }
+    /// Whether it is past its prompt, and lacks only the token that it sampled last.
+    bool is_generating() const { return status_ == Status::Running && !output().empty() && unread_tokens() == 1; }
+    /// How many tokens may follow that one in its step.
+    int room_for_draft() const;
+    /// Leaves out the guide, and changes nothing.
+    Token would_sample(std::span<const float> logits, std::span<const Token> text);
+
+    DraftCounts draft_counts;
+    LastFeatures last_features;  ///< Of the last token that was computed. Kept only for a predictor.
 
 private:
     bool is_scoring_prompt() const { return scores_prompt_ && scored_ + 1 < prompt_tokens_; }
@@ -85,6 +107,7 @@ private:
     void pool(int position, std::span<const float> features);
     /// Takes a snapshot if one is due, and returns where the next is.
     int pass_stop();
+    int next_stop() const;
     Token choose(std::span<const float> logits);
     void add_token(std::span<const float> logits);
 

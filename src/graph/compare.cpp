@@ -89,6 +89,8 @@ bool same(const Node& a, const Node& b) {
 
 bool computes_the_same(const Graph& a, const Graph& b) {
     const auto alike = [](const auto& x, const auto& y) { return same(x, y); };
+    if (a.predictor && b.predictor ? !computes_the_same(*a.predictor, *b.predictor) : a.predictor != b.predictor)
+        return false;
     return a.output == b.output && std::ranges::equal(a.nodes, b.nodes, alike) && a.caches == b.caches &&
            std::ranges::equal(a.slots, b.slots, alike);
 }

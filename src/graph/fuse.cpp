@@ -12,17 +12,17 @@ namespace {
 
 std::vector<int> count_uses(const Graph& graph) {
     std::vector<int> uses(graph.size());
-    ++uses[graph.output];
+    for (const NodeId id : graph.results()) ++uses[id];
     for (const Node& node : graph.nodes) {
         for (const NodeId input : node.inputs) ++uses[input];
     }
     return uses;
 }
 
-/// Keeps the nodes that the output or the state depends on, in the given order.
+/// Keeps the nodes that the results or the state depends on, in the given order.
 void drop_unused(Graph& graph, const std::vector<NodeId>& order) {
     std::vector<bool> used(graph.size());
-    used[graph.output] = true;
+    for (const NodeId id : graph.results()) used[id] = true;
     for (auto id = order.rbegin(); id != order.rend(); ++id) {
         if (writes_state(graph.nodes[*id].op)) used[*id] = true;
         if (!used[*id]) continue;
@@ -35,7 +35,7 @@ void drop_unused(Graph& graph, const std::vector<NodeId>& order) {
         for (NodeId& input : old_nodes[id].inputs) input = new_ids[input];
         new_ids[id] = graph.add(std::move(old_nodes[id]));
     }
-    graph.output = new_ids[graph.output];
+    graph.renumber_results(new_ids);
 }
 
 void drop_unused(Graph& graph) {

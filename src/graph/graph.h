@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <memory>
+#include <span>
 #include <vector>
 
 #include "graph/ops.h"
@@ -58,15 +61,30 @@ struct Graph {
     std::vector<CacheSpec> caches;
     std::vector<SlotSpec> slots;
     NodeId output = 0;
+    std::vector<NodeId> exports{};  ///< Further results, each for the rows that its node has.
     // Only a traced graph has these.
     std::vector<NodeId> layer_ends{};  ///< The residual stream after each layer, which is where control vectors go.
     NodeId features = 0;               ///< What the head reads, and embeddings are made of.
+    /// The model's own, if it has one. It plays no part until it is grafted.
+    std::shared_ptr<const Graph> predictor{};
 
     NodeId add(Node node) {
         nodes.push_back(std::move(node));
         return size() - 1;
     }
     int size() const { return static_cast<int>(nodes.size()); }
+    /// The output, and then the exports.
+    std::vector<NodeId> results() const {
+        std::vector<NodeId> all = exports;
+        all.insert(all.begin(), output);
+        return all;
+    }
+    void renumber_results(std::span<const NodeId> new_ids) {
+        output = new_ids[output];
+        for (NodeId& id : exports) id = new_ids[id];
+    }
+    /// Whether a sequence must come whole, in one step.
+    bool is_encoder() const { return std::ranges::any_of(caches, &CacheSpec::sees_ahead); }
 };
 
 }  // namespace quern

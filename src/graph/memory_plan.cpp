@@ -15,7 +15,8 @@ constexpr size_t kLine = 16;  // floats in a cache line
 /// For each node, the last node that reads its result, directly or through a Slice.
 std::vector<NodeId> find_last_readers(const Graph& graph) {
     std::vector<NodeId> last(graph.size());
-    if (graph.size() > 0) last[graph.output] = graph.size();
+    if (graph.size() == 0) return last;
+    for (const NodeId id : graph.results()) last[id] = graph.size();
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
         const Node& node = graph.nodes[id];
         const NodeId reader = std::holds_alternative<op::Slice>(node.op) ? last[id] : id;
@@ -76,7 +77,7 @@ MemoryPlan plan_memory(const Graph& graph, BatchLimits limits) {
 
     MemoryPlan plan;
     std::array<size_t, Rows::kKinds> starts{};
-    for (const Rows::Of of : {Rows::Of::Tokens, Rows::Of::SightedTokens, Rows::Of::Patches}) {
+    for (const Rows::Of of : {Rows::Of::Tokens, Rows::Of::SightedTokens, Rows::Of::Drafts, Rows::Of::Patches}) {
         if (of == Rows::Of::Patches) plan.patches_offset = plan.arena_size;
         for (const Rows rows : {Rows{of, false}, Rows{of, true}}) {
             starts[rows.index()] = plan.arena_size;

@@ -12,9 +12,11 @@ struct BatchLimits {
     int rows = 0;
     int wanted_rows = 0;
     int patches = 0;
+    int guesses = 0;  ///< The wanted drafts. 0 without a predictor.
 
     int of(Rows kind) const {
         if (kind.of == Rows::Of::Patches) return patches;
+        if (kind.of == Rows::Of::Drafts && (kind.wanted || guesses == 0)) return guesses;
         return kind.wanted ? wanted_rows : rows;
     }
 };

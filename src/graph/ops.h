@@ -41,7 +41,8 @@ struct Step {
 
 namespace op {
 
-/// The vector that came with the row: a patch's pixels, or an embedding. A row that has none takes input 0's.
+/// The vector that came with the row: a patch's pixels, an embedding, or a draft's earlier features. A row that has
+/// none takes input 0's.
 struct Supplied {};
 
 /// The table's row for each token's id, position or text, or for one of each patch's labels. A token's text is 1 in the
@@ -230,7 +231,8 @@ struct Route {
 };
 
 /// The sum over experts of weight * down(gate(x) * up(x)), with x in input 0 and the weights in input 1. At most
-/// `chosen` of a row's weights are not zero, and only those experts run.
+/// `chosen` of a row's weights are not zero, and only those experts run. An input 2 changes no result: it is a guess
+/// at the weights of the graph's next Experts.
 struct Experts {
     /// An adapter's addition to a product: strength * (x down) up.
     struct Update {

@@ -12,10 +12,12 @@ enum class Need { Nothing, WantedRows, AllRows };
 
 std::vector<Need> find_needs(const Graph& graph) {
     std::vector<Need> needs(graph.size(), Need::Nothing);
+    const auto own_rows = [&](NodeId id) { return graph.nodes[id].rows.wanted ? Need::WantedRows : Need::AllRows; };
     needs[graph.output] = Need::WantedRows;
+    for (const NodeId id : graph.exports) needs[id] = own_rows(id);
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
         const Node& node = graph.nodes[id];
-        if (writes_state(node.op)) needs[id] = node.rows.wanted ? Need::WantedRows : Need::AllRows;
+        if (writes_state(node.op)) needs[id] = own_rows(id);
         for (const NodeId input : node.inputs) needs[input] = std::max(needs[input], needs[id]);
     }
     return needs;
@@ -51,6 +53,7 @@ Graph prune_rows(const Graph& graph) {
         new_ids[id] = std::holds_alternative<op::KeepWanted>(node.op) ? node.inputs[0] : pruned.add(std::move(node));
     }
     pruned.output = wanted_rows_of(new_ids[graph.output]);
+    for (const NodeId id : graph.exports) pruned.exports.push_back(new_ids[id]);
     return pruned;
 }
 

@@ -2,14 +2,16 @@
 
 namespace quern {
 
-/// What a value has rows for. A step holds either tokens or one image's patches, and skips the nodes that have no rows.
+/// What a value has rows for. A step holds tokens, one image's patches, or drafts, and skips the nodes that have no
+/// rows.
 struct Rows {
     enum class Of {
         Tokens,
         SightedTokens,  ///< Those that can see an image.
         Patches,
+        Drafts,  ///< Tokens on their way through a predictor (graph/predictor.h).
     };
-    static constexpr int kKinds = 6;
+    static constexpr int kKinds = 8;
 
     Of of = Of::Tokens;
     /// Only the tokens whose logits are wanted, or only the patches that are not padding.

@@ -23,7 +23,7 @@ public:
     Splitter(const Graph& graph, std::span<const int> devices, int device_count)
         : graph_(graph), devices_(devices), is_sent_(graph.size()) {
         result_.shares.assign(device_count, without_nodes_or_state(graph));
-        is_sent_[graph.output] = true;
+        for (const NodeId id : graph.results()) is_sent_[id] = true;
         for (NodeId id = 0; id < graph.size(); ++id) {
             for (const NodeId input : graph.nodes[id].inputs) {
                 if (devices[input] != devices[id]) is_sent_[input] = true;
@@ -48,8 +48,10 @@ public:
     }
 
     SplitGraph finish(BatchLimits limits) && {
-        result_.output_channel = channel_of_.at(graph_.output);
-        uses_[result_.output_channel].last_turn = std::numeric_limits<int>::max();
+        for (const NodeId id : graph_.results()) {
+            result_.result_channels.push_back(channel_of_.at(id));
+            uses_[channel_of_.at(id)].last_turn = std::numeric_limits<int>::max();
+        }
         std::vector<Use> occupants;  // by box
         for (const Use& use : uses_) {
             const Node& node = graph_.nodes[use.node];

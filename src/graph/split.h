@@ -29,7 +29,7 @@ struct SplitGraph {
     std::vector<Turn> turns;
     std::vector<Channel> channels;
     std::vector<size_t> box_floats;
-    int output_channel = 0;
+    std::vector<int> result_channels;  ///< The output's, and then each export's.
 };
 
 /// `devices` has each node's, and is the same for all nodes that use one cache or slot.

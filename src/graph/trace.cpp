@@ -73,6 +73,8 @@ Value or_supplied(Value x) { return record(op::Supplied{}, {x}, x.width()); }
 
 Value patch_pixels(Graph& graph, int width) { return record_source(graph, op::Supplied{}, width, Rows::Of::Patches); }
 
+Value earlier_features(Graph& graph, int width) { return record_source(graph, op::Supplied{}, width); }
+
 Value end_layer(Value x) {
     x.graph->layer_ends.push_back(x.node);
     return x;

@@ -25,6 +25,8 @@ Value sharpness(Graph& graph, op::Sharpness growth);
 /// `x`, except for the tokens that came with an embedding of their own.
 Value or_supplied(Value x);
 Value patch_pixels(Graph& graph, int width);
+/// A predictor's input: the features of the token before, or its own that stand in for them.
+Value earlier_features(Graph& graph, int width);
 
 /// Marks `x` as the stream after the next layer.
 Value end_layer(Value x);

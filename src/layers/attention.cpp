@@ -57,8 +57,8 @@ Weights paired_in_gguf(const Weights& projection, int heads, int head_size) {
 }
 
 QueryKeyValue QueryKeyValue::split(Value all, const AttentionShape& shape) {
-    const int queries = shape.heads * shape.head_size;
     const int keys = shape.kv_heads * shape.head_size;
+    const int queries = all.width() - 2 * keys;
     return {slice(all, 0, queries), slice(all, queries, keys), slice(all, queries + keys, keys)};
 }
 
@@ -117,11 +117,7 @@ SelfAttention::SelfAttention(Graph& graph, const Weights& block, AttentionShape 
 /// A layer that shares a cache has only queries.
 QueryKeyValue SelfAttention::project(Value x) const {
     const Value first = query_(x);
-    if (is_joined_) {
-        const int queries = query_width(shape_, options_);
-        const int keys = shape_.kv_heads * shape_.head_size;
-        return {slice(first, 0, queries), slice(first, queries, keys), slice(first, queries + keys, keys)};
-    }
+    if (is_joined_) return QueryKeyValue::split(first, shape_);
     if (options_.shared) return {first, {}, {}};
     const Value key = (*key_)(x);
     return {first, key, value_ ? (*value_)(x) : key};

@@ -21,6 +21,7 @@ public:
     const Matrix& table() const { return table_; }
     int inputs() const { return rows_of(table_); }
     Value logits(Value x) const { return head_ ? (*head_)(end_stack(x)) : end_stack(x); }
+    const std::optional<Linear>& head() const { return head_; }
 
 private:
     Matrix table_;

@@ -281,6 +281,16 @@ Rope::Rope(Graph& graph, const Config& config, const Weights& root, int head_siz
     : angles_(angles(graph, read_angles({config, options}, root, head_size))),
       rotation_{head_size, angles_.width() / 2, options.pairing} {}
 
+std::optional<Rope> Rope::of_keys(Graph& graph, const Graph& other, Cache cache) {
+    for (const Node& node : other.nodes) {
+        if (!std::holds_alternative<op::Store>(node.op) || cache_of(node.op) != cache.index) continue;
+        const Node& keys = other.nodes[node.inputs[0]];
+        if (const auto* rotation = std::get_if<op::Rotate>(&keys.op))
+            return Rope(angles(graph, std::get<op::Angles>(other.nodes[keys.inputs[1]].op)), *rotation);
+    }
+    return std::nullopt;
+}
+
 double Rope::latent_sharpening(const Config& config) {
     const Settings settings(config, {.is_for_latent = true});
     if (settings.find<std::string>(settings.type()) != "yarn") return 1;

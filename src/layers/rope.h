@@ -27,6 +27,8 @@ public:
     };
 
     Rope(Graph& graph, const Config& config, const Weights& root, int head_size, const Options& options);
+    /// In `graph`, the same as turns the keys of one of another graph's caches. Empty if nothing does.
+    static std::optional<Rope> of_keys(Graph& graph, const Graph& other, Cache cache);
 
     /// Turns each head of `x` by its token's position.
     Value operator()(Value x) const { return rotate(x, angles_, rotation_); }
@@ -41,6 +43,8 @@ public:
     static int original_context(const Config& config);
 
 private:
+    Rope(Value angles, op::Rotate rotation) : angles_(angles), rotation_(rotation) {}
+
     Value angles_;
     op::Rotate rotation_;
 };

@@ -3,7 +3,6 @@
 
 #include "layers/keys.h"
 #include "models/families.h"
-#include "models/llama.h"
 
 namespace quern::models {
 
@@ -18,11 +17,11 @@ bool is_dense(const Config& config, int layer) {
 
 Value with_plain_attention(Graph& graph, const Config& config, const Weights& root, const Mixture::Shape& mixture) {
     const LatentShape shape = LatentShape::read(config);
-    return deepseek_decoder(graph, config, root, mixture,
-                            [&](const Weights& block, int /*layer*/, const Rope& rope, Value x) {
-                                const LatentAttention attention(config, block, shape);
-                                return attention(x, attention.query_input(x), rope);
-                            });
+    const auto trace_attention = [&](const Weights& block, int /*layer*/, const Rope& rope, Value x) {
+        const LatentAttention attention(config, block, shape);
+        return attention(x, attention.query_input(x), rope);
+    };
+    return deepseek_decoder(graph, config, root, mixture, trace_attention, PredictorPlace::AfterLayers);
 }
 
 }  // namespace
@@ -34,19 +33,20 @@ Mixture::Shape read_v3_mixture(const Config& config) {
 }
 
 Value deepseek_decoder(Graph& graph, const Config& config, const Weights& root, const Mixture::Shape& mixture,
-                       const TraceLatentAttention& attention) {
+                       const TraceLatentAttention& attention, PredictorPlace predictor) {
     config.require({"", "moe_layer_freq"}, 1);
     config.count(keys::kLeadingDense, 0);
     config.size(keys::kHidden, mixture.hidden);  // llama.cpp wants both, even where no layer needs them
     const RopePairing pairing = config.get({"", "rope_interleave"}, true) ? RopePairing::Adjacent : RopePairing::Halves;
     const Rope rope(graph, config, root, LatentShape::read(config).turned, {.pairing = pairing, .is_for_latent = true});
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+    const auto trace_block = [&](const Weights& block, int layer, Value x) {
         x = x + attention(block, layer, rope, attention_input(config, block, x));
         if (is_dense(config, layer)) return x + feed_forward_branch(config, block, x);
         const Mixture experts(block, kUsualExperts, mixture, read_hidden_activation(config));
         return x + experts(rms_norm(config, block.at(kFeedForwardNorm), x));
-    });
+    };
+    return llama_stack(graph, config, root, trace_block, {.predictor = predictor});
 }
 
 /// GGUF files both versions under one name, and some leave V3 to be known by its bias.

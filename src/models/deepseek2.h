@@ -3,6 +3,7 @@
 
 #include "layers/latent_attention.h"
 #include "layers/mixture.h"
+#include "models/llama.h"
 
 namespace quern::models {
 
@@ -13,6 +14,6 @@ Mixture::Shape read_v3_mixture(const Config& config);
 
 /// Llama's, with `attention` in each block, and mixtures after the first few.
 Value deepseek_decoder(Graph& graph, const Config& config, const Weights& root, const Mixture::Shape& mixture,
-                       const TraceLatentAttention& attention);
+                       const TraceLatentAttention& attention, PredictorPlace predictor = PredictorPlace::None);
 
 }  // namespace quern::models

@@ -80,4 +80,18 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"t5", t5, t5_senses, t5_defaults},
 });
 
+/// An assistant is a predictor (graph/predictor.h) for `model` that has a checkpoint to itself.
+using TraceAssistant = Value(Graph& graph, const Config& config, const Weights& root, const Graph& model);
+
+TraceAssistant gemma4_assistant;
+
+struct AssistantFamily {
+    Name name;
+    TraceAssistant* trace;
+};
+
+constexpr auto kAssistants = std::to_array<AssistantFamily>({
+    {{"gemma4-assistant|gemma4_mtp", "gemma4_assistant|gemma4_unified_assistant"}, gemma4_assistant},
+});
+
 }  // namespace quern::models

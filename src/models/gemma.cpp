@@ -41,6 +41,11 @@ double read_cap(const Config& config, Name name, double fallback) {
 
 Value capped(Value x, double cap) { return cap > 0 ? tanh(x / cap) * cap : x; }
 
+Value with_layer_scale(const Config& config, const Weights& block, Value x) {
+    constexpr Name kScale{"layer_output_scale.weight", "layer_scalar"};
+    return config.by_format(block.has(kScale), true) ? x * block.vector(kScale, 1).front() : x;
+}
+
 std::vector<int> read_listed_windows(const Config& config, int default_period) {
     constexpr Name kPattern{"attention.sliding_window_pattern", ""};
     const bool is_list = config.get(kPattern, std::vector<int64_t>{}).size() > 1;

@@ -21,6 +21,8 @@ Function read_gemma_activation(const Config& config);
 double read_cap(const Config& config, Name name, double fallback);
 /// Bends large values towards `cap`.
 Value capped(Value x, double cap);
+/// Gemma 4 ends each block with a learned factor.
+Value with_layer_scale(const Config& config, const Weights& block, Value x);
 
 /// From Gemma 3n on, GGUF lists which layers slide. Otherwise every `default_period`-th is global.
 std::vector<int> read_listed_windows(const Config& config, int default_period);

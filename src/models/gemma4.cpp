@@ -147,8 +147,7 @@ Value gemma4(Graph& graph, const Config& config, const Weights& root) {
                          attention(attention_input(config, block, x), window > 0 ? &sliding_rope : &global_rope));
         x = x + feed_forward(config, s, block, layer, x);
         if (inputs) x = x + gated_own_input(config, block, x, slice(*inputs, layer * s.input_width, s.input_width));
-        constexpr Name kScale{"layer_output_scale.weight", "layer_scalar"};
-        return config.by_format(block.has(kScale), true) ? x * block.vector(kScale, 1).front() : x;
+        return with_layer_scale(config, block, x);
     };
     const Value logits =
         llama_stack(graph, config, root, trace_block, {.embedding_scale = std::sqrt(config.size(keys::kWidth))});

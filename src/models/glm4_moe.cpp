@@ -13,7 +13,8 @@ Value glm4_moe(Graph& graph, const Config& config, const Weights& root) {
     if (config.get({"", "use_qk_norm"}, false) || root.implies("blk.0.attn_q_norm.weight"))
         variant.attention.head_norm_epsilon = read_rms_epsilon(config);
     variant.rope.default_share = 0.5;
-    variant.windows.resize(config.layers());
+    variant.predictor = PredictorPlace::AfterLayers;
+    variant.windows.resize(config.layers() + 1);
     variant.feed_forward_norm.gguf = "post_attention_norm";
 
     Mixture::Shape shape = Mixture::Shape::read_with_shared(config, op::Route::Gating::Sigmoid);

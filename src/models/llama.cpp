@@ -6,12 +6,11 @@
 #include "layers/keys.h"
 #include "layers/mixture.h"
 #include "models/families.h"
+#include "models/next_token_layer.h"
 
 namespace quern::models {
 
 namespace {
-
-constexpr Name kPredictionLayers{"nextn_predict_layers", ""};
 
 Value with_experts(Graph& graph, const Config& config, const Weights& root, LlamaVariant variant) {
     const Mixture::Shape shape = Mixture::Shape::read(config);
@@ -85,14 +84,18 @@ Value llama_stack(Graph& graph, const Config& config, const Weights& root, const
 
     Value x = vocabulary.embed(graph, options.embedding_scale);
     for (int layer = 0; layer < layers; ++layer) x = end_layer(trace_block(blocks.at(layer), layer, x));
-    return vocabulary.logits(rms_norm(config, model.at({"output_norm", "norm"}), x, options.gain));
+    const Value logits = vocabulary.logits(rms_norm(config, model.at(kFinalNorm), x, options.gain));
+    if (options.predictor != PredictorPlace::None)
+        trace_next_token_layer(graph, config, root, vocabulary, trace_block, options);
+    return logits;
 }
 
 Value llama_decoder(Graph& graph, const Config& config, const Weights& root, const LlamaVariant& variant) {
     const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+    const auto trace_block = [&](const Weights& block, int layer, Value x) {
         return llama_block(config, block, variant, layer, rope, x);
-    });
+    };
+    return llama_stack(graph, config, root, trace_block, {.predictor = variant.predictor});
 }
 
 Value llama(Graph& graph, const Config& config, const Weights& root) {

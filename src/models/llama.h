@@ -11,6 +11,11 @@ namespace quern::models {
 
 constexpr Name kAttentionNorm{"attn_norm", "input_layernorm"};
 constexpr Name kFeedForwardNorm{"ffn_norm", "post_attention_layernorm"};
+constexpr Name kFinalNorm{"output_norm", "norm"};
+constexpr Name kPredictionLayers{"nextn_predict_layers", ""};
+
+/// Where a family's folders have the layer that predicts a further token. GGUF has it after the others.
+enum class PredictorPlace { None, AfterLayers, Apart };
 
 /// Where Llama's near relatives depart from it.
 struct LlamaVariant {
@@ -20,6 +25,7 @@ struct LlamaVariant {
     std::vector<int> windows;  ///< One for each layer; 0 for none.
     std::set<int> layers_without_rope;
     Name feed_forward_norm = kFeedForwardNorm;
+    PredictorPlace predictor = PredictorPlace::None;
     /// If set, it takes the place of the dense layer after that norm.
     std::function<Value(const Weights& block, int layer, Value x)> feed_forward;
 };
@@ -53,6 +59,7 @@ struct StackOptions {
     int extra_inputs = 0;  ///< As in Vocabulary.
     double embedding_scale = 1;
     Norm::Gain gain = Norm::Gain::AsIs;
+    PredictorPlace predictor = PredictorPlace::None;
 };
 
 /// The embedding, `trace_block` for each layer, a norm and the head.

@@ -23,8 +23,15 @@ namespace {
     fail("the model family {} is not supported; use a model of one of these: {}", quote(name), known);
 }
 
-bool answers_to(const models::Family& family, Checkpoint::Format format, const std::string& name) {
+bool answers_to(const auto& family, Checkpoint::Format format, const std::string& name) {
     return !name.empty() && std::ranges::count(family.name.spellings(format), name) > 0;
+}
+
+const models::AssistantFamily* find_assistant(const Checkpoint& checkpoint) {
+    const auto* found = std::ranges::find_if(models::kAssistants, [&](const models::AssistantFamily& family) {
+        return answers_to(family, checkpoint.format, checkpoint.family());
+    });
+    return found != models::kAssistants.end() ? found : nullptr;
 }
 
 bool has_class(const Checkpoint& checkpoint, std::string_view name) {
@@ -89,8 +96,7 @@ int smallest_table(const Graph& graph, op::Lookup::By index) {
 void read_pooling(Model& model, const Config& config, const Weights& root) {
     Graph& graph = model.graph;
     const std::optional<Pooling> stated = Pooling::stated(config);
-    const bool is_encoder = std::ranges::any_of(graph.caches, &CacheSpec::sees_ahead);
-    if (!stated && !is_encoder) return;
+    if (!stated && !graph.is_encoder()) return;
     if (std::ranges::count(graph.caches, CacheSpec::Of::Image, &CacheSpec::of) > 0)
         fail("a model with cross-attention cannot embed or rank; use its encoder or its text model alone");
     // llama.cpp's converter leaves it to the user to say that a model ranks.
@@ -111,17 +117,30 @@ void Model::add_features(bool keeps_logits) {
     graph.output = keeps_logits ? join({{&graph, graph.output}, features}).node : features.node;
 }
 
+void Model::take_assistant(const Checkpoint& checkpoint) {
+    Graph assistant{.nodes = {}, .caches = graph.caches, .slots = {}};
+    const Weights weights(checkpoint);
+    assistant.output = find_assistant(checkpoint)->trace(assistant, Config(checkpoint), weights, graph).node;
+    weights.check_all_used();
+    graph.predictor = std::make_shared<const Graph>(std::move(assistant));
+}
+
+bool is_assistant(const Checkpoint& checkpoint) { return find_assistant(checkpoint) != nullptr; }
+
 void check_family(const std::string& name) {
-    const auto answers = [&](const models::Family& family) {
+    const auto answers = [&](const auto& family) {
         return answers_to(family, Checkpoint::Format::Gguf, name) ||
                answers_to(family, Checkpoint::Format::Safetensors, name);
     };
-    if (std::ranges::none_of(models::kFamilies, answers)) fail_unknown_family(name);
+    if (std::ranges::none_of(models::kFamilies, answers) && std::ranges::none_of(models::kAssistants, answers))
+        fail_unknown_family(name);
 }
 
 Model Model::trace(const Checkpoint& checkpoint) {
     if (checkpoint.settings.find<std::string>("general.type") == "projector")
         fail("{} is only a vision tower; name its model, and pass this file with --mmproj", checkpoint.path.string());
+    if (is_assistant(checkpoint))
+        fail("{} only drafts for another model; name that model, and pass this with --draft", checkpoint.path.string());
     const models::Family& family = find_family(checkpoint);
     Model model;
     model.transcript.format = checkpoint.format;
@@ -131,7 +150,7 @@ Model Model::trace(const Checkpoint& checkpoint) {
     const Weights weights(checkpoint, &model.transcript);
     model.graph.output = family.trace(model.graph, config, weights).node;
     read_pooling(model, config, weights);
-    weights.ignore({"output_extra.weight", ""});  // a second copy of the head, which ik_llama.cpp can add
+    weights.ignore({"output_extra.weight", ""});  // ik_llama.cpp's head for a predictor
     if (family.senses == nullptr && !checkpoint.make_tensor && pass_over_towers(weights)) {
         model.senses.why_no_images = "quern runs only its text model; use Llama 3.2 Vision for images";
         model.senses.why_no_audio = "quern runs only its text model; give it a transcript";

@@ -30,7 +30,12 @@ struct Model {
     int vocabulary() const { return graph.nodes[graph.output].width - feature_width; }
     /// Makes a model that generates give its features too, or in place of its logits. One with an encoder has none.
     void add_features(bool keeps_logits);
+    /// Makes an assistant the graph's predictor. It must come before `add_features`.
+    void take_assistant(const Checkpoint& checkpoint);
 };
+
+/// Whether it is a predictor for some other model.
+bool is_assistant(const Checkpoint& checkpoint);
 
 /// Refuses a GGUF architecture or model_type that no family answers to.
 void check_family(const std::string& name);

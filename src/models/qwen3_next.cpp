@@ -164,8 +164,9 @@ private:
 bool attends(const Config& config, int layer) {
     constexpr Name kKinds{"", "layer_types"};
     const int interval = config.size("full_attention_interval", 4);
+    if (layer == main_layers(config)) return true;  // the one that predicts
     if (!config.has(kKinds)) return (layer + 1) % interval == 0;
-    config.require_layer_count(kKinds, config.strings(kKinds).size());
+    config.require_layer_count(kKinds, config.strings(kKinds).size() + config.layers() - main_layers(config));
     const std::string& kind = config.strings(kKinds)[layer];
     if (kind != "full_attention" && kind != "linear_attention")
         config.refuse(kKinds, fmt::format("has {}, which is not supported; use another model", quote(kind)));
@@ -193,7 +194,7 @@ Value hybrid_decoder(Graph& graph, const Config& config, const Weights& root, Pa
         return x + (mixture ? qwen_feed_forward(config, *mixture, block, layer, input)
                             : dense_feed_forward(config, block, input));
     };
-    return llama_stack(graph, config, root, trace_block, {.gain = kGain});
+    return llama_stack(graph, config, root, trace_block, {.gain = kGain, .predictor = PredictorPlace::Apart});
 }
 
 Mixture::Shape read_mixture(const Config& config) {

@@ -116,6 +116,7 @@ void Job::end(Finish finish, const std::string& detail) {
 
 void Job::report() {
     if (!std::exchange(has_news_, false)) return;
+    usage_.drafts = generation_.draft_counts;
     news_.usage = usage_;
     const std::optional<Finish> finish = news_.finish;
     mailbox_->post(std::exchange(news_, {}));

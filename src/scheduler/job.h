@@ -35,6 +35,7 @@ struct Usage {
     double wait_seconds = 0;    ///< For its turn, and for the model to load.
     double prompt_seconds = 0;  ///< From then to the first token.
     double output_seconds = 0;
+    DraftCounts drafts{};
 };
 
 /// What a job has done since its last report. The first comes when it starts, and the others with its tokens.

@@ -15,6 +15,7 @@ LoadableModel::LoadableModel(Model traced, const EngineOptions& engine_options, 
       identity(digest_of(content, type_name(options.kv_type.keys), type_name(options.kv_type.values),
                          options.kv_type.rotates, chosen_instruction_set(options.instruction_set))) {
     if (is_long_context(model.graph, plan.context())) identity = digest_of(identity, std::string("long context"));
+    if (plan.capacity().state.drafts_have_cache) identity = digest_of(identity, std::string("predictor"));
     // A page's layout, and the last bits of what it holds, depend on what ran where.
     if (!plan.fit()) return;
     const Placement& placement = plan.fit()->placement;
@@ -113,9 +114,9 @@ bool ModelPool::make_room_on_gpus(int model) {
     }
 }
 
-void ModelPool::discard_free_state() {
-    for (Member& member : members_) {
-        if (member.engine) member.engine->discard_free_state();
+void ModelPool::discard_free_state(std::optional<int> but) {
+    for (int model = 0; model < size(); ++model) {
+        if (members_[model].engine && model != but) members_[model].engine->discard_free_state();
     }
 }
 

@@ -57,8 +57,8 @@ public:
     bool evict_for(int model, const StateAmount& amount);
     /// Evicts until there is room, and gives false if there cannot be.
     bool make_room(int model, const StateAmount& amount);
-    /// Gives what has been freed back to the system.
-    void discard_free_state();
+    /// Gives what has been freed back to the system. An engine does that for itself when it steps.
+    void discard_free_state(std::optional<int> but = std::nullopt);
 
     /// The model that is being loaded, on a thread of its own, so that the others go on.
     std::optional<int> loading() const { return loading_; }

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "engine/drafting/drafting.h"
 #include "scheduler/token_budget.h"
 
 namespace quern {
@@ -230,34 +231,59 @@ void Scheduler::step(int model) {
                               [](Job* job) { return job->generation().unread_tokens() == 1; });
         std::vector<Engine::Input> inputs = next_inputs(model, jobs);
         const StateAmount needed = pool_[model].engine->state_needed(inputs);
-        if (pool_.has_room(model, needed)) return compute(model, jobs, inputs);
+        if (pool_.has_room(model, needed)) return compute(model, jobs, inputs, needed);
         if (!pool_.evict_for(model, needed)) shed_load();
     }
 }
 
-void Scheduler::compute(int model, std::span<Job* const> jobs, std::span<Engine::Input> inputs) {
+/// Drafts push cached sequences out only if they need little, and never pause a job.
+bool Scheduler::make_room_for_drafts(int model, std::span<Generation* const> generations, StateAmount needed) {
+    constexpr size_t kPartOfState = 8;
+    Engine& engine = *pool_[model].engine;
+    const StateAmount extra = engine.drafting().extra_state(generations);
+    const bool is_little = engine.added_bytes(extra) <= (pool_.budget() - engine.fixed_bytes()) / kPartOfState;
+    needed += extra;
+    while (!pool_.has_room(model, needed)) {
+        if (!is_little || !pool_.evict_for(model, needed)) return false;
+    }
+    return true;
+}
+
+void Scheduler::compute(int model, std::span<Job* const> jobs, std::span<Engine::Input> inputs,
+                        const StateAmount& needed) {
     SchedulerStatus::Model& counts = status_.models[model];
     std::vector<int> lengths;
-    for (const Job* job : jobs) {
+    std::vector<Generation*> generations;
+    std::vector<DraftCounts> drafts;
+    for (Job* job : jobs) {
         lengths.push_back(job->sequence().length());
+        generations.push_back(&job->generation());
+        drafts.push_back(job->generation().draft_counts);
         counts.output_tokens -= job->usage().output_tokens;
     }
-    pool_.discard_free_state();
+    const bool may_draft = make_room_for_drafts(model, generations, needed);
+    pool_.discard_free_state(/*but=*/model);
+    const ExpertCounts experts_before = pool_[model].engine->expert_counts();
     const Stopwatch watch;
     std::optional<std::string> failure;
     try {
-        pool_[model].engine->step(inputs, [&](size_t input, int position, std::span<const float> logits) {
-            jobs[input]->accept(position, logits);
-        });
+        pool_[model].engine->drafting().step(
+            generations, inputs, may_draft,
+            [&](size_t input, int position, std::span<const float> logits) { jobs[input]->accept(position, logits); });
     } catch (const std::exception& error) {
         failure = fmt::format("cannot run the model: {}", error.what());
         options_.warn(*failure);
     }
     counts.busy_seconds += watch.seconds();
     ++counts.steps;
+    const ExpertCounts experts = pool_[model].engine->expert_counts();
+    counts.expert_uses += experts.uses - experts_before.uses;
+    counts.expert_reads += experts.reads - experts_before.reads;
     for (size_t i = 0; i < jobs.size(); ++i) {
         Job& job = *jobs[i];
-        counts.computed_tokens += job.sequence().length() - lengths[i];
+        counts.computed_tokens += std::max(job.sequence().length() - lengths[i], 0);
+        counts.drafted_tokens += job.generation().draft_counts.tried - drafts[i].tried;
+        counts.accepted_tokens += job.generation().draft_counts.accepted - drafts[i].accepted;
         counts.output_tokens += job.usage().output_tokens;
         if (failure) {
             std::ignore = job.sequence().truncate(0);  // the step may have been half done

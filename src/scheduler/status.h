@@ -28,6 +28,10 @@ struct SchedulerStatus {
         int64_t restored_tokens = 0;  ///< From disk.
         int64_t computed_tokens = 0;  ///< Of prompts and outputs, and again if they were lost in a pause.
         int64_t output_tokens = 0;
+        int64_t drafted_tokens = 0;
+        int64_t accepted_tokens = 0;  ///< Among those.
+        int64_t expert_uses = 0;      ///< As in ExpertCounts.
+        int64_t expert_reads = 0;
         double busy_seconds = 0;
     };
 

@@ -89,6 +89,7 @@ Usage Answer::usage() const {
         const Usage& usage = choices_[index].whole.usage;
         total.output_tokens += usage.output_tokens;
         total.reasoning_tokens += usage.reasoning_tokens;
+        total.drafts += usage.drafts;
         total.output_seconds = std::max(total.output_seconds, usage.output_seconds);
         if (index % query_.choices != 0) continue;
         total.prompt_tokens += usage.prompt_tokens;

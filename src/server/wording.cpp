@@ -59,6 +59,8 @@ Json describe_timings(const Usage& usage) {
     add("prompt", computed, computed, usage.prompt_seconds);
     // The first token comes out of the prompt's last step.
     add("predicted", usage.output_tokens, usage.output_tokens - 1, usage.output_seconds);
+    if (usage.drafts.tried > 0)
+        timings.update({{"draft_n", usage.drafts.tried}, {"draft_n_accepted", usage.drafts.accepted}});
     return timings;
 }
 

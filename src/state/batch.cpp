@@ -41,6 +41,7 @@ void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wan
         row.origin = static_cast<int>(rows({}).size());
         row.supplied = extras.embeddings.data != nullptr ? extras.embeddings.row(i) : nullptr;
         row.is_in_second_text = extras.second_text > 0 && row.position >= extras.second_text;
+        row.kept_slot = sequence.slot_to_keep(row.position + 1);
         const bool is_wanted = extras.wants_front ? i < wanted_count : i >= count - wanted_count;
         for (; seen < images.size() && images[seen].position <= row.position; ++seen, ++row.end_image) {
             if (seen > 0 && images[seen - 1].position + 1 < images[seen].position) row.first_image = row.end_image;
@@ -53,8 +54,28 @@ void Batch::add(const Sequence& sequence, std::span<const Token> tokens, int wan
         append(Rows::Of::Tokens);
         if (seen > 0) append(Rows::Of::SightedTokens);
     }
+    add_sequence(sequence, sequence.length() + count);
+}
+
+void Batch::add_drafts(const Sequence& sequence, int position, std::span<const Token> tokens, ConstView features,
+                       bool is_wanted) {
+    std::vector<Row>& drafts = rows_[Rows{Rows::Of::Drafts}.index()];
+    const auto count = static_cast<int>(tokens.size());
+    for (int i = 0; i < count; ++i) {
+        drafts.push_back({.token = tokens[i],
+                          .position = position + i,
+                          .sequence = static_cast<int>(slots_.size()),
+                          .origin = static_cast<int>(drafts.size()),
+                          .is_draft = true,
+                          .supplied = features.row(i)});
+    }
+    if (is_wanted) rows_[Rows{Rows::Of::Drafts, true}.index()].push_back(drafts.back());
+    add_sequence(sequence, layout_->drafts_have_cache ? position + count : sequence.length());
+}
+
+void Batch::add_sequence(const Sequence& sequence, int length) {
     for (int group = 0; group < std::ssize(layout_->groups); ++group)
-        own_runs_.push_back({sequence.pages(group), sequence.length() + count});
+        own_runs_.push_back({sequence.pages(group), length});
     slots_.push_back({sequence.slot_to_read(), sequence.slot_to_write()});
     strengths_.push_back(sequence.strengths());
     std::ranges::copy(sequence.pending_copies(), std::back_inserter(copies_));
@@ -102,6 +123,10 @@ Sight Batch::sight(int cache, const Row& row) const {
     if (group.of == CacheSpec::Of::Tower)
         return {own, 0, row.position < patches_->real_rows ? patches_->rows : patches_->real_rows};
     if (group.sees_ahead) return {own, 0, own.front().length};
+    // In a predictor's own cache, the first position had no earlier features. In the model's, a draft sees what the
+    // sequence's last token saw.
+    if (row.is_draft && layout_->drafts_have_cache) return {own, 1, row.position + 1};
+    if (row.is_draft) return {own, first_visible(group.window, own.front().length - 1), own.front().length};
     if (group.is_chunked) return {own, row.position / group.window * group.window, row.position + 1};
     return {own, first_visible(group.window, row.position), row.position + 1};
 }

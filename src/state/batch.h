@@ -18,6 +18,8 @@ struct Row {
     int first_image = 0;
     int end_image = 0;
     bool is_in_second_text = false;
+    bool is_draft = false;
+    PageId kept_slot = kNoPage;       ///< Gets a copy of the recurrent state as this token leaves it.
     const float* supplied = nullptr;  ///< For op::Supplied.
 };
 
@@ -47,7 +49,7 @@ struct Extras {
     bool wants_front = false;  ///< The wanted tokens are the first, not the last.
 };
 
-/// Everything that differs from one step to the next: tokens of any sequences, or else the patches of one image.
+/// Everything that differs from one step to the next: tokens or drafts of any sequences, or the patches of one image.
 /// It refers to the sequences and the image, which must not change until the step is done.
 class Batch {
 public:
@@ -65,6 +67,9 @@ public:
     void clear();
     /// Adds tokens that continue a sequence into reserved room. The last `wanted_count` of them give logits.
     void add(const Sequence& sequence, std::span<const Token> tokens, int wanted_count, const Extras& extras = {});
+    /// Adds a predictor's rows from `position` on, each with its earlier features. The last may be wanted.
+    void add_drafts(const Sequence& sequence, int position, std::span<const Token> tokens, ConstView features,
+                    bool is_wanted);
     /// Makes this one of the steps that compute an image's state. Steps of tokens may come between them.
     void set_image(const ImageState& image, int part);
 
@@ -82,6 +87,7 @@ public:
     Sight sight(int cache, const Row& row) const;
 
 private:
+    void add_sequence(const Sequence& sequence, int length);
     const PageRun& own_run(int cache, const Row& row) const;
 
     const StateLayout* layout_;

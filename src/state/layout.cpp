@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/rounding.h"
+#include "graph/predictor.h"
 #include "state/page_pool.h"
 
 namespace quern {
@@ -44,6 +45,7 @@ StateAmount& StateAmount::operator+=(const StateAmount& other) {
 StateLayout StateLayout::of(const Graph& graph, const StateLimits& limits) {
     StateLayout layout;
     layout.snapshots = limits.snapshots;
+    layout.drafts_have_cache = predictor_has_cache(graph);
     StateLimits one_sequence = limits;
     one_sequence.sequences = 1;
     for (const CacheSpec& cache : graph.caches) {
@@ -57,7 +59,7 @@ StateLayout StateLayout::of(const Graph& graph, const StateLimits& limits) {
                                  cache.is_chunked, cache.sees_ahead});
     }
     // Besides the snapshots, a step may read one slot and write another.
-    if (!graph.slots.empty()) layout.slots = for_all_sequences(limits.snapshots + 2, limits);
+    if (!graph.slots.empty()) layout.slots = for_all_sequences(limits.snapshots + 2, limits) + limits.tentative;
     return layout;
 }
 

@@ -17,6 +17,7 @@ struct StateLimits {
     int sequences = 1;
     int images = 0;                   ///< For each sequence.
     int snapshots = kUsualSnapshots;  ///< Likewise.
+    int tentative = 0;                ///< Tokens of one step, over all its sequences, that may be taken back.
 };
 
 /// So much of each kind of state.
@@ -68,6 +69,7 @@ struct StateLayout {
     int slots = 0;
     size_t slot_bytes = 0;
     int snapshots = kUsualSnapshots;  ///< The most that a sequence keeps.
+    bool drafts_have_cache = false;   ///< A predictor fills caches of its own.
 };
 
 }  // namespace quern

@@ -57,6 +57,7 @@ public:
     PageTable& operator=(PageTable other) noexcept;
     ~PageTable() { resize(0); }
 
+    PagePool& pool() const { return *pool_; }
     int size() const { return static_cast<int>(pages_.size()); }
     std::span<const PageId> pages() const { return pages_; }
     bool is_shared(int index) const { return pages_[index] != kNoPage && pool_->is_shared(pages_[index]); }

@@ -113,11 +113,14 @@ bool Sequence::can_resume_at(int length) const {
 int Sequence::truncate(int length) {
     QUERN_ASSERT(length >= 0 && length <= this->length());
     std::erase_if(snapshots_, [&](const Snapshot& snapshot) { return snapshot.length > length; });
-    if (!can_resume_at(length)) {
+    if (const auto undoing = std::ranges::find(undoings_, length, &Snapshot::length); undoing != undoings_.end()) {
+        slot_ = undoing->slot;
+    } else if (!can_resume_at(length)) {
         length = snapshots_.empty() ? 0 : snapshots_.back().length;
         slot_.resize(0);
         if (!snapshots_.empty()) slot_ = snapshots_.back().slot;
     }
+    undoings_.clear();
     tokens_.resize(length);
     std::erase_if(images_, [&](const Image& image) { return image.position >= length; });
     for (PageTable& table : tables_) table.resize(std::min(table.size(), divide_up(length, kPagePositions)));
@@ -161,15 +164,16 @@ bool Sequence::last_page_is_shared(int group) const {
 
 int Sequence::missing_pages(int group, int tokens) const {
     if (tokens == 0 || layout_->groups[group].of != CacheSpec::Of::Sequence) return 0;
-    return divide_up(length() + tokens, kPagePositions) - tables_[group].size() + (last_page_is_shared(group) ? 1 : 0);
+    return std::max(divide_up(length() + tokens, kPagePositions) - tables_[group].size(), 0) +
+           (last_page_is_shared(group) ? 1 : 0);
 }
 
 bool Sequence::needs_new_slot(int tokens) const {
     return tokens > 0 && layout_->slots > 0 && (slot_.size() == 0 || slot_.is_shared(0));
 }
 
-void Sequence::grow(int tokens) {
-    QUERN_ASSERT(copies_.empty() && next_slot_.size() == 0);
+void Sequence::grow_pages(int tokens) {
+    QUERN_ASSERT(copies_.empty() && next_slot_.size() == 0 && undoings_.empty());
     for (int group = 0; group < std::ssize(tables_); ++group) {
         if (missing_pages(group, tokens) == 0) continue;
         PageTable& table = tables_[group];
@@ -180,8 +184,17 @@ void Sequence::grow(int tokens) {
         }
         table.resize(divide_up(length() + tokens, kPagePositions));
     }
+}
+
+void Sequence::grow(int tokens, int tentative) {
+    QUERN_ASSERT(tentative == 0 || tentative < tokens);
+    grow_pages(tokens);
     // The old slot stays held through the step, so that no other sequence overwrites it meanwhile.
     if (needs_new_slot(tokens)) next_slot_.resize(1);
+    for (int left = tentative; left > 0 && layout_->slots > 0; --left) {
+        undoings_.push_back({length() + tokens - left, PageTable(slot_.pool()), false});
+        undoings_.back().slot.resize(1);
+    }
 }
 
 void Sequence::attach(Image image) {
@@ -191,6 +204,17 @@ void Sequence::attach(Image image) {
 
 PageId Sequence::slot_to_read() const { return only_page(slot_); }
 PageId Sequence::slot_to_write() const { return only_page(next_slot_.size() > 0 ? next_slot_ : slot_); }
+
+PageId Sequence::slot_to_keep(int length) const {
+    const auto undoing = std::ranges::find(undoings_, length, &Snapshot::length);
+    return undoing != undoings_.end() ? only_page(undoing->slot) : kNoPage;
+}
+
+void Sequence::abandon() {
+    commit({});
+    std::ignore = truncate(0);
+    slot_.resize(0);
+}
 
 void Sequence::commit(std::span<const Token> tokens, bool embedded) {
     for (const Token token : tokens) tokens_.push_back(embedded ? kEmbedded : token);

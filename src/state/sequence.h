@@ -107,6 +107,7 @@ public:
     std::vector<SlotAt> slots() const;
     /// Forgets the tokens from `length` on, and returns the new length. That is less than was asked for if a window has
     /// moved on, or the model is recurrent: the sequence then goes back to its last snapshot before that, or to 0.
+    /// It must follow a step that had tentative tokens, and can then forget any number of those.
     [[nodiscard]] int truncate(int length);
 
     /// Adds tokens whose state is known, without a step. The pages in reach from that of the old length on, and the
@@ -123,8 +124,12 @@ public:
     /// The slot that holds the state so far, which is kNoPage at the start, and the one for the state after the step.
     PageId slot_to_read() const;
     PageId slot_to_write() const;
+    /// The slot that is to keep a copy of the state at this length within the step, or kNoPage.
+    PageId slot_to_keep(int length) const;
     /// Records tokens whose state has been written.
     void commit(std::span<const Token> tokens, bool embedded = false);
+    /// In place of that, after a step that failed halfway. Its state may be half written, so it forgets everything.
+    void abandon();
 
 private:
     friend class StateManager;
@@ -143,7 +148,8 @@ private:
     bool last_page_is_shared(int group) const;
     int missing_pages(int group, int tokens) const;
     bool needs_new_slot(int tokens) const;
-    void grow(int tokens);
+    void grow_pages(int tokens);
+    void grow(int tokens, int tentative);
 
     const StateLayout* layout_;
     std::vector<Token> tokens_;
@@ -152,6 +158,7 @@ private:
     std::vector<PageTable> tables_;    // by group; empty for those that are not a sequence's own
     PageTable slot_;                   // one page, or none at the start
     std::vector<Snapshot> snapshots_;  // ascending
+    std::vector<Snapshot> undoings_;   // before each of the last step's tentative tokens
     // Only between `reserve` and `commit`.
     PageTable next_slot_;
     std::vector<PageCopy> copies_;

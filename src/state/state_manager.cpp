@@ -72,7 +72,7 @@ int StateManager::count_strays(std::span<const Sequence* const> sequences) const
 }
 
 void StateManager::release_passed_pages(std::span<const Growth> growths) {
-    for (const auto& [sequence, tokens] : growths) {
+    for (const auto& [sequence, tokens, tentative] : growths) {
         QUERN_ASSERT(sequence->layout_ == &layout_);
         if (tokens > 0) sequence->release_pages_behind_windows();
     }
@@ -80,23 +80,35 @@ void StateManager::release_passed_pages(std::span<const Growth> growths) {
 
 int64_t StateManager::missing_pages(int group, std::span<const Growth> growths) {
     int64_t missing = 0;
-    for (const auto& [sequence, tokens] : growths) missing += sequence->missing_pages(group, tokens);
+    for (const Growth& growth : growths) missing += growth.sequence->missing_pages(group, growth.tokens);
     return missing;
 }
 
-int64_t StateManager::missing_slots(std::span<const Growth> growths) {
-    return std::ranges::count_if(growths,
-                                 [](const Growth& growth) { return growth.sequence->needs_new_slot(growth.tokens); });
+int64_t StateManager::missing_slots(std::span<const Growth> growths) const {
+    int64_t missing = 0;
+    for (const auto& [sequence, tokens, tentative] : growths)
+        missing += (sequence->needs_new_slot(tokens) ? 1 : 0) + (layout_.slots > 0 ? tentative : 0);
+    return missing;
+}
+
+bool StateManager::has_pages_for(std::span<const Growth> growths) const {
+    for (int group = 0; group < std::ssize(pools_); ++group) {
+        if (missing_pages(group, growths) > pools_[group].available()) return false;
+    }
+    return true;
 }
 
 bool StateManager::reserve(std::span<const Growth> growths) {
     release_passed_pages(growths);
-    for (int group = 0; group < std::ssize(pools_); ++group) {
-        if (missing_pages(group, growths) > pools_[group].available()) return false;
-    }
-    if (missing_slots(growths) > slots_.available()) return false;
+    if (!has_pages_for(growths) || missing_slots(growths) > slots_.available()) return false;
+    for (const auto& [sequence, tokens, tentative] : growths) sequence->grow(tokens, tentative);
+    return true;
+}
 
-    for (const Growth& growth : growths) growth.sequence->grow(growth.tokens);
+bool StateManager::reserve_ahead(Sequence& sequence, int positions) {
+    const Growth growth{&sequence, positions};
+    if (!has_pages_for({&growth, 1})) return false;
+    sequence.grow_pages(positions);
     return true;
 }
 

@@ -14,6 +14,7 @@ public:
     struct Growth {
         Sequence* sequence;
         int tokens;
+        int tentative = 0;  ///< The last so many may be taken back. With slots, each costs one until then.
     };
 
     explicit StateManager(StateLayout layout);
@@ -38,6 +39,8 @@ public:
     /// tokens before anything else is done with it. Either way, their windows first free the pages that they have
     /// passed.
     [[nodiscard]] bool reserve(std::span<const Growth> growths);
+    /// Only pages, for a predictor to write ahead in. The sequence then commits no tokens, and `truncate` frees them.
+    [[nodiscard]] bool reserve_ahead(Sequence& sequence, int positions);
 
     /// The state of an image with this key, or null. An image that no sequence holds is kept until the next new
     /// one.
@@ -53,7 +56,8 @@ private:
 
     void release_passed_pages(std::span<const Growth> growths);
     static int64_t missing_pages(int group, std::span<const Growth> growths);
-    static int64_t missing_slots(std::span<const Growth> growths);
+    int64_t missing_slots(std::span<const Growth> growths) const;
+    bool has_pages_for(std::span<const Growth> growths) const;
 
     StateLayout layout_;
     std::vector<PagePool> pools_;  // by group

@@ -6,6 +6,7 @@
 #include "checkpoint/gguf_writer.h"
 #include "convert/text_settings.h"
 #include "engine/model_defaults.h"
+#include "support/drafting.h"
 #include "support/scratch_folder.h"
 #include "support/tiny_encoders.h"
 
@@ -70,6 +71,25 @@ INSTANTIATE_TEST_SUITE_P(, Converted, testing::ValuesIn(test::cases_with("expect
 
 INSTANTIATE_TEST_SUITE_P(, ConvertedTwice, testing::ValuesIn(test::cases_with("model.gguf")),
                          [](const auto& info) { return info.param; });
+
+TEST(AsGguf, KeepsAPredictionLayerAsTheUsualConverterDoes) {
+    for (const char* name : {"deepseek_v3", "glm4_moe", "qwen3_5", "qwen3_5_moe"}) {
+        const fs::path folder = test::predictor_path(name);
+        const test::ScratchFolder scratch;
+        const Checkpoint file = written_and_read(as_gguf(Checkpoint::open(folder)), scratch.path() / "model.gguf");
+        const auto guesses = [](const Checkpoint& checkpoint) {
+            Engine engine(test::grafted(Model::trace(checkpoint)), test::engine_options(1, 8, TensorType::F32));
+            return test::guesses_of(engine, std::vector{1, 5, 2, 9, 4}).first;
+        };
+        EXPECT_LT(test::worst_relative_error(guesses(file), guesses(Checkpoint::open(folder))), 1e-5) << name;
+        EXPECT_THAT(own_keys(file.settings), testing::IsEmpty());
+        if (!fs::exists(folder / "model.gguf")) continue;
+        const Checkpoint usual = Checkpoint::open(folder / "model.gguf");
+        for (const auto& [tensor, values] : usual.tensors) EXPECT_TRUE(file.tensors.contains(tensor)) << tensor;
+        for (const std::string& key : {file.family() + ".block_count", file.family() + ".nextn_predict_layers"})
+            EXPECT_EQ(file.settings.get<int>(key), usual.settings.get<int>(key)) << key;
+    }
+}
 
 TEST(AsGguf, KeepsAnEncodersResultsAndItsPooling) {
     for (const std::string& name : test::encoders_with("config.json")) {

@@ -3,6 +3,7 @@
 #include "backend/reference/reference_backend.h"
 #include "cuda/test_gpu.h"
 #include "graph/passes.h"
+#include "support/drafting.h"
 #include "support/tiny_encoders.h"
 #include "support/wide_models.h"
 
@@ -135,6 +136,63 @@ TEST_P(WideGpuFamily, DecodesByReplayingOneGraph) {
     EXPECT_EQ(gpu->tally.launches + gpu->tally.recordings, 0);
     EXPECT_EQ(gpu->tally.waits, 4) << "one before each step, and one after";
     EXPECT_EQ(before.allocations + gpu->tally.allocations, allocations);
+}
+
+TEST(GpuDrafts, PredictorsMatchTheCpuWholeAndInPart) {
+    const std::vector<Token> tokens{1, 5, 2, 9, 4, 4, 7};
+    for (const char* name : {"deepseek_v3", "qwen3_5", "gemma4"}) {
+        const Model model = test::with_predictor(test::predictor_path(name));
+        const auto guesses = [&](cuda::Gpus gpus, std::optional<int> layers) {
+            EngineOptions options = options_on(std::move(gpus), F32);
+            options.devices.layers = layers;
+            Engine engine(model, options);
+            auto [first, chained] = test::guesses_of(engine, tokens);
+            first.insert(first.end(), chained.begin(), chained.end());
+            for (std::vector<float>& row : first)
+                std::ranges::replace_if(
+                    row, [](float x) { return x < -1e20; }, 0);
+            return first;
+        };
+        for (const std::optional<int> layers : {std::optional<int>(), {1}})
+            EXPECT_LT(worst_relative_error(guesses({make_gpu()}, layers), guesses({}, {})), kTolerance) << name;
+    }
+}
+
+TEST(GpuDrafts, RecurrentStateGoesBackToAnyTentativeToken) {
+    const Prompt prompt{{1, 5, 2, 9, 4, 4, 7, 3}};
+    for (const char* name : {"rwkv7", "mamba", "qwen3_5"}) {
+        const Model model = test::trace_case(test::case_path(name));
+        const Table exact = logits_of(model, options_on({}, F32), prompt);
+        Engine engine(model, options_on({make_gpu()}, F32));
+        for (const int kept : {4, 5, 6}) {
+            Sequence sequence = engine.new_sequence();
+            logits_up_to(engine, sequence, prompt, 3);
+            Engine::Input input = prompt.next(engine, sequence, 4, Engine::Logits::None);
+            input.tentative = 3;
+            engine.step({&input, 1}, {});
+            ASSERT_EQ(sequence.truncate(kept), kept);
+            EXPECT_LT(
+                worst_relative_error(logits_up_to(engine, sequence, prompt, 8), {exact.begin() + kept, exact.end()}),
+                kTolerance)
+                << name;
+        }
+    }
+}
+
+TEST(GpuDrafts, ADraftModelSharesTheGpuAndTheSameRequestsMakeTheSameBatches) {
+    const Model model = test::trace_case(test::case_path("llama"));
+    EngineOptions options = options_on({make_gpu()}, F32);
+    options.draft.model = std::make_shared<const Model>(test::trace_case(test::case_path("qwen2")));
+    options.draft.looks_up = true;
+    options.draft.shortest = 1;
+    const EnginePlan plan(model, options);
+    ASSERT_TRUE(plan.draft_plan()->fit());
+    EXPECT_GT(plan.fit()->gpu_bytes(), EnginePlan(model, options_on({make_gpu()}, F32)).fit()->gpu_bytes());
+    const test::Outcome first = test::converse(model, options, {{1, 5, 2}}, 0, 16);
+    const test::Outcome second = test::converse(model, options, {{1, 5, 2}}, 0, 16);
+    EXPECT_GT(first.drafts.accepted, 0);
+    EXPECT_EQ(first.drafts.tried, second.drafts.tried);
+    EXPECT_EQ(first.scores, second.scores);
 }
 
 class GpuEncoder : public testing::TestWithParam<std::string> {};

@@ -13,16 +13,6 @@ using test::make_gpu;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-/// Eight layers of 0.5 MB of dense weights, with a mixture of 1.6 MB in each.
-Model mixture_model() {
-    test::ScratchFolder folder;
-    folder.write("wide.json", R"({"model_type": "qwen3_moe", "vocab_size": 1000, "hidden_size": 256,
-        "intermediate_size": 64, "moe_intermediate_size": 128, "num_experts": 8, "num_experts_per_tok": 2,
-        "num_hidden_layers": 8, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64,
-        "max_position_embeddings": 20000, "rms_norm_eps": 1e-6, "rope_theta": 10000, "tie_word_embeddings": false})");
-    return test::random_wide_model(folder.path(), {TensorType::F16});
-}
-
 class Fitting : public testing::Test {
 protected:
     Fitting() {
@@ -45,7 +35,7 @@ protected:
 
     static constexpr size_t kAmple = size_t{1} << 30;
     static constexpr size_t kMega = 1'000'000;
-    const Model model = mixture_model();
+    const Model model = test::mixture_model();
     EngineOptions options;
 };
 
@@ -154,6 +144,20 @@ TEST_F(Fitting, CutsTheContextToTheHostsBudget) {
     const EnginePlan plan = plan_on({kAmple});
     EXPECT_LE(plan.fixed_bytes(), options.memory);
     EXPECT_NEAR(plan.context(), (30.0 - 14) * kMega / (6 * 1024), 200);
+}
+
+TEST_F(Fitting, TheCpusExpertsStayOnDiskIfTheyOverflowTheHostsBudget) {
+    options.context = 128;
+    options.devices.cpu_expert_layers = 8;
+    const test::Prompt prompt{{1, 5, 2}};
+    plan_on({kAmple});
+    const test::Table expected = logits_of(model, options, prompt);
+    options.memory = 6 * kMega;
+    const EnginePlan plan = plan_on({kAmple});
+    EXPECT_GT(plan.expert_cache_bytes(), 0);
+    EXPECT_LE(plan.fixed_bytes(), options.memory);
+    EXPECT_EQ(plan.context(), 128);
+    EXPECT_TRUE(test::same_bits(logits_of(model, options, prompt), expected));
 }
 
 TEST_F(Fitting, ServedModelsShareWhatIsLeftOrElseTakeTurns) {

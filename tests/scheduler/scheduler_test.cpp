@@ -2,7 +2,9 @@
 
 #include "scheduler/rig.h"
 #include "scheduler/token_budget.h"
+#include "support/drafting.h"
 #include "support/errors.h"
+#include "support/wide_models.h"
 
 namespace quern::test {
 namespace {
@@ -70,6 +72,64 @@ TEST_P(EachKind, ATightBudgetChangesNoResult) {
         EXPECT_EQ(tickets[i].whole().scores, scores_alone(rig.model(), rig.request(10, 300, i))) << i;
     // State that does not grow is never short once it has been admitted.
     if (GetParam() != "rwkv7" && GetParam() != "mistral") EXPECT_GT(rig.counts().pauses, 0);
+}
+
+/// Jobs come and go, and some share a prefix. Returns the counts.
+SchedulerStatus::Model expect_drafts_to_change_nothing(const Model& plain, const Model& model, EngineOptions options) {
+    options.draft.shortest = options.draft.longest = 2;
+    const LoadableModel alone(plain, options);
+    Rig rig({std::make_shared<const LoadableModel>(model, options)}, {.memory = options.memory});
+    std::vector<Request> requests;
+    std::vector<Ticket> tickets;
+    for (int i = 0; i < 5; ++i) {
+        Request& request = requests.emplace_back(random_request(alone, 10 + 25 * i, 80 - 9 * i, i / 2));
+        for (Token& token : request.prompt) token = alone.plan.count_images({&token, 1}) > 0 ? token : token % 20;
+        request.sampling = among_few_tokens(static_cast<float>(i % 2), i);
+        tickets.push_back(rig.add(request));
+        for (int turn = 0; turn < 4; ++turn) rig.scheduler.turn();
+    }
+    rig.drain();
+    DraftCounts reported;
+    for (size_t i = 0; i < tickets.size(); ++i) {
+        EXPECT_EQ(tickets[i].whole().scores, scores_alone(alone, requests[i])) << i;
+        reported += tickets[i].whole().usage.drafts;
+    }
+    EXPECT_EQ(reported.tried, rig.counts().drafted_tokens);
+    EXPECT_EQ(reported.accepted, rig.counts().accepted_tokens);
+    return rig.counts();
+}
+
+TEST_P(EachKind, DraftsChangeNoResultInAnyBudget) {
+    const auto usual = loadable(GetParam(), kAmple);
+    EngineOptions options = usual->options;
+    options.draft.looks_up = true;
+    EXPECT_GT(expect_drafts_to_change_nothing(usual->model, usual->model, options).accepted_tokens, 10);
+    options.memory = memory_for(GetParam(), 260);
+    expect_drafts_to_change_nothing(usual->model, usual->model, options);
+}
+
+TEST(Scheduler, PredictorsAndDraftModelsChangeNoResult) {
+    EngineOptions options = loadable("llama", kAmple)->options;
+    for (const char* name : {"qwen3_5", "gemma4"}) {
+        Model model = with_predictor(predictor_path(name));
+        model.add_features(/*keeps_logits=*/true);
+        EXPECT_GT(expect_drafts_to_change_nothing(trace_case(predictor_path(name)), model, options).accepted_tokens,
+                  20);
+    }
+    const Model model = trace_case(case_path("rwkv7"));
+    options.draft.model = std::make_shared<const Model>(trace_case(case_path("mistral")));
+    EXPECT_GT(expect_drafts_to_change_nothing(model, model, options).accepted_tokens, 10);
+}
+
+TEST(Scheduler, ExpertsOnDiskChangeNoResult) {
+    const Model model = mixture_model();
+    EngineOptions options = engine_options(2, 16, TensorType::F16);
+    options.memory = EnginePlan(model, options).fixed_bytes();
+    Rig rig({std::make_shared<const LoadableModel>(model, options)}, {.memory = options.memory});
+    const Request request{{1, 2, 3, 4, 5}, 12, {}, {}, {}, {}, {}, 3};
+    EXPECT_EQ(rig.run(request).scores, scores_alone(rig.model(), request));
+    EXPECT_GT(rig.counts().expert_reads, 0);
+    EXPECT_GT(rig.counts().expert_uses, 30);
 }
 
 TEST_P(EachKind, AnAbandonedJobStopsAtOnceAndItsWorkIsKept) {

@@ -146,7 +146,7 @@ private:
         ASSERT_TRUE(state_.reserve(growths)) << "the layout has too little room";
         Batch batch(state_.layout());
         std::vector<std::vector<Token>> added;
-        for (const auto& [sequence, count] : growths) {
+        for (const auto& [sequence, count, tentative] : growths) {
             added.emplace_back(count);
             for (Token& token : added.back()) token = static_cast<Token>(random_());
             batch.add(*sequence, added.back(), 0);

@@ -2,6 +2,7 @@
 
 #include "models/model.h"
 #include "support/random_tensors.h"
+#include "support/scratch_folder.h"
 
 namespace quern::test {
 
@@ -22,6 +23,16 @@ inline Model random_wide_model(const std::filesystem::path& folder, const std::v
         return tensor;
     };
     return Model::trace(checkpoint);
+}
+
+/// Eight layers of 0.5 MB of dense weights, with a mixture of 1.6 MB in each.
+inline Model mixture_model() {
+    ScratchFolder folder;
+    folder.write("wide.json", R"({"model_type": "qwen3_moe", "vocab_size": 1000, "hidden_size": 256,
+        "intermediate_size": 64, "moe_intermediate_size": 128, "num_experts": 8, "num_experts_per_tok": 2,
+        "num_hidden_layers": 8, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64,
+        "max_position_embeddings": 20000, "rms_norm_eps": 1e-6, "rope_theta": 10000, "tie_word_embeddings": false})");
+    return random_wide_model(folder.path(), {TensorType::F16});
 }
 
 }  // namespace quern::test

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/expert_cache.h"
 #include "backend/cpu/row_functions.h"
 
 namespace quern {
@@ -10,17 +11,23 @@ namespace cpu {
 namespace {
 
 Resources load_resources(const Graph& graph, const Capacity& capacity, const CpuOptions& options, Channels channels,
-                         ThreadTeam& team) {
+                         ThreadTeam& team, ExpertCache* cache) {
     Kernels kernels = select_kernels(options.instruction_set);
     // An F32 cache is how a user asks for full precision.
     if (kernels.rounding_product != nullptr && capacity.kv_type.keys != TensorType::F32)
         kernels.product = kernels.rounding_product;
     return {kernels,
-            PackedWeights(graph, team, kernels.streams),
+            PackedWeights(graph, team, {kernels.streams, cache, options.locks_weights}),
             StateMemory(graph, capacity),
             capacity.batch,
             options.watch_inputs,
-            std::move(channels)};
+            std::move(channels),
+            cache};
+}
+
+std::unique_ptr<ExpertCache> make_cache(const Graph& graph, const CpuOptions& options) {
+    if (options.expert_cache_bytes == 0) return nullptr;
+    return std::make_unique<ExpertCache>(graph, options.expert_cache_bytes, options.locks_weights);
 }
 
 /// The calling thread goes through a step's stages, and shares their loops with the team. All memory is reserved here,
@@ -28,8 +35,9 @@ Resources load_resources(const Graph& graph, const Capacity& capacity, const Cpu
 class CpuBackend : public Backend, public Share {
 public:
     CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options, Channels channels = {})
-        : team_(options.threads),
-          resources_(load_resources(graph, capacity, options, std::move(channels), team_)),
+        : team_(options.team ? options.team : std::make_shared<ThreadTeam>(options.threads)),
+          expert_cache_(make_cache(graph, options)),
+          resources_(load_resources(graph, capacity, options, std::move(channels), *team_, expert_cache_.get())),
           plan_(plan_memory(graph, capacity.batch)),
           arena_(Mapping::of_zeros(sizeof(float) * plan_.arena_size)),
           output_(view_of(graph.output)),
@@ -44,10 +52,15 @@ public:
             if (stage.routine) scratch.cover(stage.routine->scratch());
             (node.rows.of == Rows::Of::Patches ? tower_stages_ : token_stages_).push_back(std::move(stage));
         }
+        for (const NodeId id : graph.exports) exports_.emplace_back(view_of(id));
+        if (expert_cache_) {
+            announce_choices(graph);
+            expert_cache_->uncache_files();
+        }
         constexpr size_t kLineFloats = 16;
         own_floats_ = round_up(scratch.own_floats, kLineFloats);
         shared_scratch_ = Mapping::of_zeros(scratch.shared_bytes);
-        own_scratch_ = Mapping::of_zeros(sizeof(float) * own_floats_ * team_.size());
+        own_scratch_ = Mapping::of_zeros(sizeof(float) * own_floats_ * team_->size());
         if (watcher_ != nullptr) watcher_->loaded(graph);
     }
 
@@ -67,8 +80,9 @@ public:
     void start_step(const Batch& batch) override {
         // An image's state may have been restored without the tower.
         if (batch.is_image() || !batch.rows({Rows::Of::SightedTokens}).empty())
-            resources_.weights.pack_for_images(team_);
+            resources_.weights.pack_for_images(*team_);
         for (const PageCopy& copy : batch.page_copies()) resources_.state.copy(copy);
+        if (expert_cache_) expert_cache_->start_step();
     }
 
     void run_nodes(const Batch& batch, NodeId first, NodeId end) override {
@@ -77,6 +91,8 @@ public:
         batch.is_image() ? run_tower({at(first), at(end)}, batch) : run_stages({at(first), at(end)}, batch);
     }
 
+    ConstView exported(int index) override { return exports_[index]; }
+    ExpertCounts expert_counts() const override { return expert_cache_ ? expert_cache_->counts() : ExpertCounts(); }
     PageStorage* storage() override { return &resources_.state; }
 
 private:
@@ -87,7 +103,20 @@ private:
         Rows rows;
         std::vector<ConstView> inputs;
         View output;
+        bool is_node = true;  // otherwise it only follows that one
     };
+
+    /// Reads start as soon as the weights are known, which in some families is before attention.
+    void announce_choices(const Graph& graph) {
+        for (const Node& node : graph.nodes) {
+            const auto* mixture = std::get_if<op::Experts>(&node.op);
+            if (mixture == nullptr) continue;
+            const NodeId weights = node.inputs[1];
+            token_stages_.insert(
+                std::ranges::upper_bound(token_stages_, weights, {}, &Stage::node),
+                {weights, make_announcement(*mixture, *expert_cache_), {}, node.rows, {view_of(weights)}, {}, false});
+        }
+    }
 
     View view_of(NodeId id) const {
         return {reinterpret_cast<float*>(arena_.data()) + plan_.places[id].offset, plan_.places[id].stride};
@@ -117,12 +146,13 @@ private:
             const std::span<const Stage> run = first_run(stages);
             stages = stages.subspan(run.size());
             if (batch.rows(run.front().rows).empty()) continue;
-            if (watcher_ != nullptr) {
+            const bool is_watched = watcher_ != nullptr && run.front().is_node;
+            if (is_watched) {
                 for (const Stage& stage : run) watcher_->will_compute(stage.node, batch, stage.inputs);
                 watcher_->starting();
             }
             run_together(run, batch);
-            if (watcher_ != nullptr) watcher_->finished();
+            if (is_watched) watcher_->finished();
         }
     }
 
@@ -139,22 +169,24 @@ private:
         const RowSet rows = batch.rows(first.rows);
         const auto work_of = [&](const Stage& stage, int worker) {
             float* own = reinterpret_cast<float*>(own_scratch_.data()) + worker * own_floats_;
-            return Work{batch, rows, stage.inputs, stage.output, shared_scratch_.data(), own, own_floats_, team_};
+            return Work{batch, rows, stage.inputs, stage.output, shared_scratch_.data(), own, own_floats_, *team_};
         };
         if (first.routine) {
             first.routine->run(work_of(first, 0));
             return;
         }
-        team_.for_each(static_cast<int>(rows.size()), [&](int row, int worker) {
+        team_->for_each(static_cast<int>(rows.size()), [&](int row, int worker) {
             for (const Stage& stage : run) stage.row_function(work_of(stage, worker), row, stage.output.row(row));
         });
     }
 
-    ThreadTeam team_;
+    std::shared_ptr<ThreadTeam> team_;
+    std::unique_ptr<ExpertCache> expert_cache_;
     Resources resources_;
     MemoryPlan plan_;
     Mapping arena_;
     View output_;
+    std::vector<ConstView> exports_;
     StepWatcher* watcher_;
     Mapping shared_scratch_;
     Mapping own_scratch_;
@@ -167,6 +199,11 @@ private:
 }  // namespace cpu
 
 void measure_cpu_state(const Graph& graph, Capacity& capacity) { cpu::StateMemory::measure(graph, capacity); }
+
+ExpertBytes measure_experts(const Graph& graph) {
+    const auto sizes = cpu::ExpertCache::Sizes::of(graph);
+    return {sizes.stored_bytes, sizes.least_bytes()};
+}
 
 std::string chosen_instruction_set(const std::string& choice) { return cpu::select_kernels(choice).name; }
 

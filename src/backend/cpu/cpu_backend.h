@@ -4,17 +4,28 @@
 #include <string>
 
 #include "backend/backend.h"
+#include "backend/expert_bytes.h"
 #include "backend/share.h"
 #include "backend/step_watcher.h"
 
 namespace quern {
+
+namespace cpu {
+class ThreadTeam;
+}
 
 struct CpuOptions {
     int threads = 1;
     std::string instruction_set;  ///< Empty for the fastest that the processor has.
     WatchInputs watch_inputs{};
     StepWatcher* step_watcher = nullptr;  ///< If set, it must outlive the back end.
+    size_t expert_cache_bytes = 0;        ///< If not 0, experts stay on disk, and pass through this much memory.
+    bool locks_weights = false;           ///< Those in memory are never swapped out.
+    /// If set, it takes the place of `threads`. Back ends that share one must take turns.
+    std::shared_ptr<cpu::ThreadTeam> team{};
 };
+
+ExpertBytes measure_experts(const Graph& graph);
 
 /// Fills in the sizes of the capacity's pages and slots.
 void measure_cpu_state(const Graph& graph, Capacity& capacity);

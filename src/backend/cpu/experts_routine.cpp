@@ -1,9 +1,11 @@
 // op::Experts. The batch's tokens are grouped by expert, so that each expert's weights are read once for all of them.
 //
 // A visit is one token's use of one expert, and visits are numbered by expert, then by token. A token's results are
-// added up in the order of the experts, so they do not depend on the other tokens.
+// added up in the order of the experts, so they do not depend on the other tokens, nor on the order in which experts
+// come from the disk.
 #include <algorithm>
 
+#include "backend/cpu/expert_cache.h"
 #include "backend/cpu/product.h"
 #include "backend/cpu/routine.h"
 #include "base/error.h"
@@ -16,6 +18,8 @@ class ExpertsRoutine : public Routine {
 public:
     ExpertsRoutine(const op::Experts& op, const Node& node, const Resources& resources)
         : kernels_(resources.kernels),
+          cache_(resources.expert_cache),
+          mixture_(cache_ != nullptr ? cache_->mixture_of(op) : 0),
           gate_steps_(op.gate_steps),
           up_steps_(op.up_steps),
           hidden_(rows_of(op.experts[0].gate.weight)),
@@ -45,20 +49,8 @@ public:
     }
 
     void run(const Work& work) const override {
-        const Plan plan = make_plan(work);
-        const View visits = float_area(work, plan, 0);
-        const auto for_each_product = [&](Weight Expert::*which, auto multiply) {
-            const PackedMatrix& shape = *(experts_.front().*which).matrix;
-            const ProductTasks tasks(plan.piece_count, shape.bands(), work.team.size());
-            work.for_each(tasks.count(), [&](const Work& mine, int index) {
-                const ProductTask task = tasks.at(index);
-                const Piece& piece = plan.pieces[task.block];
-                const Range rows = rows_of_task(shape, task.band * kBandRows, task.rows);
-                if (rows.count > 0)
-                    multiply(mine, piece, rows, visits.from(plan.starts[piece.expert] + piece.block.first, rows.first));
-            });
-        };
-
+        Plan plan = make_plan(work);
+        if (cache_ != nullptr && work.inputs.size() > 2) cache_->expect(mixture_ + 1, work.inputs[2], work.count());
         work.for_each(plan.visits, [&](const Work& mine, int visit) {
             const int expert = plan.experts[visit];
             const float* x = work.inputs[0].row(plan.tokens[visit]);
@@ -67,26 +59,17 @@ public:
                 activations(work, plan, expert, &Expert::up).prepare(visit - plan.starts[expert], x);
             for (const auto which : {&Expert::gate, &Expert::up}) compute_updates(mine, plan, visit, which, x);
         });
-        for_each_product(&Expert::gate, [&](const Work& mine, const Piece& piece, Range rows, View hidden) {
-            const View up{mine.own, kBandRows};
-            multiply(mine, plan, piece, &Expert::gate, rows, hidden);
-            multiply(mine, plan, piece, &Expert::up, rows, up);
-            apply(gate_steps_, hidden, piece.block, rows);
-            apply(up_steps_, up, piece.block, rows);
-            kernels_.apply(Function::Multiply, hidden, up, piece.block.count, rows.count);
-        });
-        if (is_watched_) {
-            work.for_each(static_cast<int>(experts_.size()),
-                          [&](const Work& mine, int expert) { show_inputs(mine, plan, visits, expert); });
+        if (cache_ == nullptr) {
+            for (int expert = 0; expert < std::ssize(experts_); ++expert) add_to_wave(plan, expert);
+            run_wave(work, plan);
+        } else {
+            for (std::span<const int> ready; !(ready = cache_->take(mixture_)).empty(); cache_->release(mixture_)) {
+                plan.piece_count = plan.wave_visits = 0;
+                for (const int expert : ready) add_to_wave(plan, expert);
+                run_wave(work, plan);
+            }
         }
-        work.for_each(plan.visits, [&](const Work& mine, int visit) {
-            const int expert = plan.experts[visit];
-            activations(work, plan, expert, &Expert::down).prepare(visit - plan.starts[expert], visits.row(visit));
-            compute_updates(mine, plan, visit, &Expert::down, visits.row(visit));
-        });
-        for_each_product(&Expert::down, [&](const Work& mine, const Piece& piece, Range rows, View result) {
-            multiply(mine, plan, piece, &Expert::down, rows, result);
-        });
+        const View visits = float_area(work, plan, 0);
         work.for_each(work.count(), [&](const Work& mine, int token) { add_up(mine, plan, visits, token); });
     }
 
@@ -116,23 +99,27 @@ private:
         int expert;
         Range block;
     };
+    /// A wave is the experts that run together: all of them, or those that the cache has ready.
     struct Plan {
         int* starts;   // each expert's first visit, then the count
         int* tokens;   // by visit
         int* experts;  // by visit
+        int* wave;     // its visits
         Piece* pieces;
         int visits = 0;
+        int wave_visits = 0;
         int piece_count = 0;
     };
 
     size_t plan_bytes() const {
-        return round_up(sizeof(int) * (experts_.size() + 1 + 2 * most_visits_) + sizeof(Piece) * most_visits_, kLine);
+        return round_up(sizeof(int) * (experts_.size() + 1 + 3 * most_visits_) + sizeof(Piece) * most_visits_, kLine);
     }
 
     Plan make_plan(const Work& work) const {
         int* starts = reinterpret_cast<int*>(work.shared);
         int* tokens = starts + experts_.size() + 1;
-        Plan plan{starts, tokens, tokens + most_visits_, reinterpret_cast<Piece*>(tokens + 2 * most_visits_)};
+        Plan plan{starts, tokens, tokens + most_visits_, tokens + 2 * most_visits_,
+                  reinterpret_cast<Piece*>(tokens + 3 * most_visits_)};
         for (int expert = 0; expert < std::ssize(experts_); ++expert) {
             starts[expert] = plan.visits;
             for (int token = 0; token < work.count(); ++token) {
@@ -141,13 +128,52 @@ private:
                 plan.tokens[plan.visits] = token;
                 plan.experts[plan.visits++] = expert;
             }
-            const int count = plan.visits - starts[expert];
-            const int length = count > 0 ? block_length(count, visit_bytes_) : 0;
-            for (int first = 0; first < count; first += length)
-                plan.pieces[plan.piece_count++] = {expert, {first, std::min(length, count - first)}};
         }
         starts[experts_.size()] = plan.visits;
         return plan;
+    }
+
+    void add_to_wave(Plan& plan, int expert) const {
+        const int count = plan.starts[expert + 1] - plan.starts[expert];
+        for (int i = 0; i < count; ++i) plan.wave[plan.wave_visits++] = plan.starts[expert] + i;
+        const int length = count > 0 ? block_length(count, visit_bytes_) : 0;
+        for (int first = 0; first < count; first += length)
+            plan.pieces[plan.piece_count++] = {expert, {first, std::min(length, count - first)}};
+    }
+
+    void run_wave(const Work& work, const Plan& plan) const {
+        const View visits = float_area(work, plan, 0);
+        const auto for_each_product = [&](Weight Expert::*which, auto multiply) {
+            const PackedMatrix& shape = *(experts_.front().*which).matrix;
+            const ProductTasks tasks(plan.piece_count, shape.bands(), work.team.size());
+            work.for_each(tasks.count(), [&](const Work& mine, int index) {
+                const ProductTask task = tasks.at(index);
+                const Piece& piece = plan.pieces[task.block];
+                const Range rows = rows_of_task(shape, task.band * kBandRows, task.rows);
+                if (rows.count > 0)
+                    multiply(mine, piece, rows, visits.from(plan.starts[piece.expert] + piece.block.first, rows.first));
+            });
+        };
+        for_each_product(&Expert::gate, [&](const Work& mine, const Piece& piece, Range rows, View hidden) {
+            const View up{mine.own, kBandRows};
+            multiply(mine, plan, piece, &Expert::gate, rows, hidden);
+            multiply(mine, plan, piece, &Expert::up, rows, up);
+            apply(gate_steps_, hidden, piece.block, rows);
+            apply(up_steps_, up, piece.block, rows);
+            kernels_.apply(Function::Multiply, hidden, up, piece.block.count, rows.count);
+        });
+        work.for_each(is_watched_ ? plan.piece_count : 0, [&](const Work& mine, int index) {
+            if (plan.pieces[index].block.first == 0) show_inputs(mine, plan, visits, plan.pieces[index].expert);
+        });
+        work.for_each(plan.wave_visits, [&](const Work& mine, int index) {
+            const int visit = plan.wave[index];
+            const int expert = plan.experts[visit];
+            activations(work, plan, expert, &Expert::down).prepare(visit - plan.starts[expert], visits.row(visit));
+            compute_updates(mine, plan, visit, &Expert::down, visits.row(visit));
+        });
+        for_each_product(&Expert::down, [&](const Work& mine, const Piece& piece, Range rows, View result) {
+            multiply(mine, plan, piece, &Expert::down, rows, result);
+        });
     }
 
     /// The input of one of an expert's weights. The gate's and down's lie in a first area, and up's may in a second.
@@ -229,6 +255,8 @@ private:
     }
 
     const Kernels& kernels_;
+    ExpertCache* cache_;
+    int mixture_;
     std::vector<Step> gate_steps_;
     std::vector<Step> up_steps_;
     int hidden_;
@@ -242,7 +270,22 @@ private:
     std::vector<Expert> experts_;
 };
 
+class Announcement : public Routine {
+public:
+    Announcement(const op::Experts& op, ExpertCache& cache) : cache_(cache), mixture_(cache.mixture_of(op)) {}
+
+    void run(const Work& work) const override { cache_.choose(mixture_, work.inputs[0], work.count()); }
+
+private:
+    ExpertCache& cache_;
+    int mixture_;
+};
+
 }  // namespace
+
+std::unique_ptr<Routine> make_announcement(const op::Experts& op, ExpertCache& cache) {
+    return std::make_unique<Announcement>(op, cache);
+}
 
 std::unique_ptr<Routine> make_routine(const op::Experts& op, const Node& node, const Resources& resources) {
     return std::make_unique<ExpertsRoutine>(op, node, resources);

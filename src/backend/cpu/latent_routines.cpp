@@ -56,14 +56,15 @@ protected:
         }
     }
 
-    /// Calls `visit(block, first)` over places [begin, end) of a list of positions, or of all if `listed` is null.
+    /// Calls `visit(block, first)` over places [begin, end) of a list of positions, or of those that the row sees.
     void for_each_block(const Work& work, int row, const float* listed, int begin, int end, auto visit) const {
-        const std::span<const PageId> pages = work.batch.sight(cache_, work.rows[row]).runs.front().pages;
+        const Sight sight = work.batch.sight(cache_, work.rows[row]);
+        const std::span<const PageId> pages = sight.runs.front().pages;
         LatentBlock block{layout_, 0, {}, strips_, work.own, work.own + query_floats()};
         for (int first = begin; first < end; first += LatentBlock::kPositions) {
             block.count = std::min(LatentBlock::kPositions, end - first);
             for (int i = 0; i < block.count; ++i) {
-                const int position = listed != nullptr ? static_cast<int>(listed[first + i]) : first + i;
+                const int position = listed != nullptr ? static_cast<int>(listed[first + i]) : sight.begin + first + i;
                 block.keys[i] = key(pages[position / kPagePositions], position);
             }
             visit(block, first);
@@ -155,7 +156,10 @@ public:
 private:
     static constexpr size_t kSpreadBytes = size_t{64} << 20;
 
-    int reads(const Work& work, int row) const { return std::min(work.rows[row].position + 1, most_read_); }
+    int reads(const Work& work, int row) const {
+        const Sight sight = work.batch.sight(cache(), work.rows[row]);
+        return std::min(sight.end - sight.begin, most_read_);
+    }
     template <class T>
     RowsView<T> strip_of(T* results, int strip) const {
         return RowsView<T>{results, kStripRows}.from(strip * (LatentBlock::kValues + latent_), 0);

@@ -101,6 +101,12 @@ void make_strip(const PackedMatrix& matrix, StoredRows rows, std::byte* strip, c
 
 }  // namespace
 
+std::byte* PackedMatrix::place_at(std::byte* start) {
+    strips.resize(divide_up(rows, kStripRows));
+    for (std::byte*& strip : strips) strip = std::exchange(start, start + room_for_strip());
+    return start;
+}
+
 void PackedMatrix::pack_rows(const Tensor& tensor, int first, int end) const {
     const size_t row_size = tensor.row_size();
     std::vector<std::byte> buffer;

@@ -23,7 +23,12 @@ struct PackedMatrix {
 
     int bands() const { return divide_up(rows, kBandRows); }
     size_t strip_bytes() const { return kStripRows * row_bytes(type, columns); }
+    /// Each strip starts a cache line.
+    size_t room_for_strip() const { return round_up(strip_bytes(), size_t{64}); }
+    size_t room() const { return divide_up(rows, kStripRows) * room_for_strip(); }
 
+    /// Lays the strips one after another, and returns where they end.
+    std::byte* place_at(std::byte* start);
     /// Copies rows [first, end) in. `first` starts a strip.
     void pack_rows(const Tensor& tensor, int first, int end) const;
     /// Makes a true strip of up to 16 rows of a matrix that keeps its rows. Its other lanes are left as they were.

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "backend/cpu/expert_cache.h"
 #include "base/checked.h"
 #include "base/first_error.h"
 #include "base/machine.h"
@@ -12,9 +13,8 @@ namespace quern::cpu {
 
 namespace {
 
-size_t room_for_strip(const PackedMatrix& matrix) {
-    constexpr size_t kLine = 64;
-    return round_up(matrix.strip_bytes(), kLine);
+bool is_for_images(const Node& node) {
+    return node.rows.of == Rows::Of::Patches || node.rows.of == Rows::Of::SightedTokens;
 }
 
 int bands_of(const std::vector<Matrix>& parts) {
@@ -50,12 +50,12 @@ void require_memory_for(size_t bytes) {
 
 }  // namespace
 
-PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team, int streams) : streams_(streams) {
+PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team, const Options& options) : options_(options) {
     for (const Node& node : graph.nodes) {
-        if (node.rows.of == Rows::Of::Tokens) add(node.op, for_text_);
+        if (!is_for_images(node)) add(node.op, for_text_);
     }
     for (const Node& node : graph.nodes) {
-        if (node.rows.of != Rows::Of::Tokens) add(node.op, for_images_);
+        if (is_for_images(node)) add(node.op, for_images_);
     }
     require_memory_for(for_text_.bytes);
     pack(for_text_, team);
@@ -68,12 +68,13 @@ void PackedWeights::pack_for_images(ThreadTeam& team) {
 }
 
 const PackedMatrix* PackedWeights::find(const Matrix& matrix) const {
-    const auto found = matrices_.find(matrix.get());
-    return found != matrices_.end() ? &found->second : nullptr;
+    if (const auto found = matrices_.find(matrix.get()); found != matrices_.end()) return &found->second;
+    return options_.cache != nullptr ? options_.cache->find(matrix) : nullptr;
 }
 
 void PackedWeights::add(const Op& op, Packing& packing) {
     if (const auto* mixture = std::get_if<op::Experts>(&op)) {
+        if (options_.cache != nullptr) return;
         for (const op::Experts::Expert& expert : mixture->experts) {
             add(Loop{{expert.gate.weight}, expert.up.weight}, packing);
             add(Loop{{expert.down.weight}}, packing);
@@ -88,10 +89,9 @@ void PackedWeights::add(const Op& op, Packing& packing) {
 void PackedWeights::add(Loop loop, Packing& packing) {
     // A matrix lies where its first use wants it.
     const auto claim = [&](const Matrix& matrix) {
-        const PackedMatrix packed{matrix->type, rows_of(matrix), columns_of(matrix), loop.keeps_rows, streams_};
+        const PackedMatrix packed{matrix->type, rows_of(matrix), columns_of(matrix), loop.keeps_rows, options_.streams};
         if (!matrices_.try_emplace(matrix.get(), packed).second) return false;
-        packing.bytes = checked_add(packing.bytes, divide_up(packed.rows, kStripRows) * room_for_strip(packed),
-                                    "the size of the weights");
+        packing.bytes = checked_add(packing.bytes, packed.room(), "the size of the weights");
         return true;
     };
     std::erase_if(loop.parts, std::not_fn(claim));
@@ -113,20 +113,23 @@ void PackedWeights::place(Packing& packing, int workers) {
             for (int band = 0; band < shares.count; ++band) {
                 for_each_matrix(loop, band, band + 1, [&](const Matrix& matrix, int first, int end) {
                     for (int strip = first / kStripRows; strip < divide_up(end, kStripRows); ++strip)
-                        visit(matrices_.at(matrix.get()), strip, shares.owner(band) * streams_ + strip % streams_);
+                        visit(matrices_.at(matrix.get()), strip,
+                              shares.owner(band) * options_.streams + strip % options_.streams);
                 });
             }
         }
     };
     // Their sizes, and then where they have got to.
-    std::vector<size_t> streams(static_cast<size_t>(workers) * streams_);
-    for_each_strip([&](PackedMatrix& matrix, int /*strip*/, int stream) { streams[stream] += room_for_strip(matrix); });
+    std::vector<size_t> streams(static_cast<size_t>(workers) * options_.streams);
+    for_each_strip(
+        [&](PackedMatrix& matrix, int /*strip*/, int stream) { streams[stream] += matrix.room_for_strip(); });
     std::exclusive_scan(streams.begin(), streams.end(), streams.begin(), size_t{0});
     packing.memory = Mapping::of_zeros(packing.bytes);
+    if (options_.locks) packing.memory.lock();
     for_each_strip([&](PackedMatrix& matrix, int strip, int stream) {
         matrix.strips.resize(divide_up(matrix.rows, kStripRows));
         matrix.strips[strip] = packing.memory.data() + streams[stream];
-        streams[stream] += room_for_strip(matrix);
+        streams[stream] += matrix.room_for_strip();
     });
 }
 

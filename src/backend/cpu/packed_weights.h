@@ -9,14 +9,22 @@
 
 namespace quern::cpu {
 
+class ExpertCache;
+
 /// Every matrix that a graph multiplies by, packed into huge pages.
 ///
 /// Each worker has `streams` streams of memory, among which the strips of its shares are dealt, in the order in which a
 /// step reads them. It packs them too, so on a machine with several memory nodes they lie on its own.
 class PackedWeights {
 public:
+    struct Options {
+        int streams = 1;
+        const ExpertCache* cache = nullptr;  ///< If set, it has the experts.
+        bool locks = false;                  ///< The weights are never swapped out.
+    };
+
     /// Gives the file's pages back as it goes, so the weights are never resident twice.
-    PackedWeights(const Graph& graph, ThreadTeam& team, int streams);
+    PackedWeights(const Graph& graph, ThreadTeam& team, const Options& options);
 
     /// The weights that only images need cost no memory until this is first called.
     void pack_for_images(ThreadTeam& team);
@@ -43,7 +51,7 @@ private:
     void place(Packing& packing, int workers);
     void fill(const Loop& loop, ThreadTeam& team);
 
-    int streams_;
+    Options options_;
     std::map<const Tensor*, PackedMatrix> matrices_;
     Packing for_text_;
     Packing for_images_;

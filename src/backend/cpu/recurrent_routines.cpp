@@ -1,5 +1,6 @@
 // The ops that keep their state in slots. A step reads one slot and writes another, or the same one.
 #include <algorithm>
+#include <utility>
 
 #include "backend/cpu/routine.h"
 
@@ -23,26 +24,40 @@ Stretch stretch_of(RowSet rows, int index) {
     return {start_of(rows.front().sequence + index), start_of(rows.front().sequence + index + 1)};
 }
 
-/// Calls `visit(stretch, first feature, features)` for each sequence and each part of a row, on the whole team.
-void for_each_part(const Work& work, int width, int part_size, auto visit) {
-    const int parts = divide_up(width, part_size);
-    work.team.for_each(count_sequences(work.rows) * parts, [&](int task, int /*worker*/) {
-        const Stretch stretch = stretch_of(work.rows, task / parts);
-        const int first = task % parts * part_size;
-        if (stretch.first < stretch.end) visit(stretch, first, std::min(part_size, width - first));
-    });
-}
+/// Some columns of one head's matrix, which one task takes through a sequence's rows.
+struct Part {
+    int head;
+    int first;
+    int columns;
+};
 
-/// Some columns of a head's matrix in the slot that a row's sequence writes, once they hold what it starts from.
-View started_state(const Work& work, int row, const StateMemory& memory, int slot, int head, int first, int columns) {
-    const auto [read, write] = work.batch.slots(work.rows[row]);
-    const View state = memory.matrix(slot, head, write).from(0, first);
-    const int padded = round_up(columns, kStripRows);
-    for (int i = 0; read != write && i < memory.slot(slot).rows; ++i) {
-        read == kNoPage ? std::fill_n(state.row(i), padded, 0.0F)
-                        : std::copy_n(memory.matrix(slot, head, read).row(i) + first, padded, state.row(i));
-    }
-    return state;
+/// Calls `visit(stretch, part, state)` on the whole team, for each sequence and each part of a slot, with the state as
+/// the stretch finds it. A stretch ends early at a row whose state is to be kept.
+void for_each_part(const Work& work, const StateMemory& memory, int slot, int part_size, auto visit) {
+    const SlotSpec& spec = memory.slot(slot);
+    const int parts_of_head = divide_up(spec.columns, part_size);
+    const int parts = spec.heads * parts_of_head;
+    work.team.for_each(count_sequences(work.rows) * parts, [&](int task, int /*worker*/) {
+        const Stretch all = stretch_of(work.rows, task / parts);
+        if (all.first == all.end) return;
+        const int first = task % parts_of_head * part_size;
+        const Part part{task % parts / parts_of_head, first, std::min(part_size, spec.columns - first)};
+        const auto state_in = [&](PageId page) { return memory.matrix(slot, part.head, page).from(0, first); };
+        const auto copy = [&, padded = round_up(part.columns, kStripRows)](PageId from, PageId to) {
+            for (int i = 0; i < spec.rows; ++i) {
+                from == kNoPage ? std::fill_n(state_in(to).row(i), padded, 0.0F)
+                                : std::copy_n(state_in(from).row(i), padded, state_in(to).row(i));
+            }
+        };
+        const auto [read, write] = work.batch.slots(work.rows[all.first]);
+        if (read != write) copy(read, write);
+        for (int start = all.first, end = start + 1; end <= all.end; ++end) {
+            const PageId kept = work.rows[end - 1].kept_slot;
+            if (kept == kNoPage && end < all.end) continue;
+            visit(Stretch{std::exchange(start, end), end}, part, state_in(write));
+            if (kept != kNoPage) copy(write, kept);
+        }
+    });
 }
 
 class PreviousRoutine : public Routine {
@@ -53,6 +68,8 @@ public:
     void run(const Work& work) const override {
         work.team.for_each(work.count(), [&](int row, int /*worker*/) {
             float* y = work.output.row(row);
+            if (const PageId kept = work.rows[row].kept_slot; kept != kNoPage)
+                std::copy_n(work.inputs[0].row(row), width_, state_.matrix(slot_, 0, kept).data);
             if (row > 0 && work.rows[row - 1].sequence == work.rows[row].sequence) {
                 std::copy_n(work.inputs[0].row(row - 1), width_, y);
                 return;
@@ -78,8 +95,9 @@ public:
 
     void run(const Work& work) const override {
         constexpr int kPart = 1024;
-        for_each_part(work, spec_.columns, kPart, [&](Stretch stretch, int first, int features) {
-            const View earlier = started_state(work, stretch.first, resources_.state, op_.slot, 0, first, features);
+        for_each_part(work, resources_.state, op_.slot, kPart, [&](Stretch stretch, Part part, View earlier) {
+            const int first = part.first;
+            const int features = part.columns;
             const auto input = [&](int row) -> const float* {
                 return row < stretch.first ? earlier.row(row - stretch.first + spec_.rows)
                                            : work.inputs[0].row(row) + first;
@@ -109,17 +127,18 @@ public:
 
     void run(const Work& work) const override {
         constexpr int kPart = 128;  // whose states and rates stay in L1 while the tokens pass
-        for_each_part(work, spec_.columns, kPart, [&](Stretch stretch, int first, int features) {
+        for_each_part(work, resources_.state, op_.slot, kPart, [&](Stretch stretch, Part part, View state) {
+            const int first = part.first;
             const auto input = [&](op::Scan::Input which, int column) {
                 return work.inputs[which].from(stretch.first, column);
             };
             using enum op::Scan::Input;
             resources_.kernels.scan_features(
-                {.features = features,
+                {.features = part.columns,
                  .states = spec_.rows,
                  .tokens = stretch.end - stretch.first,
                  .rates = {op_.rates->data() + first, static_cast<size_t>(spec_.columns)},
-                 .state = started_state(work, stretch.first, resources_.state, op_.slot, 0, first, features),
+                 .state = state,
                  .inputs = {input(X, first), input(StepSize, first), input(Write, 0), input(Read, 0)},
                  .results = work.output.from(stretch.first, first)});
         });
@@ -138,11 +157,12 @@ public:
         : resources_(resources), op_(op), spec_(resources.state.slot(op.slot)) {}
 
     void run(const Work& work) const override {
-        for_each_part(work, spec_.heads * spec_.columns, spec_.columns, [&](Stretch stretch, int first, int size) {
-            HeadScan job{.size = size,
+        for_each_part(work, resources_.state, op_.slot, spec_.columns, [&](Stretch stretch, Part part, View state) {
+            const int first = part.head * part.columns;
+            HeadScan job{.size = part.columns,
                          .tokens = stretch.end - stretch.first,
                          .reads_before_update = op_.read == op::Recur::Read::BeforeUpdate,
-                         .state = started_state(work, stretch.first, resources_.state, op_.slot, first / size, 0, size),
+                         .state = state,
                          .inputs = {},
                          .results = work.output.from(stretch.first, first)};
             for (size_t input = 0; input < work.inputs.size(); ++input)

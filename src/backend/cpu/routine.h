@@ -18,6 +18,7 @@ struct Resources {
     BatchLimits limits;
     WatchInputs watch_inputs;
     Channels channels;
+    ExpertCache* expert_cache;  ///< Null if all experts are among the weights.
 
     InputWatcher watcher_of(const Matrix& matrix) const { return watch_inputs ? watch_inputs(*matrix) : nullptr; }
 };
@@ -79,5 +80,7 @@ std::unique_ptr<Routine> make_routine(const op::Scan& op, const Node& node, cons
 std::unique_ptr<Routine> make_routine(const op::Recur& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_routine(const op::Experts& op, const Node& node, const Resources& resources);
 std::unique_ptr<Routine> make_latent_store(int cache, const Resources& resources);
+/// Tells the cache of experts which of them the weights in its one input choose.
+std::unique_ptr<Routine> make_announcement(const op::Experts& op, ExpertCache& cache);
 
 }  // namespace quern::cpu

@@ -117,8 +117,9 @@ void Encoder::encode(const op::Select& op) {
     launch(Selection{attention, input(1), blocks, memory_.rows<uint32_t>({Use::Ranks, 0}, blocks, longest)});
 }
 
-Slots Encoder::slots(int slot) const {
-    return {resources_.state.slots(slot), resources_.tables.sequences(), resources_.tables.shape().sequences};
+Slots Encoder::slots(int slot) {
+    return {resources_.state.slots(slot), resources_.tables.sequences(), resources_.tables.shape().sequences,
+            field({About::KeptSlot})};
 }
 
 void Encoder::encode(const op::Previous& op) {

@@ -34,9 +34,8 @@ Resources::Resources(Graph share, Capacity room, Gpu::Facts facts)
 }
 
 View Resources::supplied(const Node& node) {
-    const bool in_tower = node.rows.of == Rows::Of::Patches;
-    return memory.rows<float>({DeviceMemory::Use::Supplied, in_tower ? 1 : 0}, capacity.batch.of({node.rows.of}),
-                              node.width);
+    const Rows all{node.rows.of};
+    return memory.rows<float>({DeviceMemory::Use::Supplied, all.index()}, capacity.batch.of(all), node.width);
 }
 
 void Encoder::encode(NodeId first, NodeId end) {

@@ -109,7 +109,7 @@ private:
     Attention attention_over(int cache);
     void attend(Attention attention, int cache);
     void attend_by_spans(const Attention& attention);
-    Slots slots(int slot) const;
+    Slots slots(int slot);
 
     // Of the node in hand.
     const Node& node() const { return resources_.graph.nodes[id_]; }

@@ -68,6 +68,7 @@ private:
         const StepShape& shape = resources_.tables.shape();
         const int tokens = shape.rows[Rows{}.index()];
         return !batch.is_image() && shape.rows[Rows{Rows::Of::Tokens, true}.index()] == tokens &&
+               shape.rows[Rows{Rows::Of::Drafts}.index()] <= kFewRows &&
                (tokens <= kFewRows || tokens == shape.sequences);
     }
 

@@ -154,6 +154,7 @@ struct Slots {
     View pages;  ///< A slot is a row.
     const SequenceRows* sequences = nullptr;
     int sequence_count = 0;
+    Field kept;  ///< As `kept_slot` in a Row.
 };
 
 struct Previous {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/expert_bytes.h"
 #include "state/layout.h"
 
 namespace quern {
@@ -35,8 +36,9 @@ struct Footprint {
     size_t total() const { return weights + working + state_bytes(); }
 
     size_t weights = 0;
-    size_t working = 0;  ///< Activations, scratch space and tables.
-    StateLayout state;   ///< With the sizes of its own part of each page.
+    size_t working = 0;     ///< Activations, scratch space and tables.
+    StateLayout state;      ///< With the sizes of its own part of each page.
+    ExpertBytes experts{};  ///< Among the weights. Known only for the CPU.
 };
 
 /// Refuses a footprint that is more than `room`.

@@ -20,7 +20,8 @@ std::vector<Footprint> measure_shares(const SplitGraph& split, const Placement& 
     measure_cpu_state(on_cpu, capacity);
     size_t floats = plan_memory(on_cpu, capacity.batch).arena_size;
     for (const size_t box : split.box_floats) floats += box;
-    std::vector<Footprint> footprints{{matrix_bytes(on_cpu), sizeof(float) * floats, capacity.state}};
+    std::vector<Footprint> footprints{
+        {matrix_bytes(on_cpu), sizeof(float) * floats, capacity.state, measure_experts(on_cpu)}};
     for (int device = 1; device < placement.device_count(); ++device)
         footprints.push_back(cuda::measure_share(split.shares[device], capacity, placement.gpu(device)));
     return footprints;
@@ -39,7 +40,7 @@ public:
         Channels channels;
         for (const auto& [width, box] : split.channels)
             channels.push_back({reinterpret_cast<float*>(boxes_[box].get()), static_cast<size_t>(width)});
-        output_ = channels[split.output_channel];
+        for (const int channel : split.result_channels) results_.push_back(channels[channel]);
         turns_ = std::move(split.turns);
 
         // The GPUs come first, since they are the likelier to lack room.
@@ -64,7 +65,7 @@ public:
     ConstView run(const Batch& batch) override {
         std::bitset<Rows::kKinds> kinds;
         for (int kind = 0; kind < Rows::kKinds; ++kind) kinds[kind] = !batch.rows(Rows::at(kind)).empty();
-        if (kinds.none()) return output_;
+        if (kinds.none()) return results_.front();
         const bool is_watched = watcher_ != nullptr && !batch.is_image();
         for (NodeId id = 0; is_watched && id < std::ssize(watched_rows_); ++id) {
             if (kinds[watched_rows_[id].index()]) watcher_->will_compute(id, batch, {});
@@ -78,9 +79,13 @@ public:
                 shares_[turn.device]->run_nodes(batch, turn.first, turn.end);
         }
         if (is_watched) watcher_->finished();
-        return output_;
+        return results_.front();
     }
 
+    ConstView exported(int index) override { return results_[1 + index]; }
+    ExpertCounts expert_counts() const override {
+        return shares_[Placement::kCpu] ? shares_[Placement::kCpu]->expert_counts() : ExpertCounts();
+    }
     PageStorage* storage() override { return this; }
 
     void read(PageRef page, std::span<std::byte> bytes) const override {
@@ -110,7 +115,7 @@ private:
     std::vector<std::shared_ptr<std::byte>> boxes_;
     std::vector<std::unique_ptr<Share>> shares_;  // by device; null where it has nothing to do
     std::vector<SplitGraph::Turn> turns_;
-    ConstView output_;
+    std::vector<ConstView> results_;
 };
 
 }  // namespace

@@ -143,6 +143,7 @@ void StepTables::answer(const Question& question, const Batch& batch, RowSet row
                 const RowRange own = sequences_[index].rows;
                 return row.origin < own.first + own.count ? index : ++index;
             });
+        case About::KeptSlot: return each([](const Row& row) { return row.kept_slot; });
         case About::SuppliedRow: return each([](const Row& row) { return row.supplied != nullptr ? row.origin : -1; });
         case About::IndexAmong:
             return each([&](const Row& row) { return find_row(batch.rows(Rows::at(question.a)), row); });

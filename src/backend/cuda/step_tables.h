@@ -25,6 +25,7 @@ public:
         enum class About {
             Position,
             Sequence,
+            KeptSlot,
             SuppliedRow,  ///< Its origin, or -1 if it came with no vector.
             IndexAmong,   ///< The same row's, among the kind `a`, or -1.
             TableRow,     ///< For a Lookup by `a`, with the label `b`, in `c` rows.

@@ -104,6 +104,8 @@ public:
             for (int row = 0; row < std::ssize(batch.rows(node.rows)); ++row) {
                 const Place at{batch, node, row, batch.rows(node.rows)[row]};
                 results_[id].push_back(std::visit([&](const auto& op) { return compute(op, at); }, node.op));
+                if (const int slot = slot_of(node.op); slot >= 0 && at.row.kept_slot != kNoPage)
+                    slots_[{slot, at.row.kept_slot}] = slots_.at({slot, batch.slots(at.row).write});
             }
         }
         // A graph that was not pruned has every row.
@@ -114,6 +116,13 @@ public:
             output_.insert(output_.end(), row.begin(), row.end());
         }
         return {output_.data(), static_cast<size_t>(output.width)};
+    }
+
+    ConstView exported(int index) override {
+        const NodeId id = graph_.exports[index];
+        output_.clear();
+        for (const Vector& row : results_[id]) output_.insert(output_.end(), row.begin(), row.end());
+        return {output_.data(), static_cast<size_t>(graph_.nodes[id].width)};
     }
 
 private:

@@ -61,6 +61,10 @@ void metrics(Call& call) {
     all.add("restored_tokens_total", &ModelStatus::restored_tokens, "Tokens whose state was read from --cache-dir.");
     all.add("computed_tokens_total", &ModelStatus::computed_tokens, "Tokens that went through the model.");
     all.add("generated_tokens_total", &ModelStatus::output_tokens, "Tokens that were sampled.");
+    all.add("draft_tokens_total", &ModelStatus::drafted_tokens, "Drafted tokens that went through the model.");
+    all.add("draft_accepted_total", &ModelStatus::accepted_tokens, "Those of them that were then sampled.");
+    all.add("expert_uses_total", &ModelStatus::expert_uses, "Times that a step needed an expert that stays on disk.");
+    all.add("expert_reads_total", &ModelStatus::expert_reads, "Times that one was read, for need or on a guess.");
     all.add("steps_total", &ModelStatus::steps, "Batches that went through the model.");
     all.add("busy_seconds_total", &ModelStatus::busy_seconds, "Time spent on those batches.");
     all.add("memory_budget_bytes", &SchedulerStatus::budget, "The most for weights, activations and state.");

@@ -12,6 +12,7 @@ __global__ void shift_rows(const __grid_constant__ Previous op) {
     const int row = block_index();
     const SequenceRows sequence = op.slots.sequences[op.sequence[row]];
     for (int i = thread_index(); i < op.width; i += thread_count()) {
+        if (const int kept = op.slots.kept[row]; kept >= 0) op.slots.pages.row(kept)[i] = op.x.row(row)[i];
         if (row > sequence.rows.first) {
             op.y.row(row)[i] = op.x.row(row - 1)[i];
             continue;
@@ -56,6 +57,9 @@ __global__ void convolve(const __grid_constant__ Convolution op) {
         for (int tap = 0; tap <= op.earlier; ++tap)
             sum += op.taps[tap * op.width + own.index] * input(token - op.earlier + tap);
         op.y.row(own.rows.first + token)[own.index] = sum;
+        const int kept = op.slots.kept[own.rows.first + token];
+        for (int i = 0; kept >= 0 && i < op.earlier; ++i)
+            op.slots.pages.row(kept)[i * op.width + own.index] = input(token + 1 - op.earlier + i);
     }
     for (int i = 0; i < op.earlier; ++i) *own.state.row(i) = input(own.rows.count - op.earlier + i);
 }
@@ -66,11 +70,13 @@ __global__ void scan_states(const __grid_constant__ StateScan op) {
     for (int row = own.rows.first; row < own.rows.first + own.rows.count; ++row) {
         const float step = op.step.row(row)[own.index];
         const float added = step * op.x.row(row)[own.index];
+        const int kept = op.slots.kept[row];
         float result = 0;
         for (int n = 0; n < op.states; ++n) {
             float& state = *own.state.row(n);
             state = expf(step * op.rates[n * op.width + own.index]) * state + added * op.write.row(row)[n];
             result += state * op.read.row(row)[n];
+            if (kept >= 0) op.slots.pages.row(kept)[n * op.width + own.index] = state;
         }
         op.y.row(row)[own.index] = result;
     }
@@ -117,6 +123,8 @@ __global__ void __launch_bounds__(kLanes* kBlockValues) scan(const __grid_consta
         });
         const float result = op.reads_before_update ? before : read_with(op.query);
         if (thread_index() % kLanes == 0 && value < op.size) op.y.row(row)[head + value] = result;
+        if (const int kept = op.slots.kept[row]; kept >= 0)
+            for_each_key([&](int k, int key) { state_in(kept)[key] = state[k]; });
     }
     for_each_key([&](int k, int key) { state_in(sequence.write)[key] = state[k]; });
 }
