@@ -52,6 +52,8 @@ public:
     /// The rows of one of the graph's exports, from the last step, which must have had rows of that kind.
     virtual ConstView exported(int index) = 0;
     virtual ExpertCounts expert_counts() const { return {}; }
+    /// To no more than it was made with.
+    virtual void resize_expert_cache(size_t /*bytes*/) {}
     /// Null if its state has no form in bytes.
     virtual PageStorage* storage() { return nullptr; }
 };

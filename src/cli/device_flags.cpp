@@ -177,8 +177,8 @@ DeviceOptions DeviceFlags::choose() const {
 }
 
 std::string describe_expert_cache(const EnginePlan& plan) {
-    return fmt::format("Experts stay on disk, with a cache of {} in a budget of {}",
-                       format_bytes(plan.expert_cache_bytes()), format_bytes(plan.budget()));
+    return fmt::format("Experts stay on disk, with a cache of up to {} in a budget of {}",
+                       format_bytes(plan.expert_cache_bytes() + plan.lent_bytes()), format_bytes(plan.budget()));
 }
 
 std::string devices_of(const EnginePlan& plan) {

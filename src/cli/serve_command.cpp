@@ -207,6 +207,7 @@ void serve_models(Arguments arguments, const ServeFlags& serve) {
     arguments.engine = arguments.engine_on_devices();
     arguments.engine.devices.shared_contexts = options.scheduler.parallel;
     arguments.engine.memory = options.scheduler.memory;
+    arguments.engine.shares_budget = serve.models.size() > 1;
     arguments.engine.snapshots = kServedSnapshots;
     for (AdapterFlags::File& lora : arguments.adapters.loras) lora.strength = serve.loras_start_off ? 0 : lora.strength;
     const std::vector<server::ServedModel> models = open_served(arguments, serve, names);

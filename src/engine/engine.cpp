@@ -33,8 +33,12 @@ ConstView run_batch(Backend& backend, const Batch& batch, const auto& inputs) {
 std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOptions& options, const EnginePlan& plan,
                                               std::shared_ptr<cpu::ThreadTeam> team) {
     const Graph pruned = prune_rows(fit_to_context(model.graph, plan.context()));
-    const CpuOptions cpu{plan.threads(),       options.instruction_set,   options.watch_inputs,
-                         options.step_watcher, plan.expert_cache_bytes(), options.locks_weights,
+    const CpuOptions cpu{plan.threads(),
+                         options.instruction_set,
+                         options.watch_inputs,
+                         options.step_watcher,
+                         plan.expert_cache_bytes() + plan.lent_bytes(),
+                         options.locks_weights,
                          std::move(team)};
     if (plan.fit()) return make_split_backend(fuse(pruned), plan.fit()->placement, plan.capacity(), cpu);
     return make_cpu_backend(fuse(plan.expert_cache_bytes() > 0 ? guess_experts(pruned) : pruned), plan.capacity(), cpu);
@@ -150,6 +154,9 @@ void Engine::fill_batch(std::span<const Input> inputs) {
     for (auto& [sequence, image] : arriving_) sequence->attach(std::move(image));
     // Only now, since the slots that drafts free in one step are mostly needed again in the next.
     if (budget() > 0 && backend_->storage() != nullptr) discard_free_state();
+    if (lent_bytes() > 0)
+        backend_->resize_expert_cache(expert_cache_bytes() + lent_bytes() -
+                                      std::min(lent_bytes(), state_.bytes_in_use()));
 
     // Every input is added, with tokens or not, so that a row's sequence index is its input's.
     batch_.clear();

@@ -168,6 +168,9 @@ ExpertBytes EnginePlan::plan_for_cpu(const Graph& graph, const EngineOptions& op
     memory_limits_context_ = needed(context_) > budget_;
     while (needed(context_) > budget_) context_ = (context_ - 1) / kPagePositions * kPagePositions;
     capacity_.state.size_for(budget_ - fixed_bytes_);
+    // Locked memory cannot be given back.
+    if (expert_cache_bytes_ > 0 && !options.shares_budget && !options.locks_weights)
+        lent_bytes_ = budget_ - fixed_bytes_;
     return experts;
 }
 

@@ -33,6 +33,7 @@ struct EngineOptions {
     WatchInputs watch_inputs;     ///< Usually empty. Rows that no wanted logits or state depend on are not computed.
     StepWatcher* step_watcher = nullptr;  ///< If set, it must outlive the engine.
     DraftOptions draft;
+    bool shares_budget = false;             ///< Other engines may take what this one's state leaves of it.
     bool locks_weights = false;             ///< Those in the host's memory are never swapped out.
     bool quantizes_at_load = false;         ///< Then experts cannot stay on disk, since each read would do that again.
     std::shared_ptr<cpu::ThreadTeam> team;  ///< Usually null. Engines that share one must take turns.
@@ -75,6 +76,8 @@ public:
     size_t budget() const { return budget_; }
     /// 0 unless experts stay on disk.
     size_t expert_cache_bytes() const { return expert_cache_bytes_; }
+    /// The state's part of the budget, which that cache also gets for as long as the state does not need it.
+    size_t lent_bytes() const { return lent_bytes_; }
     /// What some state adds to that. With a GPU all state has its memory from the start, so this is 0.
     size_t added_bytes(const StateAmount& amount) const { return fit_ ? 0 : capacity_.state.bytes_of(amount); }
     /// The most state that a sequence of this length needs, without its images and the tokens that it shares.
@@ -135,6 +138,7 @@ private:
     size_t fixed_bytes_ = 0;
     size_t budget_;
     size_t expert_cache_bytes_ = 0;
+    size_t lent_bytes_ = 0;
     std::shared_ptr<const EnginePlan> draft_plan_;
     size_t draft_bytes_ = 0;  // of the host's memory
     Capacity capacity_;

@@ -7,11 +7,10 @@ namespace quern {
 
 namespace {
 
-/// How a mixture's weights are made from the residual stream.
-struct Router {
-    NodeId mixture;
+/// How a value is made from the residual stream.
+struct Branch {
     NodeId stream;
-    std::vector<Node> chain;  // each reads only the one before
+    std::vector<Node> chain{};  // each reads only the one before
 };
 
 bool is_link(const Node& node) {
@@ -20,32 +19,34 @@ bool is_link(const Node& node) {
             std::holds_alternative<op::Norm>(node.op) || std::holds_alternative<op::Elementwise>(node.op));
 }
 
-std::vector<Router> find_routers(const Graph& graph) {
-    std::vector<Router> routers;
-    for (NodeId id = 0; id < graph.size(); ++id) {
+Branch branch_to(const Graph& graph, NodeId value) {
+    Branch branch{value};
+    for (; is_link(graph.nodes[branch.stream]); branch.stream = graph.nodes[branch.stream].inputs[0])
+        branch.chain.insert(branch.chain.begin(), graph.nodes[branch.stream]);
+    return branch;
+}
+
+/// By mixture: the next one's router, on the stream that its own experts read.
+std::map<NodeId, Branch> plan_guesses(const Graph& graph) {
+    std::map<NodeId, Branch> guesses;
+    for (NodeId id = 0, earlier = -1; id < graph.size(); ++id) {
         if (!std::holds_alternative<op::Experts>(graph.nodes[id].op)) continue;
-        Router router{id, graph.nodes[id].inputs[1], {}};
-        for (; is_link(graph.nodes[router.stream]); router.stream = graph.nodes[router.stream].inputs[0])
-            router.chain.insert(router.chain.begin(), graph.nodes[router.stream]);
-        routers.push_back(std::move(router));
+        const NodeId guesser = std::exchange(earlier, id);
+        if (guesser < 0) continue;
+        Branch router = branch_to(graph, graph.nodes[id].inputs[1]);
+        const Node& later = graph.nodes[router.stream];
+        router.stream = branch_to(graph, graph.nodes[guesser].inputs[0]).stream;
+        const Node& now = graph.nodes[router.stream];
+        if (!router.chain.empty() && now.width == later.width && now.rows == graph.nodes[id].rows)
+            guesses[guesser] = std::move(router);
     }
-    return routers;
+    return guesses;
 }
 
 }  // namespace
 
 Graph guess_experts(Graph graph) {
-    std::map<NodeId, Router> guesses;  // by the mixture that gets one
-    const std::vector<Router> routers = find_routers(graph);
-    for (size_t i = 1; i < routers.size(); ++i) {
-        const Node& now = graph.nodes[routers[i - 1].stream];
-        const Node& later = graph.nodes[routers[i].stream];
-        if (routers[i].chain.empty() || now.width != later.width || now.rows != later.rows ||
-            now.rows != graph.nodes[routers[i - 1].mixture].rows)
-            continue;
-        guesses[routers[i - 1].mixture] = {routers[i].mixture, routers[i - 1].stream, routers[i].chain};
-    }
-
+    const std::map<NodeId, Branch> guesses = plan_guesses(graph);
     std::vector<NodeId> new_ids;
     for (Node& node : std::exchange(graph.nodes, {})) {
         for (NodeId& input : node.inputs) input = new_ids[input];

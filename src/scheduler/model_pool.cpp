@@ -27,7 +27,7 @@ LoadableModel::LoadableModel(Model traced, const EngineOptions& engine_options, 
 
 ModelPool::ModelPool(const LoadableModels& models, size_t budget) : budget_(budget) {
     for (const auto& model : models) {
-        QUERN_ASSERT(model->options.memory == budget);
+        QUERN_ASSERT(model->options.memory == budget && (models.size() == 1 || model->plan.lent_bytes() == 0));
         members_.emplace_back().source = model;
     }
 }

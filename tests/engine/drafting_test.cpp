@@ -115,10 +115,8 @@ protected:
                                        const Engine::MakeBackend& make_backend = {}) const {
         Engine engine(model, plain_options(TensorType::F32), make_backend);
         const auto [first, chained] = test::guesses_of(engine, prompt.tokens);
-        const double error = std::max(guessing_error(first, expected, prefix + "guesses"),
-                                      guessing_error(chained, expected, prefix + "chained"));
-        EXPECT_LT(error, 1e-4);
-        RecordProperty("error", fmt::format("{:.1e}", error));
+        EXPECT_LT(guessing_error(first, expected, prefix + "guesses"), 1e-4);
+        EXPECT_LT(guessing_error(chained, expected, prefix + "chained"), 1e-4);
     }
 
     const fs::path folder = predictor_path(GetParam());

@@ -139,6 +139,28 @@ TEST_F(Budgeted, ExpertsGoToDiskOnlyWhenTheyMustAndChangeNothing) {
     EXPECT_EQ(converse(model, drafting, prompt, 1, 20).scores, converse(model, kOptions, prompt, 1, 20).scores);
 }
 
+TEST_F(Budgeted, TheCacheHasTheStatesMemoryUntilThatNeedsIt) {
+    EngineOptions options = within(whole.fixed_bytes() + whole.state_bytes(192));
+    options.context = 4096;
+    Engine engine(model, options);
+    const auto reads_to_decode = [&] {
+        Sequence sequence = engine.new_sequence();
+        const int64_t before = engine.expert_counts().reads;
+        for (Token token = 0; token < 20; ++token)
+            engine.run({{&sequence, {&token, 1}, Engine::Logits::All}}, [](size_t, int, auto) {});
+        return engine.expert_counts().reads - before;
+    };
+    reads_to_decode();
+    EXPECT_EQ(reads_to_decode(), 0);
+
+    // Pages that are only reserved count as much as those that are written.
+    Sequence other = engine.new_sequence();
+    ASSERT_TRUE(engine.state().reserve_ahead(
+        other, static_cast<int>(engine.lent_bytes() / engine.capacity().state.page_bytes(0) - 2) * kPagePositions));
+    reads_to_decode();
+    EXPECT_GT(reads_to_decode(), 0);
+}
+
 TEST_F(Budgeted, WhatCannotFitIsRefusedWithTheFigures) {
     EXPECT_ERROR(EnginePlan(model, within(least - 1)),
                  "MB of memory, even with its experts on disk, and the budget is");

@@ -93,6 +93,7 @@ public:
 
     ConstView exported(int index) override { return exports_[index]; }
     ExpertCounts expert_counts() const override { return expert_cache_ ? expert_cache_->counts() : ExpertCounts(); }
+    void resize_expert_cache(size_t bytes) override { expert_cache_->resize(bytes); }
     PageStorage* storage() override { return &resources_.state; }
 
 private:

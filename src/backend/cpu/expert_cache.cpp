@@ -85,7 +85,7 @@ ExpertCache::ExpertCache(const Graph& graph, size_t bytes, bool locks) : sizes_(
         }
     });
     starts_.push_back(static_cast<int>(experts_.size()));
-    slot_count_ = static_cast<int>(std::min(experts_.size(), (bytes - sizes_.buffer_bytes()) / sizes_.slot_bytes));
+    slot_count_ = slots_in(bytes);
     slots_ = Mapping::of_zeros(slot_count_ * sizes_.slot_bytes);
     buffers_ = Mapping::of_zeros(sizes_.buffer_bytes());
     if (locks) slots_.lock();
@@ -121,6 +121,20 @@ int ExpertCache::mixture_of(const op::Experts& op) const {
 
 std::span<ExpertCache::Expert> ExpertCache::experts_of(int mixture) {
     return std::span(experts_).subspan(starts_[mixture], starts_[mixture + 1] - starts_[mixture]);
+}
+
+int ExpertCache::slots_in(size_t bytes) const {
+    return static_cast<int>(std::min(experts_.size(), (bytes - sizes_.buffer_bytes()) / sizes_.slot_bytes));
+}
+
+void ExpertCache::resize(size_t bytes) {
+    std::unique_lock lock(mutex_);
+    slot_count_ = slots_in(bytes);
+    QUERN_ASSERT(bytes >= sizes_.least_bytes() && slot_count_ * sizes_.slot_bytes <= slots_.bytes().size());
+    if (std::ssize(occupants_) <= slot_count_) return;
+    has_progress_.wait(lock, [&] { return std::ranges::all_of(occupants_, &Expert::is_ready); });
+    for (; std::ssize(occupants_) > slot_count_; occupants_.pop_back()) occupants_.back()->slot = kNowhere;
+    slots_.discard(slots_.bytes().subspan(slot_count_ * sizes_.slot_bytes));
 }
 
 void ExpertCache::start_step() {

@@ -40,6 +40,8 @@ public:
     const PackedMatrix* find(const Matrix& matrix) const;
     int mixture_of(const op::Experts& op) const;
 
+    /// Between steps: uses only so many of its bytes, and gives the rest back to the system.
+    void resize(size_t bytes);
     /// Forgets what a step that failed had asked for.
     void start_step();
     /// Starts to read the experts that have a weight in any of these rows.
@@ -77,6 +79,7 @@ private:
     };
 
     std::span<Expert> experts_of(int mixture);
+    int slots_in(size_t bytes) const;
     void stop();
     void read_as_asked(std::span<std::byte> buffer);
     /// An expert with a matrix that is due to be read, or null.
@@ -88,7 +91,6 @@ private:
     std::vector<Expert> experts_;
     std::vector<int> starts_;                              // each mixture's first expert, and then the count
     std::map<const Tensor*, std::pair<int, int>> places_;  // the expert, and which of its matrices
-    int slot_count_;
     Mapping slots_;
     Mapping buffers_;
     std::vector<int> taken_;
@@ -99,6 +101,7 @@ private:
     std::vector<Expert*> occupants_;  // by slot, as far as they are in use
     std::vector<Expert*> chosen_;     // those with matrices that no reader has begun
     std::vector<Expert*> expected_;   // likewise
+    int slot_count_ = 0;
     int current_mixture_ = 0;
     double use_weight_ = 1;
     double guess_quality_ = 1;  // the share of late guesses that were right
