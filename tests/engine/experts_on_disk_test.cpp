@@ -140,25 +140,39 @@ TEST_F(Budgeted, ExpertsGoToDiskOnlyWhenTheyMustAndChangeNothing) {
 }
 
 TEST_F(Budgeted, TheCacheHasTheStatesMemoryUntilThatNeedsIt) {
-    EngineOptions options = within(whole.fixed_bytes() + whole.state_bytes(192));
-    options.context = 4096;
-    Engine engine(model, options);
-    const auto reads_to_decode = [&] {
-        Sequence sequence = engine.new_sequence();
-        const int64_t before = engine.expert_counts().reads;
-        for (Token token = 0; token < 20; ++token)
-            engine.run({{&sequence, {&token, 1}, Engine::Logits::All}}, [](size_t, int, auto) {});
-        return engine.expert_counts().reads - before;
-    };
-    reads_to_decode();
-    EXPECT_EQ(reads_to_decode(), 0);
+    class Spy : public Backend {
+    public:
+        explicit Spy(size_t& bytes) : bytes_(bytes) {}
+        ConstView run(const Batch& /*batch*/) override { return {}; }
+        ConstView exported(int /*index*/) override { return {}; }
+        void resize_expert_cache(size_t bytes) override { bytes_ = bytes; }
 
-    // Pages that are only reserved count as much as those that are written.
-    Sequence other = engine.new_sequence();
-    ASSERT_TRUE(engine.state().reserve_ahead(
-        other, static_cast<int>(engine.lent_bytes() / engine.capacity().state.page_bytes(0) - 2) * kPagePositions));
-    reads_to_decode();
-    EXPECT_GT(reads_to_decode(), 0);
+    private:
+        size_t& bytes_;
+    };
+    size_t cache = 0;
+    Engine engine(model, within(whole.fixed_bytes()), [&](auto&&, auto&&) { return std::make_unique<Spy>(cache); });
+    Sequence sequence = engine.new_sequence();
+    for (const int length : {1, engine.context()}) {
+        logits_up_to(engine, sequence, {std::vector<Token>(length)}, length, Engine::Logits::None);
+        const size_t others = engine.fixed_bytes() - engine.expert_cache_bytes();
+        EXPECT_EQ(others + cache + engine.state().bytes_in_use(), engine.budget());
+    }
+}
+
+TEST_F(Budgeted, ACacheThatShrinksReadsMoreAndChangesNothing) {
+    Backend* backend = nullptr;
+    Engine engine(model, kOptions, [&](const Graph& traced, const Capacity& capacity) {
+        std::unique_ptr<Backend> made = with_cache(2)(traced, capacity);
+        backend = made.get();
+        return made;
+    });
+    const test::Prompt prompt{std::vector<Token>(14, 3)};
+    const Table expected = logits_in_mixed_steps(engine, prompt);
+    const int64_t reads = engine.expert_counts().reads;
+    backend->resize_expert_cache(experts.least_cache);
+    EXPECT_TRUE(same_bits(logits_in_mixed_steps(engine, prompt), expected));
+    EXPECT_GT(engine.expert_counts().reads, 4 * reads);
 }
 
 TEST_F(Budgeted, WhatCannotFitIsRefusedWithTheFigures) {
