@@ -126,6 +126,10 @@ BenchReport time_model(const Arguments& arguments) {
     if (engine.context() < longest)
         fail("the benchmark needs a context of {}, and there is room for {}; raise --memory", longest,
              engine.context());
+    StateAmount state;
+    for (int sequence = 0; sequence < options.sequences; ++sequence) state += engine.state_for(longest);
+    if (!engine.fit() && engine.budget() > 0 && !engine.has_room(state))
+        fail("{} sequences of {} tokens do not fit; raise --memory, or lower --parallel", options.sequences, longest);
     if (work.depth > 0 && (engine.reads_whole_texts() || engine.senses().source))
         fail("an encoder reads each text afresh, so it has no depth; leave out -d");
 

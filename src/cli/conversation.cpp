@@ -44,6 +44,8 @@ Conversation::Conversation(const Arguments& arguments, const Checkpoint& checkpo
       sequence_(engine_->new_sequence()) {
     note_unapplied_settings(checkpoint);
     if (engine_->expert_cache_bytes() > 0) note(describe_expert_cache(*engine_));
+    if (arguments.engine.context > 0 && engine_->memory_limits_context())
+        note(fmt::format("quern: the context is {}, which is all that fits in --memory", engine_->context()));
     if (ends_.turn_separator && !options_.raw && !form_) options_.stops.push_back(*ends_.turn_separator);
     if (options_.system) messages_.push_back({"system", *options_.system});
 }

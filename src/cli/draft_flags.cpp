@@ -39,7 +39,7 @@ void DraftFlags::declare(Flags& flags) {
                          "--draft takes auto, none, ngram, mtp or a model, not '{}' (--draft-max takes a length)",
                          text));
                  }
-                 choice = text;
+                 choice = text == "off" ? "none" : text;
                  is_given = true;
              })
         .hidden();

@@ -46,9 +46,12 @@ void logits_command(const Arguments& arguments) {
     Stats stats(arguments.stats_path);
     std::vector<SharedPatches> images;
     Engine engine = [&] {
-        const Model model = arguments.adapters.trace(open_with_projector(arguments));
+        const Checkpoint checkpoint = open_with_projector(arguments);
+        Model model = arguments.adapters.trace(checkpoint);
         images = read_media(arguments, model.senses);
-        return Engine(model, arguments.engine_on_devices());
+        EngineOptions options = arguments.engine_on_devices();
+        if (arguments.draft.is_given) options.draft = arguments.draft.apply(model, checkpoint);
+        return Engine(model, options);
     }();
     const std::vector<Token>& source = arguments.logits.source;
     if (const std::optional<Token> start = engine.senses().source) {

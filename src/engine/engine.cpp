@@ -32,7 +32,7 @@ ConstView run_batch(Backend& backend, const Batch& batch, const auto& inputs) {
 
 std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOptions& options, const EnginePlan& plan,
                                               std::shared_ptr<cpu::ThreadTeam> team) {
-    const Graph pruned = prune_rows(fit_to_context(model.graph, plan.context()));
+    const Graph pruned = prune_rows(fit_to_context(model.graph, plan.asked_context()));
     const CpuOptions cpu{plan.threads(),
                          options.instruction_set,
                          options.watch_inputs,
@@ -53,7 +53,7 @@ Engine::Engine(const Model& model, const EngineOptions& options, EnginePlan plan
     : EnginePlan(std::move(plan)),
       state_(capacity().state),
       team_(options.draft.model ? std::make_shared<cpu::ThreadTeam>(threads()) : options.team),
-      backend_(make_backend ? make_backend(fit_to_context(model.graph, context()), capacity())
+      backend_(make_backend ? make_backend(fit_to_context(model.graph, asked_context()), capacity())
                             : make_planned_backend(model, options, *this, team_)),
       batch_(state_.layout()) {
     std::unique_ptr<Engine> small;
@@ -144,6 +144,12 @@ void Engine::discard_free_state() {
     for (const PageRef page : state_.take_newly_free()) storage().discard(page);
 }
 
+void Engine::take_back_lent_memory(const StateAmount& more) {
+    if (lent_bytes() == 0) return;
+    const size_t needed = std::min(lent_bytes(), state_.bytes_in_use() + added_bytes(more));
+    backend_->resize_expert_cache(expert_cache_bytes() + lent_bytes() - needed);
+}
+
 PageStorage& Engine::storage() {
     QUERN_ASSERT(backend_->storage() != nullptr);
     return *backend_->storage();
@@ -154,9 +160,7 @@ void Engine::fill_batch(std::span<const Input> inputs) {
     for (auto& [sequence, image] : arriving_) sequence->attach(std::move(image));
     // Only now, since the slots that drafts free in one step are mostly needed again in the next.
     if (budget() > 0 && backend_->storage() != nullptr) discard_free_state();
-    if (lent_bytes() > 0)
-        backend_->resize_expert_cache(expert_cache_bytes() + lent_bytes() -
-                                      std::min(lent_bytes(), state_.bytes_in_use()));
+    take_back_lent_memory();
 
     // Every input is added, with tokens or not, so that a row's sequence index is its input's.
     batch_.clear();

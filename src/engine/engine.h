@@ -92,6 +92,8 @@ public:
     bool drop_unused_images();
     /// Gives the memory of free pages and slots back to the system.
     void discard_free_state();
+    /// Leaves the cache of experts only what the state does not need, with `more` of that.
+    void take_back_lent_memory(const StateAmount& more = {});
 
 private:
     /// How many of an input's tokens can go in this step. Notes their images in `arriving_`.

@@ -18,7 +18,7 @@ namespace {
 constexpr int kMostWantedRows = 128;
 /// With experts on disk, the room is better spent on their cache.
 constexpr int kFewWantedRows = 32;
-/// Experts go to disk rather than cut the context to less than this.
+/// Experts go to disk rather than cut the context to less than this, or than what was asked for.
 constexpr int kUsableContext = 4096;
 /// A draft model's state gets up to this part of a budget.
 constexpr size_t kPartForDraftState = 16;
@@ -43,10 +43,6 @@ StateLimits choose_limits(const Model& model, const EngineOptions& options, int 
             options.images, options.snapshots, drafts ? DraftOptions::kMostWithSlots : 0};
 }
 
-size_t arena_bytes(const Graph& graph, BatchLimits limits) {
-    return sizeof(float) * plan_memory(fuse(prune_rows(graph)), limits).arena_size;
-}
-
 std::vector<bool> find_image_adapters(const Model& model) {
     std::vector<bool> found(model.strengths.size());
     for (const Node& node : model.graph.nodes) {
@@ -59,7 +55,7 @@ std::vector<bool> find_image_adapters(const Model& model) {
 }  // namespace
 
 EnginePlan::EnginePlan(const Model& model, const EngineOptions& options)
-    : context_(choose_context(model, options.context)),
+    : asked_context_(choose_context(model, options.context)),
       position_limit_(model.position_limit),
       vocabulary_(model.vocabulary()),
       feature_width_(model.feature_width),
@@ -81,7 +77,7 @@ EnginePlan::EnginePlan(const Model& model, const EngineOptions& options)
 }
 
 ExpertBytes EnginePlan::plan_within_budget(const Model& model, const EngineOptions& options) {
-    context_ = choose_context(model, options.context);
+    context_ = asked_context_;
     const StateLimits limits = choose_limits(model, options, context_);
     DeviceOptions devices = options.devices;
     if (options.draft.model) plan_draft_model(options);
@@ -132,7 +128,6 @@ void EnginePlan::plan_draft_model(const EngineOptions& options) {
 
 ExpertBytes EnginePlan::adopt_fit(const EngineOptions& options) {
     capacity_ = fit_->capacity;
-    memory_limits_context_ = fit_->limits.context < context_;
     context_ = fit_->limits.context;
     most_images_ = fit_->limits.images;
     const Footprint& host = fit_->footprints[Placement::kCpu];
@@ -145,19 +140,20 @@ ExpertBytes EnginePlan::adopt_fit(const EngineOptions& options) {
 ExpertBytes EnginePlan::plan_for_cpu(const Graph& graph, const EngineOptions& options, const StateLimits& limits) {
     capacity_ = {limits.batch, StateLayout::of(graph, limits), options.kv_type};
     measure_cpu_state(graph, capacity_);
-    fixed_bytes_ = weight_bytes_ + draft_bytes_ + arena_bytes(graph, capacity_.batch);
+    const Graph fused = fuse(prune_rows(graph));
+    fixed_bytes_ = weight_bytes_ + draft_bytes_ + measure_cpu_work(fused, capacity_.batch);
     for (const StateLayout::Group& group : capacity_.state.groups) {
         if (group.of == CacheSpec::Of::Tower) fixed_bytes_ += group.pages * group.page_bytes;
     }
     const ExpertBytes experts = measure_experts(graph);
     if (budget_ == 0) return experts;
 
-    const size_t usable = state_bytes(std::min(context_, kUsableContext));
+    const size_t usable = state_bytes(options.context > 0 ? context_ : std::min(context_, kUsableContext));
     if (experts.resident > 0 && fixed_bytes_ + usable > budget_) {
-        fixed_bytes_ -= arena_bytes(graph, capacity_.batch);
+        fixed_bytes_ -= measure_cpu_work(fused, capacity_.batch);
         capacity_.batch.wanted_rows =
             vocabulary_ > 0 ? std::min(limits.batch.wanted_rows, kFewWantedRows) : limits.batch.rows;
-        fixed_bytes_ += arena_bytes(graph, capacity_.batch);
+        fixed_bytes_ += measure_cpu_work(fused, capacity_.batch);
         const size_t left = budget_ - std::min(budget_, fixed_bytes_ - experts.resident);
         const size_t wished =
             options.context > 0 ? options.sequences * state_bytes(context_) : std::max(usable, left / 8);
@@ -165,7 +161,6 @@ ExpertBytes EnginePlan::plan_for_cpu(const Graph& graph, const EngineOptions& op
     }
     const auto needed = [&](int length) { return fixed_bytes_ + state_bytes(length); };
     require_budget_for(needed(1));
-    memory_limits_context_ = needed(context_) > budget_;
     while (needed(context_) > budget_) context_ = (context_ - 1) / kPagePositions * kPagePositions;
     capacity_.state.size_for(budget_ - fixed_bytes_);
     // Locked memory cannot be given back.
@@ -191,8 +186,13 @@ void EnginePlan::leave_experts_on_disk(ExpertBytes experts, size_t state, const 
 
 void EnginePlan::require_budget_for(size_t bytes) const {
     if (budget_ == 0 || bytes <= budget_) return;
-    fail("the model needs at least {} of memory{}, and the budget is {}; raise --memory, or use a smaller model",
-         format_bytes(bytes), expert_cache_bytes_ > 0 ? ", even with its experts on disk" : "", format_bytes(budget_));
+    const bool look_alike = format_bytes(bytes) == format_bytes(budget_);
+    const auto shown = [&](size_t size) { return look_alike ? fmt::format("{} bytes", size) : format_bytes(size); };
+    fail(
+        "the model needs at least {} of memory{}, and the budget is {}; raise --memory, {}or use a smaller --chunk or "
+        "model",
+        shown(bytes), expert_cache_bytes_ > 0 ? ", even with its experts on disk" : "", shown(budget_),
+        has_predictor() || draft_plan_ ? "add --draft none, " : "");
 }
 
 void EnginePlan::check_strengths(std::span<const float> strengths) const {
@@ -226,7 +226,7 @@ void EnginePlan::require_features() const {
 void EnginePlan::check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
     const size_t length = position + tokens.size();
     if (std::cmp_greater(length, context_)) {
-        const char* flag = memory_limits_context_ && !fit_ ? " or raise --memory" : " or raise -c";
+        const char* flag = memory_limits_context() && !fit_ ? " or raise --memory" : " or raise -c";
         throw PromptTooLong(fmt::format("the prompt has {} tokens, but the context holds {}; shorten it{}", length,
                                         context_, std::cmp_less_equal(length, position_limit_) ? flag : ""),
                             length, context_);

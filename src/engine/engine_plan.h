@@ -48,7 +48,9 @@ public:
     EnginePlan(const Model& model, const EngineOptions& options);
 
     int context() const { return context_; }
-    bool memory_limits_context() const { return memory_limits_context_; }
+    /// Before any cut for want of memory. The graph is fitted to this, so that memory changes no result.
+    int asked_context() const { return asked_context_; }
+    bool memory_limits_context() const { return context_ < asked_context_; }
     /// 0 for a model that only embeds or ranks.
     int vocabulary() const { return vocabulary_; }
     int input_tokens() const { return input_tokens_; }
@@ -120,8 +122,8 @@ private:
     void leave_experts_on_disk(ExpertBytes experts, size_t state, const EngineOptions& options);
     void require_budget_for(size_t bytes) const;
 
-    int context_;
-    bool memory_limits_context_ = false;
+    int asked_context_;
+    int context_ = 0;
     int position_limit_;
     int vocabulary_;
     int feature_width_;

@@ -161,10 +161,14 @@ void Generation::step(Engine& engine, std::span<Generation> generations, const s
         all.push_back(&generation);
         inputs.push_back(generation.next_input());
     }
-    const bool may_draft = engine.make_room_for(inputs) &&
-                           engine.has_room(engine.state_needed(inputs) += engine.drafting().extra_state(all));
+    int most_drafted = 0;
+    if (engine.make_room_for(inputs)) {
+        const StateAmount needed = engine.state_needed(inputs);
+        most_drafted =
+            engine.drafting().most_that_fit(all, [&](StateAmount extra) { return engine.has_room(extra += needed); });
+    }
     std::exception_ptr failure;
-    engine.drafting().step(all, inputs, may_draft, [&](size_t input, int position, std::span<const float> logits) {
+    engine.drafting().step(all, inputs, most_drafted, [&](size_t input, int position, std::span<const float> logits) {
         try {
             generations[input].accept(position, logits);
             if (after_logits) after_logits();

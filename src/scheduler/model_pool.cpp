@@ -14,7 +14,7 @@ LoadableModel::LoadableModel(Model traced, const EngineOptions& engine_options, 
       plan(model, options),
       identity(digest_of(content, type_name(options.kv_type.keys), type_name(options.kv_type.values),
                          options.kv_type.rotates, chosen_instruction_set(options.instruction_set))) {
-    if (is_long_context(model.graph, plan.context())) identity = digest_of(identity, std::string("long context"));
+    if (is_long_context(model.graph, plan.asked_context())) identity = digest_of(identity, std::string("long context"));
     if (plan.capacity().state.drafts_have_cache) identity = digest_of(identity, std::string("predictor"));
     // A page's layout, and the last bits of what it holds, depend on what ran where.
     if (!plan.fit()) return;
@@ -64,12 +64,12 @@ bool ModelPool::has_room(int model, const StateAmount& amount) const {
     return pools_hold(model, amount) && bytes_in_use() + members_[model].engine->added_bytes(amount) <= budget_;
 }
 
-bool ModelPool::evict_for(int model, const StateAmount& amount) {
+bool ModelPool::evict_for(int model, const StateAmount& amount, bool may_unload) {
     // On the CPU, a model's pools are as large as the budget lets them be.
-    return members_[model].engine->fit() && !pools_hold(model, amount) ? evict(model) : evict();
+    return members_[model].engine->fit() && !pools_hold(model, amount) ? evict(model) : evict({}, may_unload);
 }
 
-bool ModelPool::evict(std::optional<int> only) {
+bool ModelPool::evict(std::optional<int> only, bool may_unload) {
     int oldest = -1;
     Clock::time_point oldest_use = Clock::time_point::max();
     for (int model = 0; model < size(); ++model) {
@@ -78,7 +78,7 @@ bool ModelPool::evict(std::optional<int> only) {
         if (member.engine->state().drop_unheld_images()) return true;
         const auto& entries = member.cache.entries();
         if (entries.empty() && member.engine->drop_unused_images()) return true;
-        if (entries.empty() && member.running > 0) continue;
+        if (entries.empty() && (member.running > 0 || !may_unload)) continue;
         if (const Clock::time_point used = entries.empty() ? member.used : entries.front().used; used < oldest_use) {
             oldest = model;
             oldest_use = used;
@@ -94,6 +94,7 @@ bool ModelPool::make_room(int model, const StateAmount& amount) {
         if (!evict_for(model, amount)) return false;
     }
     discard_free_state();
+    members_[model].engine->take_back_lent_memory(amount);
     return true;
 }
 

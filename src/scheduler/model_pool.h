@@ -54,7 +54,7 @@ public:
     /// For more state in a loaded model.
     bool has_room(int model, const StateAmount& amount) const;
     /// Frees a little of what stands in the way of that. False if nothing is left that no running sequence needs.
-    bool evict_for(int model, const StateAmount& amount);
+    bool evict_for(int model, const StateAmount& amount, bool may_unload = true);
     /// Evicts until there is room, and gives false if there cannot be.
     bool make_room(int model, const StateAmount& amount);
     /// Gives what has been freed back to the system. An engine does that for itself when it steps.
@@ -72,7 +72,7 @@ private:
     bool pools_hold(int model, const StateAmount& amount) const;
     bool make_room_on_gpus(int model);
     /// From one model, or from any.
-    bool evict(std::optional<int> only = std::nullopt);
+    bool evict(std::optional<int> only = std::nullopt, bool may_unload = true);
 
     std::deque<Member> members_;
     size_t budget_;

@@ -236,17 +236,18 @@ void Scheduler::step(int model) {
     }
 }
 
-/// Drafts push cached sequences out only if they need little, and never pause a job.
-bool Scheduler::make_room_for_drafts(int model, std::span<Generation* const> generations, StateAmount needed) {
+/// Drafts push cached sequences out for only a small part of the state. They never pause a job, or unload a model.
+int Scheduler::make_room_for_drafts(int model, std::span<Generation* const> generations, const StateAmount& needed) {
     constexpr size_t kPartOfState = 8;
     Engine& engine = *pool_[model].engine;
-    const StateAmount extra = engine.drafting().extra_state(generations);
-    const bool is_little = engine.added_bytes(extra) <= (pool_.budget() - engine.fixed_bytes()) / kPartOfState;
-    needed += extra;
-    while (!pool_.has_room(model, needed)) {
-        if (!is_little || !pool_.evict_for(model, needed)) return false;
-    }
-    return true;
+    const size_t little = (pool_.budget() - engine.fixed_bytes()) / kPartOfState;
+    const Drafting& drafting = engine.drafting();
+    const int worth_evicting_for = drafting.most_that_fit(
+        generations, [&](const StateAmount& extra) { return engine.added_bytes(extra) <= little; });
+    const StateAmount wished = drafting.extra_state(generations, std::max(worth_evicting_for, 1)) += needed;
+    while (!pool_.has_room(model, wished) && pool_.evict_for(model, wished, /*may_unload=*/false)) continue;
+    return drafting.most_that_fit(generations,
+                                  [&](StateAmount extra) { return pool_.has_room(model, extra += needed); });
 }
 
 void Scheduler::compute(int model, std::span<Job* const> jobs, std::span<Engine::Input> inputs,
@@ -261,14 +262,14 @@ void Scheduler::compute(int model, std::span<Job* const> jobs, std::span<Engine:
         drafts.push_back(job->generation().draft_counts);
         counts.output_tokens -= job->usage().output_tokens;
     }
-    const bool may_draft = make_room_for_drafts(model, generations, needed);
+    const int most_drafted = make_room_for_drafts(model, generations, needed);
     pool_.discard_free_state(/*but=*/model);
     const ExpertCounts experts_before = pool_[model].engine->expert_counts();
     const Stopwatch watch;
     std::optional<std::string> failure;
     try {
         pool_[model].engine->drafting().step(
-            generations, inputs, may_draft,
+            generations, inputs, most_drafted,
             [&](size_t input, int position, std::span<const float> logits) { jobs[input]->accept(position, logits); });
     } catch (const std::exception& error) {
         failure = fmt::format("cannot run the model: {}", error.what());

@@ -63,8 +63,8 @@ private:
     std::vector<Job*> running_on(int model) const;
     std::vector<Engine::Input> next_inputs(int model, std::span<Job* const> jobs) const;
     void step(int model);
-    /// `needed` is for the step without them.
-    bool make_room_for_drafts(int model, std::span<Generation* const> generations, StateAmount needed);
+    /// `needed` is for the step without them. Returns how many tokens may be drafted.
+    int make_room_for_drafts(int model, std::span<Generation* const> generations, const StateAmount& needed);
     void compute(int model, std::span<Job* const> jobs, std::span<Engine::Input> inputs, const StateAmount& needed);
     /// Takes some state away from running jobs.
     void shed_load();

@@ -1,8 +1,10 @@
 """--draft, --memory and --mlock."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,6 +96,25 @@ def test_a_budget_leaves_experts_on_disk_or_is_refused(quern, mixture):
     assert "decode_expert_reads" not in json.loads(quern(*mixture, "--json", "--memory", "1GB"))
     assert json.loads(quern(*mixture, "--json", "--memory", "12MB"))["decode_expert_reads"] > 0
     assert "even with its experts on disk, and the budget is 1" in quern.error(*mixture, "--memory", "1MB")
+
+
+def test_the_budget_counts_what_a_chunk_of_experts_works_in(quern, mixture):
+    config = json.loads(mixture[1].read_text())
+    config |= {"num_hidden_layers": 2, "num_experts": 32, "num_experts_per_tok": 16, "hidden_size": 2048}
+    mixture[1].write_text(json.dumps(config))
+    command = [*mixture[:3], "-p", 512, "-n", 0, *mixture[7:]]
+    assert "smaller --chunk" in quern.error(*command, "--memory", "80MB")
+    assert json.loads(quern(*command, "--json", "--memory", "80MB", "--chunk", 64))["peak_memory_bytes"] < 120e6
+    assert "lower --parallel" in quern.error(*command, "--memory", "80MB", "--chunk", 64, "--parallel", 999)
+
+
+def test_mlock_pins_an_untied_table_too(serve, tiny, quern, tmp_path):
+    model = tmp_path / "model"
+    with_chat_settings(model, with_vocabulary(tiny / "qwen3_moe", model, 40000), TEMPLATE)
+    if quern.run("logits", model, "--ids", 1, "-o", tmp_path / "out.npy", "--mlock").returncode != 0:
+        pytest.skip("ulimit -l is too low, so locking is NOT TESTED")
+    status = Path(f"/proc/{serve(model, '--mlock').process.pid}/status").read_text()
+    assert 1024 * int(re.search(r"VmLck:\s*(\d+)", status)[1]) > 0.95 * (model / "model.safetensors").stat().st_size
 
 
 def test_mlock_changes_nothing_or_names_the_limit(quern, tiny, tmp_path):

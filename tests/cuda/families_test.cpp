@@ -115,8 +115,10 @@ TEST_P(WideGpuFamily, IsAsAccurateAsTheCpuOnQuantizedWeights) {
     const Model wide = test::random_wide_model(test::case_path(GetParam()), {Q4_K, Q6_K, Q4_0, BF16, Q8_0});
     const Prompt start = test::case_prompt(wide, test::case_path(GetParam()), 20);
     const Table exact = logits_of(wide, options_on({}, F16), start, make_reference_backend);
+    EngineOptions on_cpu = options_on({}, F16);
+    on_cpu.instruction_set = "portable";  // so that the yardstick is the same on every machine
     EXPECT_LT(usual_error(logits_of(wide, options_on({make_gpu()}, F16, 17), start), exact),
-              usual_error(logits_of(wide, options_on({}, F16), start), exact));
+              usual_error(logits_of(wide, on_cpu, start), exact));
 }
 
 TEST_P(WideGpuFamily, DecodesByReplayingOneGraph) {

@@ -91,10 +91,7 @@ TEST(ExpertsOnDisk, AFailedReadIsAnErrorAndTheEngineRecovers) {
     const fs::path original = case_path("qwen3_moe") / "model.gguf";
     const fs::path file = scratch.path() / "model.gguf";
     fs::copy_file(original, file);
-    // With a tied head, nothing else is read from the file.
-    Checkpoint checkpoint = Checkpoint::open(file);
-    checkpoint.tensors.erase("output.weight");
-    const Model model = Model::trace(checkpoint);
+    const Model model = test::trace_case(file);
     const test::Prompt prompt = test::case_prompt(model, case_path("qwen3_moe"), 20);
     const Table expected = logits_of(model, kOptions, prompt);
 
@@ -106,6 +103,24 @@ TEST(ExpertsOnDisk, AFailedReadIsAnErrorAndTheEngineRecovers) {
     EXPECT_EQ(sequence.length(), 0);
     std::ofstream(file) << std::ifstream(original).rdbuf();
     EXPECT_TRUE(same_bits(logits_up_to(engine, sequence, prompt, 20), expected));
+}
+
+TEST(Budget, ACutContextKeepsTheLongRopeFactors) {
+    const Model model = test::trace_case(case_path("phi3_long"));
+    const test::Prompt prompt = test::case_prompt(model, case_path("phi3_long"), 10);
+    Model longer = model;
+    for (Node& node : longer.graph.nodes) {
+        if (auto* angles = std::get_if<op::Angles>(&node.op)) angles->short_context = 500;
+    }
+    EngineOptions options = kOptions;
+    options.context = 1000;
+    const Table expected = logits_of(longer, options, prompt);
+    const EnginePlan whole(longer, options);
+    options.memory = whole.fixed_bytes() + whole.state_bytes(100);
+    EXPECT_LT(EnginePlan(longer, options).context(), 500);
+    EXPECT_TRUE(same_bits(logits_of(longer, options, prompt), expected));
+    options.context = 100;
+    EXPECT_FALSE(same_bits(logits_of(longer, options, prompt), expected));
 }
 
 class Budgeted : public testing::Test {
@@ -154,10 +169,13 @@ TEST_F(Budgeted, TheCacheHasTheStatesMemoryUntilThatNeedsIt) {
     Engine engine(model, within(whole.fixed_bytes()), [&](auto&&, auto&&) { return std::make_unique<Spy>(cache); });
     Sequence sequence = engine.new_sequence();
     for (const int length : {1, engine.context()}) {
-        logits_up_to(engine, sequence, {std::vector<Token>(length)}, length, Engine::Logits::None);
+        test::logits_up_to(engine, sequence, {std::vector<Token>(length)}, length, Engine::Logits::None);
         const size_t others = engine.fixed_bytes() - engine.expert_cache_bytes();
         EXPECT_EQ(others + cache + engine.state().bytes_in_use(), engine.budget());
     }
+    ASSERT_EQ(sequence.truncate(0), 0);
+    engine.take_back_lent_memory(engine.state_for(64));
+    EXPECT_EQ(cache + engine.state_bytes(64), engine.expert_cache_bytes() + engine.lent_bytes());
 }
 
 TEST_F(Budgeted, ACacheThatShrinksReadsMoreAndChangesNothing) {
@@ -175,9 +193,20 @@ TEST_F(Budgeted, ACacheThatShrinksReadsMoreAndChangesNothing) {
     EXPECT_GT(engine.expert_counts().reads, 4 * reads);
 }
 
+TEST_F(Budgeted, MoreMemoryNeverGivesLessOfTheContextThatWasAskedFor) {
+    int context = 0;
+    for (size_t memory = least; memory < whole.fixed_bytes() + 2 * whole.state_bytes(9000); memory += 1'000'000) {
+        EngineOptions options = within(memory);
+        options.context = 9000;
+        EXPECT_LE(std::exchange(context, EnginePlan(model, options).context()), context);
+    }
+    EXPECT_EQ(context, 9000);
+}
+
 TEST_F(Budgeted, WhatCannotFitIsRefusedWithTheFigures) {
-    EXPECT_ERROR(EnginePlan(model, within(least - 1)),
-                 "MB of memory, even with its experts on disk, and the budget is");
+    EXPECT_ERROR(
+        EnginePlan(model, within(least - 1)),
+        fmt::format("{} bytes of memory, even with its experts on disk, and the budget is {} bytes", least, least - 1));
     EngineOptions options = within(least);
     options.quantizes_at_load = true;
     EXPECT_ERROR(EnginePlan(model, options), "'quern quantize' first");

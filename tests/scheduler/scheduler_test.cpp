@@ -121,6 +121,30 @@ TEST(Scheduler, PredictorsAndDraftModelsChangeNoResult) {
     EXPECT_GT(expect_drafts_to_change_nothing(model, model, options).accepted_tokens, 10);
 }
 
+TEST(Scheduler, DraftingSurvivesMoreJobsThanAStepHasRowsFor) {
+    EngineOptions options = loadable("llama", kAmple, /*batch=*/4)->options;
+    options.draft = {.looks_up = true, .shortest = 2};
+    Rig rig({std::make_shared<const LoadableModel>(trace_case(case_path("llama")), options)}, {.memory = kAmple});
+    std::vector<Ticket> tickets;
+    for (int i = 0; i < 9; ++i) tickets.push_back(rig.add(rig.request(1 + i % 3, 20, i)));
+    rig.drain();
+    for (int i = 0; i < 9; ++i)
+        EXPECT_EQ(tickets[i].whole().scores, scores_alone(rig.model(), rig.request(1 + i % 3, 20, i)));
+}
+
+TEST(Scheduler, ARecurrentModelGoesOnDraftingWhenItsCacheIsFull) {
+    const auto usual = loadable("rwkv7", kAmple);
+    EngineOptions options = usual->options;
+    options.draft = {.looks_up = true, .shortest = 2};
+    options.memory = usual->plan.fixed_bytes() + 20 * usual->plan.capacity().state.slot_bytes;
+    Rig rig({std::make_shared<const LoadableModel>(usual->model, options)}, {.memory = options.memory});
+    for (int i = 0; i < 25; ++i) {
+        Request request = rig.request(10, 30, i);
+        request.sampling = among_few_tokens(0, i);
+        EXPECT_GT(rig.run(request).usage.drafts.tried, 0) << i;
+    }
+}
+
 TEST(Scheduler, ExpertsOnDiskChangeNoResult) {
     const Model model = mixture_model();
     EngineOptions options = engine_options(2, 16, TensorType::F16);

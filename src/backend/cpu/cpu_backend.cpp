@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/expert_cache.h"
+#include "backend/cpu/product.h"
 #include "backend/cpu/row_functions.h"
 
 namespace quern {
@@ -28,6 +29,20 @@ Resources load_resources(const Graph& graph, const Capacity& capacity, const Cpu
 std::unique_ptr<ExpertCache> make_cache(const Graph& graph, const CpuOptions& options) {
     if (options.expert_cache_bytes == 0) return nullptr;
     return std::make_unique<ExpertCache>(graph, options.expert_cache_bytes, options.locks_weights);
+}
+
+/// For each of its rows, about what a node's routine touches of the scratch memory that the team shares.
+size_t scratch_for_row(const Node& node, const Kernels& kernels) {
+    size_t prepared = 0;
+    for (const Matrix& matrix : multiplied_matrices(node.op))
+        prepared = std::max(prepared, most_token_bytes(kernels.product(matrix->type), columns_of(matrix)));
+    const auto* mixture = std::get_if<op::Experts>(&node.op);
+    if (mixture == nullptr) return prepared;
+    const auto& [gate, up, down] = mixture->experts.front();
+    const size_t forms = gate.weight->type == up.weight->type ? 1 : 2;
+    const size_t float_areas = gate.updates.empty() && up.updates.empty() && down.updates.empty() ? 1 : 3;
+    return mixture->chosen *
+           (forms * prepared + float_areas * sizeof(float) * std::max(node.width, rows_of(up.weight)));
 }
 
 /// The calling thread goes through a step's stages, and shares their loops with the team. All memory is reserved here,
@@ -198,6 +213,14 @@ private:
 
 }  // namespace
 }  // namespace cpu
+
+size_t measure_cpu_work(const Graph& graph, BatchLimits limits) {
+    const cpu::Kernels kernels = cpu::select_kernels("");
+    size_t scratch = 0;
+    for (const Node& node : graph.nodes)
+        scratch = std::max(scratch, limits.of(node.rows) * cpu::scratch_for_row(node, kernels));
+    return scratch + sizeof(float) * plan_memory(graph, limits).arena_size;
+}
 
 void measure_cpu_state(const Graph& graph, Capacity& capacity) { cpu::StateMemory::measure(graph, capacity); }
 

@@ -27,6 +27,8 @@ struct CpuOptions {
 
 ExpertBytes measure_experts(const Graph& graph);
 
+/// What the largest step works in: the arena, and the products' scratch memory.
+size_t measure_cpu_work(const Graph& graph, BatchLimits limits);
 /// Fills in the sizes of the capacity's pages and slots.
 void measure_cpu_state(const Graph& graph, Capacity& capacity);
 /// The one that a choice in `CpuOptions` stands for. Results can differ in their last bits from one to another.

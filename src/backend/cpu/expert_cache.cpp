@@ -48,6 +48,7 @@ void read_and_pack(const Tensor& stored, const PackedMatrix& packed, std::span<s
     Tensor copy = stored;
     copy.bytes = stored.file->read(stored.bytes, buffer);
     packed.pack_rows(copy, 0, packed.rows);
+    if (copy.bytes.data() == stored.bytes.data()) stored.release_rows(0, packed.rows);  // it had no file to read
 }
 
 }  // namespace

@@ -57,6 +57,12 @@ PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team, const Options
     for (const Node& node : graph.nodes) {
         if (is_for_images(node)) add(node.op, for_images_);
     }
+    if (options.locks || options.cache != nullptr) {
+        for (const Node& node : graph.nodes) {
+            if (const auto* lookup = std::get_if<op::Lookup>(&node.op))
+                add(Loop{{lookup->table}, nullptr, /*keeps_rows=*/true}, is_for_images(node) ? for_images_ : for_text_);
+        }
+    }
     require_memory_for(for_text_.bytes);
     pack(for_text_, team);
 }

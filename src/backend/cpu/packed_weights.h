@@ -29,7 +29,7 @@ public:
     /// The weights that only images need cost no memory until this is first called.
     void pack_for_images(ThreadTeam& team);
 
-    /// Null for a matrix that is only looked up in.
+    /// Null for a matrix that is only looked up in, unless the weights are locked or the experts are on disk.
     const PackedMatrix* find(const Matrix& matrix) const;
 
 private:

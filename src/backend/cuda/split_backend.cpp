@@ -18,10 +18,9 @@ SplitGraph split_for(const Graph& graph, const Placement& placement, const Capac
 std::vector<Footprint> measure_shares(const SplitGraph& split, const Placement& placement, Capacity capacity) {
     const Graph& on_cpu = split.shares[Placement::kCpu];
     measure_cpu_state(on_cpu, capacity);
-    size_t floats = plan_memory(on_cpu, capacity.batch).arena_size;
-    for (const size_t box : split.box_floats) floats += box;
-    std::vector<Footprint> footprints{
-        {matrix_bytes(on_cpu), sizeof(float) * floats, capacity.state, measure_experts(on_cpu)}};
+    size_t working = measure_cpu_work(on_cpu, capacity.batch);
+    for (const size_t floats : split.box_floats) working += sizeof(float) * floats;
+    std::vector<Footprint> footprints{{matrix_bytes(on_cpu), working, capacity.state, measure_experts(on_cpu)}};
     for (int device = 1; device < placement.device_count(); ++device)
         footprints.push_back(cuda::measure_share(split.shares[device], capacity, placement.gpu(device)));
     return footprints;

@@ -37,15 +37,22 @@ Drafting::Drafting(Engine& engine, const DraftOptions& options, std::unique_ptr<
         costs_.emplace_back(sequences, !engine.fit());
 }
 
-StateAmount Drafting::extra_state(std::span<Generation* const> generations) const {
+StateAmount Drafting::extra_state(std::span<Generation* const> generations, int most_drafted) const {
     const int64_t count = std::ranges::count_if(generations, is_generating);
     if (sources_.empty() || count == 0 || count > DraftOptions::kMostSequences) return {};
     static_assert(DraftOptions::kMostTokens <= kPagePositions);
     const StateLayout& layout = engine_.capacity().state;
-    StateAmount amount{.slots = layout.slots > 0 ? std::min<int64_t>(count * longest_, engine_.most_drafted()) : 0};
+    StateAmount amount{.slots = layout.slots > 0 ? std::min<int64_t>(count * longest_, most_drafted) : 0};
     for (const StateLayout::Group& group : layout.groups)
         amount.pages.push_back(group.of == CacheSpec::Of::Sequence ? count : 0);
     return amount;
+}
+
+int Drafting::most_that_fit(std::span<Generation* const> generations,
+                            const std::function<bool(const StateAmount&)>& has_room) const {
+    int most = engine_.most_drafted();
+    while (most > 0 && !has_room(extra_state(generations, most))) most /= 2;
+    return most;
 }
 
 int Drafting::spare_rows(std::span<const Engine::Input> inputs) const {
@@ -55,10 +62,10 @@ int Drafting::spare_rows(std::span<const Engine::Input> inputs) const {
         rows -= std::ssize(input.tokens);
         wanted -= input.wanted == Engine::Logits::All ? std::ssize(input.tokens) : input.tokens.empty() ? 0 : 1;
     }
-    return static_cast<int>(std::clamp<int64_t>(std::min(rows, wanted), 0, engine_.most_drafted()));
+    return static_cast<int>(std::max<int64_t>(std::min(rows, wanted), 0));
 }
 
-void Drafting::step(std::span<Generation* const> generations, std::span<Engine::Input> inputs, bool may_draft,
+void Drafting::step(std::span<Generation* const> generations, std::span<Engine::Input> inputs, int most_drafted,
                     const Engine::LogitsHandler& on_logits) {
     if (sources_.empty()) return engine_.step(inputs, on_logits);
     std::vector<size_t> generating;
@@ -74,8 +81,10 @@ void Drafting::step(std::span<Generation* const> generations, std::span<Engine::
     std::vector<const Draft*> tried(inputs.size());
     int drafted = 0;
     for (Source& source : sources_) source.drafts.clear();
-    if (costs != nullptr && may_draft && (shortest_ > 0 || !is_pure || !costs->needs_plain_step())) {
-        Outlook outlook{*costs, static_cast<double>(generating.size()), spare_rows(inputs)};
+    // With no row to spare, some of the inputs may not be computed at all.
+    const int spare = std::min(spare_rows(inputs), most_drafted);
+    if (costs != nullptr && spare > 0 && (shortest_ > 0 || !is_pure || !costs->needs_plain_step())) {
+        Outlook outlook{*costs, static_cast<double>(generating.size()), spare};
         for (Source& source : sources_) {
             for (const size_t i : generating) {
                 const std::span<const Token> text = generations[i]->tokens();

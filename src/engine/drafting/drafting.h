@@ -14,12 +14,15 @@ public:
     /// `small` runs the options' model, if they have one.
     Drafting(Engine& engine, const DraftOptions& options, std::unique_ptr<Engine> small);
 
-    /// The most state that drafts could add to a step of these generations.
-    StateAmount extra_state(std::span<Generation* const> generations) const;
+    /// The most state that so many drafted tokens could add to a step of these generations.
+    StateAmount extra_state(std::span<Generation* const> generations, int most_drafted) const;
+    /// As many tokens as `has_room` allows that state for, which may be none.
+    int most_that_fit(std::span<Generation* const> generations,
+                      const std::function<bool(const StateAmount& extra)>& has_room) const;
 
     /// As `Engine::step`, with one input from each generation. `on_logits` must pass the logits to it, or else it gets
     /// no more in this step.
-    void step(std::span<Generation* const> generations, std::span<Engine::Input> inputs, bool may_draft,
+    void step(std::span<Generation* const> generations, std::span<Engine::Input> inputs, int most_drafted,
               const Engine::LogitsHandler& on_logits);
 
 private:
