@@ -31,7 +31,7 @@ endfunction()
 # quern_module(NAME LIBRARY...) builds src/NAME as quern_NAME, and tests/NAME as NAME_test.
 function(quern_module name)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
-    list(FILTER sources EXCLUDE REGEX "/src/backend/cuda/") # which is a library of its own
+    list(FILTER sources EXCLUDE REGEX "/src/backend/(cuda|mpi)/") # which are libraries of their own
     if(NOT sources)
         return()
     endif()

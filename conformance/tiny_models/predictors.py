@@ -118,7 +118,7 @@ class Assisted(Case):
         random = Random(seed)
         model = self.family.random_model(random)
         config = copy.deepcopy({key: value for key, value in self.assistant.items() if key != "model_type"})
-        assistant = Gemma4AssistantForCausalLM._from_config(  # type: ignore[no-untyped-call]
+        assistant = Gemma4AssistantForCausalLM._from_config(
             Gemma4AssistantConfig(**config), attn_implementation="eager"
         )
         tensors = randomize(assistant, random, self.family.special)
@@ -131,7 +131,7 @@ class Assisted(Case):
         self.write_assistant(folder, tensors, order)
 
         ids = expected.ids[:LENGTH]
-        extras = {}
+        extras: dict[str, Any] = {}
         for prefix, has_centroids in (("", True), ("dense_", False)):
             assistant.config.use_ordered_embeddings = has_centroids
             with torch.no_grad():

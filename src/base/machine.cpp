@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sched.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -65,9 +66,9 @@ size_t bytes_after(std::string_view label, const fs::path& table) {
 }
 
 /// Sibling hyperthreads share one core's vector units, and count once.
-int allowed_cores() {
+int allowed_cores(pid_t process) {
     cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    if (sched_getaffinity(process, sizeof allowed, &allowed) != 0)
         return static_cast<int>(std::thread::hardware_concurrency());
     std::set<std::string> cores;
     for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
@@ -77,6 +78,12 @@ int allowed_cores() {
         cores.insert(siblings);
     }
     return static_cast<int>(cores.size());
+}
+
+int thread_count_of(pid_t process) {
+    // Rounding a quota down keeps the team from being throttled in the middle of a step.
+    const double cores = allowed_cores(process);
+    return std::max(1, static_cast<int>(std::min(cores, cgroup_cpu_quota().value_or(cores))));
 }
 
 }  // namespace
@@ -104,10 +111,8 @@ size_t usual_memory_budget() { return static_cast<size_t>(0.85 * available_memor
 // getrusage would count what the parent held before it ran this program.
 size_t peak_resident_bytes() { return bytes_after("VmHWM:", "/proc/self/status"); }
 
-int default_thread_count() {
-    // Rounding a quota down keeps the team from being throttled in the middle of a step.
-    const double cores = allowed_cores();
-    return std::max(1, static_cast<int>(std::min(cores, cgroup_cpu_quota().value_or(cores))));
-}
+int default_thread_count() { return thread_count_of(0); }
+
+int parents_thread_count() { return thread_count_of(::getppid()); }
 
 }  // namespace quern

@@ -25,5 +25,7 @@ size_t peak_resident_bytes();
 
 /// Threads worth running: one per physical core that the process may use, and no more than its quota.
 int default_thread_count();
+/// The same for the process that started this one, which may have bound it to fewer cores.
+int parents_thread_count();
 
 }  // namespace quern

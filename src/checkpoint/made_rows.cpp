@@ -73,6 +73,21 @@ Tensor some_rows(const Tensor& tensor, int64_t first, int64_t count) {
     return part;
 }
 
+Tensor some_columns(const Tensor& tensor, int64_t first, int64_t count) {
+    const BlockSize block = block_size(tensor.type).value();
+    QUERN_ASSERT(first % block.weights == 0 && count % block.weights == 0 && first + count <= tensor.columns());
+    const size_t start = row_bytes(tensor.type, first);
+    const size_t end = row_bytes(tensor.type, first + count);
+    const auto make = [=](int64_t first_row, int64_t rows, std::byte* to) {
+        std::vector<std::byte> buffer;
+        const std::byte* from = tensor.read_rows(first_row, rows, buffer).data();
+        for (int64_t row = 0; row < rows; ++row, from += tensor.row_size())
+            to = std::copy(from + start, from + end, std::copy_n(from, block.header_bytes, to));
+    };
+    return made_from(tensor, tensor.type, {tensor.rows(), count},
+                     {make, [=](int64_t row, int64_t rows) { tensor.release_rows(row, rows); }});
+}
+
 Tensor transposed(const Tensor& tensor) {
     QUERN_ASSERT(tensor.shape.size() >= 2);
     // Every new row reads from all the old ones.

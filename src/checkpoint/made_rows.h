@@ -16,6 +16,9 @@ Tensor reshaped(const Tensor& tensor, Shape shape);
 /// A matrix of rows [first, first + count).
 Tensor some_rows(const Tensor& tensor, int64_t first, int64_t count);
 
+/// A matrix of columns [first, first + count), which are whole blocks.
+Tensor some_columns(const Tensor& tensor, int64_t first, int64_t count);
+
 /// With its last two axes swapped.
 Tensor transposed(const Tensor& tensor);
 

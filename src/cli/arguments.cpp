@@ -210,7 +210,7 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
 
 EngineOptions Arguments::engine_on_devices() const {
     EngineOptions options = engine;
-    options.devices = devices.choose();
+    if (options.cluster == nullptr) options.devices = devices.choose();
     return options;
 }
 
@@ -298,7 +298,9 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
 
     Parser parser("quern runs language models on your own hardware.", kModelHelp);
     add_commands(parser, arguments);
-    if (const std::optional<int> status = parser.parse(words_for_parser(argc, argv))) return *status;
+    const std::vector<std::string> words = words_for_parser(argc, argv);
+    if (const std::optional<int> status = parser.parse(words)) return *status;
+    arguments.can_use_ranks = std::set<std::string>{"run", "serve", "bench", "logits"}.contains(words.front());
     if (arguments.run.max_tokens == -1) arguments.run.max_tokens.reset();  // llama.cpp's "no limit"
     arguments.engine.quantizes_at_load = arguments.quant.mix.has_value();
     return arguments;

@@ -46,6 +46,7 @@ struct Arguments {
     EngineOptions engine_on_devices() const;
 
     Command command;
+    bool can_use_ranks = false;
     std::string model;
     std::string projector;
     std::vector<std::string> images;

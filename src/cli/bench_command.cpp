@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <random>
 
+#include "backend/mpi/cluster.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/stopwatch.h"
@@ -101,6 +102,19 @@ size_t spare_memory() {
     return static_cast<size_t>(limit / 4);
 }
 
+std::vector<mpi::RankUsage> usage_of(mpi::Cluster* cluster) {
+    return cluster != nullptr ? cluster->usage() : std::vector<mpi::RankUsage>();
+}
+
+mpi::Traffic traffic_since(std::span<const mpi::RankUsage> before, mpi::Cluster* cluster) {
+    mpi::Traffic traffic;
+    for (size_t rank = 0; const mpi::RankUsage& usage : usage_of(cluster)) {
+        traffic.messages += usage.sent.messages - before[rank].sent.messages;
+        traffic.bytes += usage.sent.bytes - before[rank++].sent.bytes;
+    }
+    return traffic;
+}
+
 /// All but the ceilings.
 BenchReport time_model(const Arguments& arguments) {
     const Arguments::Bench& work = arguments.bench;
@@ -111,6 +125,7 @@ BenchReport time_model(const Arguments& arguments) {
                                       : open_with_projector(arguments);
     const int longest = static_cast<int>(arguments.images.size()) + work.depth +
                         std::max({work.prompt_tokens, work.generated_tokens, 1});
+    if (work.profile && arguments.engine.cluster != nullptr) fail("--profile times one process; leave out --split");
     if (work.profile) arguments.devices.require_cpu("--profile");
     EngineOptions options = work.profile ? arguments.engine : arguments.engine_on_devices();
     if (options.context == 0) options.context = longest;
@@ -128,7 +143,7 @@ BenchReport time_model(const Arguments& arguments) {
              engine.context());
     StateAmount state;
     for (int sequence = 0; sequence < options.sequences; ++sequence) state += engine.state_for(longest);
-    if (!engine.fit() && engine.budget() > 0 && !engine.has_room(state))
+    if (!engine.has_fixed_state() && engine.budget() > 0 && !engine.has_room(state))
         fail("{} sequences of {} tokens do not fit; raise --memory, or lower --parallel", options.sequences, longest);
     if (work.depth > 0 && (engine.reads_whole_texts() || engine.senses().source))
         fail("an encoder reads each text afresh, so it has no depth; leave out -d");
@@ -143,7 +158,9 @@ BenchReport time_model(const Arguments& arguments) {
         bench.measure(prompt, std::min(generated, kWarmUpTokens), warm_up);
         meter.take();
         const ExpertCounts before = engine.expert_counts();
+        const std::vector<mpi::RankUsage> usage_before = usage_of(options.cluster);
         for (int run = 0; run < work.runs; ++run) bench.measure(prompt, generated, phase);
+        phase.traffic = traffic_since(usage_before, options.cluster);
         phase.expert_uses = engine.expert_counts().uses - before.uses;
         phase.expert_reads = engine.expert_counts().reads - before.reads;
         phase.ops = meter.take();
@@ -156,6 +173,7 @@ BenchReport time_model(const Arguments& arguments) {
                        .placement = engine.fit() ? engine.fit()->placement : Placement(),
                        .weight_bytes = engine.weight_bytes(),
                        .peak_bytes = peak_resident_bytes()};
+    for (const mpi::RankUsage& usage : usage_of(options.cluster)) report.peak_bytes_by_rank.push_back(usage.peak_bytes);
     stats.write(engine);
     return report;
 }
@@ -166,9 +184,10 @@ void bench_command(const Arguments& arguments) {
     BenchReport report = time_model(arguments);
     // The model is unloaded by now, so the ceilings have its memory and its cores, and are no part of its peak.
     const Placement& placement = report.placement;
-    if (!arguments.bench.without_ceilings && placement.uses_gpu()) {
+    const bool has_ceilings = !arguments.bench.without_ceilings && arguments.engine.cluster == nullptr;
+    if (has_ceilings && placement.uses_gpu()) {
         report.gpu_ceilings = cuda::measure_gpu_ceilings(placement.gpu(std::ranges::max(placement.devices)));
-    } else if (!arguments.bench.without_ceilings) {
+    } else if (has_ceilings) {
         report.ceilings = measure_cpu_ceilings(report.threads, arguments.engine.instruction_set, spare_memory());
     }
     print(arguments.json ? bench_json(report, arguments) : bench_text(report, arguments));

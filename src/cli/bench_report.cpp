@@ -74,6 +74,13 @@ std::string phase_text(std::string_view name, const BenchPhase& phase, int token
                        share(rates.gops, ceilings.operations));
 }
 
+std::string traffic_text(std::string_view name, const BenchPhase& phase) {
+    if (phase.traffic.messages == 0) return "";
+    return fmt::format("traffic {:9.0f} bytes in {:.3g} messages for each token of {}\n",
+                       static_cast<double>(phase.traffic.bytes) / phase.tokens,
+                       static_cast<double>(phase.traffic.messages) / phase.tokens, name);
+}
+
 std::string profile_text(std::string_view name, const BenchPhase& phase) {
     if (phase.speeds.empty()) return "";
     std::string text = fmt::format("\n{}, per step\n share        ms  calls    GB/s   GOP/s  op\n", name);
@@ -120,6 +127,10 @@ void add_phase(Json& json, const std::string& name, const BenchPhase& phase, boo
         json.update({{"draft_tokens", phase.drafts.tried}, {"draft_accepted", phase.drafts.accepted}});
     if (phase.expert_uses > 0)
         json.update({{name + "_expert_uses", phase.expert_uses}, {name + "_expert_reads", phase.expert_reads}});
+    if (phase.traffic.messages > 0) {
+        add("_messages_per_token", [&] { return static_cast<double>(phase.traffic.messages) / phase.tokens; });
+        add("_sent_bytes_per_token", [&] { return static_cast<double>(phase.traffic.bytes) / phase.tokens; });
+    }
     if (with_profile) add("_profile", [&] { return profile_json(phase); });
 }
 
@@ -137,6 +148,7 @@ std::string bench_text(const BenchReport& report, const Arguments& arguments) {
     if (decode.expert_uses > 0)
         text +=
             fmt::format("experts {:9} read from disk for {} uses in decode\n", decode.expert_reads, decode.expert_uses);
+    text += traffic_text("prefill", report.prefill) + traffic_text("decode", decode);
     if (const std::optional<Ceilings>& ceilings = report.ceilings) {
         text +=
             fmt::format("ceiling {:9.1f} GB/s reading {}, {:.1f} GOP/s in int8 with {}\n", ceilings->read_rate / kGiga,
@@ -153,6 +165,8 @@ std::string bench_text(const BenchReport& report, const Arguments& arguments) {
     }
     text += fmt::format("memory  {:>9} at its peak, for {} of weights\n", format_bytes(report.peak_bytes),
                         format_bytes(report.weight_bytes));
+    for (size_t rank = 1; rank < report.peak_bytes_by_rank.size(); ++rank)
+        text += fmt::format("        {:>9} on rank {}\n", format_bytes(report.peak_bytes_by_rank[rank]), rank);
     if (arguments.bench.profile)
         text += profile_text("prefill", report.prefill) + profile_text("decode", report.decode);
     return text;
@@ -176,6 +190,7 @@ std::string bench_json(const BenchReport& report, const Arguments& arguments) {
                  {"image_seconds", report.image_seconds ? Json(*report.image_seconds) : Json()},
                  {"peak_memory_bytes", report.peak_bytes},
                  {"weight_bytes", report.weight_bytes}});
+    if (!report.peak_bytes_by_rank.empty()) json["peak_memory_bytes_by_rank"] = report.peak_bytes_by_rank;
     return json.dump() + '\n';
 }
 

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/ceilings.h"
 #include "backend/cuda/ceilings.h"
+#include "backend/mpi/network.h"
 #include "cli/arguments.h"
 #include "measure/op_meter.h"
 
@@ -22,6 +23,7 @@ struct BenchPhase {
     DraftCounts drafts;
     int64_t expert_uses = 0;  ///< As in ExpertCounts.
     int64_t expert_reads = 0;
+    mpi::Traffic traffic;  ///< What all ranks sent.
 };
 
 struct BenchReport {
@@ -32,6 +34,7 @@ struct BenchReport {
     Placement placement;  ///< Empty without a GPU.
     size_t weight_bytes = 0;
     size_t peak_bytes = 0;
+    std::vector<size_t> peak_bytes_by_rank{};  ///< Empty for one process.
     std::optional<Ceilings> ceilings{};
     std::optional<cuda::GpuCeilings> gpu_ceilings{};  ///< In place of those.
 };

@@ -48,7 +48,8 @@ std::vector<double> parse_shares(std::string text) {
     for (const std::string& item : items_of(text)) shares.push_back(parse_number<double>(item).value_or(-1));
     if (!std::ranges::all_of(shares, [](double share) { return share >= 0 && share <= 1e15; }) ||
         std::ranges::max(shares) == 0)
-        throw WrongUsage(fmt::format("--tensor-split takes a share for each GPU, such as 3,1, not '{}'", given));
+        throw WrongUsage(
+            fmt::format("--tensor-split takes a share for each GPU or rank, such as 3,1, not '{}'", given));
     return shares;
 }
 
@@ -94,7 +95,7 @@ void DeviceFlags::add_overrides(const std::string& text) {
 }
 
 void DeviceFlags::declare(Flags& flags) {
-    flags.add("--device", "D", "auto, cpu, cuda or CUDA0,...; also -ngl, -ot",
+    flags.add("--device", "D", "auto, cpu, cuda or CUDA0,...; also -ngl, --split",
               [this](const std::string& text) { set_device(text); });
     const auto hidden = [&](const std::string& names, const Flags::Take& take) {
         flags.add(names, "", "", take).hidden();
@@ -106,8 +107,11 @@ void DeviceFlags::declare(Flags& flags) {
     flags.number("--n-cpu-moe", cpu_expert_layers_, 0, 1 << 16, "").hidden();
     flags.number("--main-gpu", main_gpu_, 0, 1 << 16, "").hidden();
     flags
-        .choice("--split-mode,--split", {"layer", "none"}, "",
-                [this](const std::string& mode) { uses_one_gpu_ = mode == "none"; })
+        .choice("--split-mode,--split", {"layer", "tensor", "none"}, "",
+                [this](const std::string& mode) {
+                    uses_one_gpu_ = mode == "none";
+                    if (!uses_one_gpu_) split_ = mode == "layer" ? mpi::Split::Layer : mpi::Split::Tensor;
+                })
         .hidden();
 }
 
@@ -176,12 +180,28 @@ DeviceOptions DeviceFlags::choose() const {
     return options;
 }
 
+std::shared_ptr<const cuda::Gpu> DeviceFlags::choose_for_rank(int rank_on_host) const {
+    if (has_cpu_experts_ || cpu_expert_layers_ > 0 || !overrides_.empty() || main_gpu_)
+        fail("a rank has its whole share on one device; leave out -ot, --cpu-moe and --main-gpu");
+    if (kind_ == Kind::Cpu || layers_ == 0) return nullptr;
+    const DeferredInterrupt for_the_drivers_threads;
+    DeviceFlags own = *this;
+    own.shares_.clear();  // they are the ranks'
+    const cuda::Gpus gpus = own.find();
+    if (gpus.empty()) return nullptr;
+    const std::shared_ptr<const cuda::Gpu>& gpu = gpus[rank_on_host % gpus.size()];
+    if (const std::optional<std::string> fault = cuda::self_test(gpu))
+        fail("{} ({}) failed its self-test: {}; use --device cpu", gpu->name(), gpu->facts().model, *fault);
+    return gpu;
+}
+
 std::string describe_expert_cache(const EnginePlan& plan) {
     return fmt::format("Experts stay on disk, with a cache of up to {} in a budget of {}",
                        format_bytes(plan.expert_cache_bytes() + plan.lent_bytes()), format_bytes(plan.budget()));
 }
 
 std::string devices_of(const EnginePlan& plan) {
+    if (plan.spread()) return fmt::format("{} ranks", plan.spread()->ranks.size());
     std::vector<std::string> names;
     const std::optional<Fit>& fit = plan.fit();
     for (int device = 1; fit && device < fit->placement.device_count(); ++device) {

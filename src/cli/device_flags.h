@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/mpi/split.h"
 #include "cli/flags.h"
 #include "engine/engine_plan.h"
 
@@ -12,6 +13,10 @@ public:
 
     /// Finds the GPUs and tests them. Says on standard error why any that might be expected is not used.
     DeviceOptions choose() const;
+    /// One of its host's GPUs for a rank, or null. Those of one host take them in turn.
+    std::shared_ptr<const cuda::Gpu> choose_for_rank(int rank_on_host) const;
+    std::optional<mpi::Split> split() const { return split_; }
+    const std::vector<double>& shares() const { return shares_; }
     /// For work that only the CPU can do: refuses --device cuda, and remarks on other flags for a GPU.
     void require_cpu(std::string_view work) const;
 
@@ -40,6 +45,7 @@ private:
     std::optional<int> main_gpu_;
     std::vector<double> shares_;
     bool uses_one_gpu_ = false;
+    std::optional<mpi::Split> split_;
 };
 
 /// The devices that a plan uses, such as "CUDA0" or "CUDA0 and 8 threads".

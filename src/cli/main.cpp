@@ -5,7 +5,7 @@
 #include <new>
 
 #include "base/error.h"
-#include "cli/arguments.h"
+#include "cli/ranks.h"
 
 namespace {
 
@@ -30,8 +30,7 @@ int main(int argc, char** argv) {
     try {
         const auto parsed = quern::cli::parse_arguments(argc, argv);
         if (const int* status = std::get_if<int>(&parsed)) return *status;
-        const auto& arguments = std::get<quern::cli::Arguments>(parsed);
-        arguments.command(arguments);
+        quern::cli::run_on_ranks(std::get<quern::cli::Arguments>(parsed));
         return 0;
     } catch (const std::bad_alloc&) {
         return report_failure("out of memory; try a smaller model or input");

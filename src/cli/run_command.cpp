@@ -8,6 +8,7 @@
 #include "cli/conversation.h"
 #include "cli/line_editor.h"
 #include "cli/media.h"
+#include "cli/ranks.h"
 #include "cli/terminal.h"
 
 namespace quern::cli {
@@ -21,7 +22,8 @@ constexpr std::string_view kChatHelp =
 /// The one message of a run that does not chat: the prompt, then any piped text.
 std::optional<std::string> single_message(const Arguments& arguments) {
     const Arguments::Run& run = arguments.run;
-    if (input_is_terminal()) return run.prompt;
+    // A launcher puts a pipe in the terminal's place, and that stays open and empty.
+    if (input_is_terminal() || (arguments.engine.cluster != nullptr && !input_is_waiting())) return run.prompt;
     const std::string prompt = run.prompt.value_or("");
     const std::string piped(without_byte_order_mark(read_input(), "the input"));
     if (prompt.empty() && piped.empty() && !run.raw && arguments.images.empty())
@@ -66,6 +68,7 @@ void chat(Conversation& conversation, const std::string& model) {
     const Engine& engine = conversation.engine();
     note(fmt::format("{}: {}, context {}, {}", model, format_bytes(engine.weight_bytes()), engine.context(),
                      devices_of(engine)));
+    note_ranks(engine);
     note("Type /help for commands, Ctrl-D to leave.");
     LineEditor editor;
     while (const std::optional<std::string> message = editor.read_message()) {

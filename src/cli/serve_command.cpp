@@ -9,10 +9,11 @@
 #include "base/machine.h"
 #include "checkpoint/content_digest.h"
 #include "cli/commands.h"
+#include "cli/content.h"
 #include "cli/media.h"
 #include "cli/open_model.h"
-#include "cli/outputs.h"
 #include "cli/pooling_flag.h"
+#include "cli/ranks.h"
 #include "cli/stats.h"
 #include "cli/terminal.h"
 #include "scheduler/share_gpus.h"
@@ -92,32 +93,11 @@ std::vector<std::string> choose_names(const ServeFlags& serve) {
     return names;
 }
 
-/// Of the model as it is stored, and of all that the command line changes in it.
-Digest content_of(const Checkpoint& stored, const Arguments& arguments) {
-    Hasher hasher;
-    const auto add_files = [&](const fs::path& input) {
-        for (const fs::path& file : files_of(input)) {
-            if (fs::is_regular_file(file)) hasher.add(read_file(file));
-        }
-    };
-    hasher.add(content_digest(stored));
-    if (arguments.quant.mix) hasher.add(arguments.quant.mix->name);
-    if (!arguments.quant.imatrix.empty()) add_files(arguments.quant.imatrix);
-    for (const AdapterFlags::File& lora : arguments.adapters.loras) {
-        const fs::path path = lora.path;
-        add_files(path);
-        if (path.extension() == ".safetensors") add_files(path.parent_path() / "adapter_config.json");
-    }
-    for (const AdapterFlags::File& vector : arguments.adapters.control_vectors) add_files(vector.path);
-    if (const auto& layers = arguments.adapters.layers) hasher.add(layers->first).add(layers->last);
-    return hasher.digest();
-}
-
 /// The models as they will run, all traced before any is planned, since they share the GPUs.
 struct OpenModels {
     void add(const Arguments& arguments, bool saves_state) {
         Checkpoint stored = open_as_stored(arguments);
-        contents.push_back(saves_state ? content_of(stored, arguments) : Digest());
+        contents.push_back(saves_state ? content_of(content_digest(stored), arguments) : Digest());
         checkpoints.push_back(arguments.quant.apply(std::move(stored)));
         note_unapplied_settings(checkpoints.back());
         traced.push_back(arguments.adapters.trace(checkpoints.back()));
@@ -144,12 +124,13 @@ server::ServedModel make_served(const Arguments& arguments, const std::string& n
     const bool generates = model.plan().vocabulary() > 0;
     if (generates) const Sampler refuses_bad_defaults(model.sampling, model.plan().vocabulary());
 
-    const char* cut = model.plan().fit() ? " (all that fits)" : " (all that fits in the memory budget)";
+    const char* cut = model.plan().has_fixed_state() ? " (all that fits)" : " (all that fits in the memory budget)";
     note(fmt::format("{}: {}, context {}{}{}{}", name, format_bytes(model.plan().weight_bytes()),
                      model.plan().context(), model.plan().memory_limits_context() ? cut : "",
                      model.plan().fit() ? ", on " + devices_of(model.plan()) : "",
                      model.chat || !generates ? "" : ", no chat template"));
     if (model.plan().expert_cache_bytes() > 0) note(describe_expert_cache(model.plan()));
+    note_ranks(model.plan());
     return model;
 }
 
@@ -200,6 +181,8 @@ void serve_models(Arguments arguments, const ServeFlags& serve) {
         fail(
             "--lora, --control-vector, --mmproj, --imatrix and a draft model fit one model only; serve that model by "
             "itself");
+    if (arguments.engine.cluster != nullptr && serve.models.size() > 1)
+        fail("several ranks serve one model only; start a job for each");
     const std::vector<std::string> names = choose_names(serve);
     const server::ServerOptions options = complete_options(serve, arguments.engine.memory);
     server::Listener listener(serve.host, serve.port);
@@ -228,7 +211,10 @@ void serve_models(Arguments arguments, const ServeFlags& serve) {
 Command declare_serve(Flags& flags, Arguments& arguments) {
     const auto serve = std::make_shared<ServeFlags>();
     server::ServerOptions& options = serve->options;
-    const auto add_model = [&models = serve->models](const std::string& text) { models.push_back(text); };
+    const auto add_model = [&models = serve->models, &arguments](const std::string& text) {
+        models.push_back(text);
+        arguments.model = models.front();
+    };
     flags.positionals("MODEL", add_model).required();
     flags.text("--host", "H", serve->host, "Address to listen on (default: 127.0.0.1)");
     flags.number("--port", serve->port, 0, 65535, "Port (default: 8080)");

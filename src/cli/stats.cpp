@@ -1,6 +1,6 @@
 #include "cli/stats.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace quern::cli {
 
@@ -19,11 +19,16 @@ void Stats::add(size_t prompt_tokens, size_t cached_tokens, size_t generated_tok
 
 void Stats::write(const EnginePlan& engine) {
     if (!file_) return;
+    std::vector<size_t> weights{engine.weight_bytes()};
+    if (const std::optional<Spread>& spread = engine.spread()) {
+        weights.clear();
+        for (const Spread::Rank& rank : spread->ranks) weights.push_back(rank.weight_bytes);
+    }
     file_->write(fmt::format(
         R"({{"prompt_tokens": {}, "cached_tokens": {}, "generated_tokens": {}, "draft_tokens": {}, )"
         R"("draft_accepted": {}, "weight_bytes": [{}]}})"
         "\n",
-        prompt_tokens_, cached_tokens_, generated_tokens_, drafts_.tried, drafts_.accepted, engine.weight_bytes()));
+        prompt_tokens_, cached_tokens_, generated_tokens_, drafts_.tried, drafts_.accepted, fmt::join(weights, ", ")));
     file_->publish();
 }
 

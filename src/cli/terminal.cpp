@@ -1,6 +1,7 @@
 #include "cli/terminal.h"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,6 +20,12 @@ void print(std::string_view text) { write_all(STDOUT_FILENO, text, "the output")
 void note(std::string_view line) { std::fputs(fmt::format("{}\n", line).c_str(), stderr); }
 
 bool input_is_terminal() { return ::isatty(STDIN_FILENO) != 0; }
+
+bool input_is_waiting() {
+    constexpr int kMilliseconds = 300;
+    pollfd input{STDIN_FILENO, POLLIN, 0};
+    return ::poll(&input, 1, kMilliseconds) > 0;
+}
 
 bool notes_go_to_terminal() { return ::isatty(STDERR_FILENO) != 0; }
 

@@ -1,7 +1,6 @@
 #include "engine/balance.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <optional>
 
@@ -32,16 +31,14 @@ Deal balance(std::span<const double> layer_bytes, std::span<const double> rooms,
     return *fill_up_to(enough);
 }
 
-std::vector<int> deal_in_proportion(int layers, std::span<const double> shares) {
-    const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
-    std::vector<int> counts;
-    double so_far = 0;
-    for (int dealt = 0; const double share : shares) {
-        so_far += share;
-        counts.push_back(static_cast<int>(std::lround(layers * so_far / total)) - dealt);
-        dealt += counts.back();
+bool raise_while(int& amount, int most, const std::function<bool()>& fits) {
+    int fitting = amount;
+    for (int too_much = most + 1, next = most; fitting + 1 < too_much; next = std::midpoint(fitting, too_much)) {
+        amount = next;
+        (fits() ? fitting : too_much) = next;
     }
-    return counts;
+    amount = fitting;
+    return amount >= most;
 }
 
 }  // namespace quern

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
 namespace quern {
 
-/// Adjacent layers for each of several GPUs, in order.
+/// Adjacent layers for each of several GPUs or ranks, in order.
 struct Deal {
     std::vector<int> counts;
     double fullness = 0;  ///< The largest share of a GPU's room that is taken.
@@ -16,7 +17,7 @@ struct Deal {
 Deal balance(std::span<const double> layer_bytes, std::span<const double> rooms, std::span<const double> taken,
              double overhead);
 
-/// Gives each GPU a number of layers in proportion to its share.
-std::vector<int> deal_in_proportion(int layers, std::span<const double> shares);
+/// Makes an amount as large as `fits` allows, which reads it. It never lowers it. True if it reaches `most`.
+bool raise_while(int& amount, int most, const std::function<bool()>& fits);
 
 }  // namespace quern

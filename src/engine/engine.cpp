@@ -4,6 +4,7 @@
 
 #include "backend/cpu/thread_team.h"
 #include "backend/cuda/split_backend.h"
+#include "backend/mpi/cluster.h"
 #include "base/error.h"
 #include "engine/drafting/drafting.h"
 #include "graph/context.h"
@@ -32,6 +33,7 @@ ConstView run_batch(Backend& backend, const Batch& batch, const auto& inputs) {
 
 std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOptions& options, const EnginePlan& plan,
                                               std::shared_ptr<cpu::ThreadTeam> team) {
+    if (plan.spread()) return options.cluster->load(model.graph, plan.capacity(), options.step_watcher);
     const Graph pruned = prune_rows(fit_to_context(model.graph, plan.asked_context()));
     const CpuOptions cpu{plan.threads(),
                          options.instruction_set,

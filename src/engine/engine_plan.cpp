@@ -88,7 +88,10 @@ ExpertBytes EnginePlan::plan_within_budget(const Model& model, const EngineOptio
         devices.reserved[device] += draft_fit->footprints[device].total();
 
     const size_t host_bytes = budget_ > draft_bytes_ ? budget_ - draft_bytes_ : budget_;
-    fit_ = fit_to_gpus(model, devices, {limits, options.context == 0, options.kv_type, host_bytes});
+    const FitRequest request{limits, options.context == 0, options.kv_type, host_bytes};
+    if (options.cluster != nullptr)
+        return adopt_spread(spread_over(*options.cluster, model, request, devices.shared_contexts, draft_bytes_));
+    fit_ = fit_to_gpus(model, devices, request);
     if (!fit_) return plan_for_cpu(model.graph, options, limits);
     for (int device = 1; device < device_count; ++device)
         fit_->footprints[device].working += draft_fit->footprints[device].total();
@@ -135,6 +138,16 @@ ExpertBytes EnginePlan::adopt_fit(const EngineOptions& options) {
     if (budget_ > 0 && fixed_bytes_ > budget_) leave_experts_on_disk(host.experts, 0, options);
     require_budget_for(fixed_bytes_);
     return host.experts;
+}
+
+ExpertBytes EnginePlan::adopt_spread(Spread spread) {
+    capacity_ = spread.capacity;
+    context_ = spread.limits.context;
+    most_images_ = spread.limits.images;
+    fixed_bytes_ = spread.host_bytes + draft_bytes_;
+    spread_ = std::move(spread);
+    require_budget_for(fixed_bytes_);
+    return {};
 }
 
 ExpertBytes EnginePlan::plan_for_cpu(const Graph& graph, const EngineOptions& options, const StateLimits& limits) {

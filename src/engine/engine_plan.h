@@ -7,7 +7,7 @@
 #include "backend/backend.h"
 #include "backend/step_watcher.h"
 #include "engine/drafting/draft_options.h"
-#include "engine/fit.h"
+#include "engine/spread.h"
 #include "models/model.h"
 
 namespace quern {
@@ -37,6 +37,9 @@ struct EngineOptions {
     bool locks_weights = false;             ///< Those in the host's memory are never swapped out.
     bool quantizes_at_load = false;         ///< Then experts cannot stay on disk, since each read would do that again.
     std::shared_ptr<cpu::ThreadTeam> team;  ///< Usually null. Engines that share one must take turns.
+    /// If set, the model runs on its ranks, each with its own device and memory. It must outlive the plan and the
+    /// engine.
+    mpi::Cluster* cluster = nullptr;
 };
 
 /// What an engine will take and need, which is known before any weight is loaded. Any thread may read it.
@@ -70,6 +73,12 @@ public:
 
     /// Empty if everything is on the CPU.
     const std::optional<Fit>& fit() const { return fit_; }
+    /// Empty if everything is in this process.
+    const std::optional<Spread>& spread() const { return spread_; }
+    /// With either of those, the state has its room from the start, and takes no more of the budget as it fills.
+    bool has_fixed_state() const { return fit_ || spread_; }
+    /// A GPU's results depend on the batch.
+    bool uses_gpu() const { return fit_ || (spread_ && spread_->has_gpus); }
 
     size_t weight_bytes() const { return weight_bytes_; }
     /// What the host's memory holds however little state is in use: a cache of experts and a draft model too.
@@ -80,8 +89,10 @@ public:
     size_t expert_cache_bytes() const { return expert_cache_bytes_; }
     /// The state's part of the budget, which that cache also gets for as long as the state does not need it.
     size_t lent_bytes() const { return lent_bytes_; }
-    /// What some state adds to that. With a GPU all state has its memory from the start, so this is 0.
-    size_t added_bytes(const StateAmount& amount) const { return fit_ ? 0 : capacity_.state.bytes_of(amount); }
+    /// What some state adds to that.
+    size_t added_bytes(const StateAmount& amount) const {
+        return has_fixed_state() ? 0 : capacity_.state.bytes_of(amount);
+    }
     /// The most state that a sequence of this length needs, without its images and the tokens that it shares.
     StateAmount state_for(int length, int shared = 0) const {
         return capacity_.state.amount_for(length, capacity_.batch.rows, shared);
@@ -118,6 +129,7 @@ private:
     ExpertBytes plan_within_budget(const Model& model, const EngineOptions& options);
     ExpertBytes plan_for_cpu(const Graph& graph, const EngineOptions& options, const StateLimits& limits);
     ExpertBytes adopt_fit(const EngineOptions& options);
+    ExpertBytes adopt_spread(Spread spread);
     /// In place of the experts, the cache gets what is left beside `state` more bytes, unless that would hold them all.
     void leave_experts_on_disk(ExpertBytes experts, size_t state, const EngineOptions& options);
     void require_budget_for(size_t bytes) const;
@@ -145,6 +157,7 @@ private:
     size_t draft_bytes_ = 0;  // of the host's memory
     Capacity capacity_;
     std::optional<Fit> fit_;
+    std::optional<Spread> spread_;
 };
 
 /// A prompt that is longer than the context.

@@ -8,6 +8,7 @@
 #include "backend/cuda/split_backend.h"
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "base/proportion.h"
 #include "base/rounding.h"
 #include "engine/balance.h"
 #include "engine/offload.h"
@@ -20,9 +21,6 @@ namespace {
 constexpr int kCpu = Placement::kCpu;
 /// A context that the user did not ask for is cut to this before any weights are left on the CPU.
 constexpr int kShortContext = 4096;
-constexpr int kFewImages = 2;
-/// A shared state's size is counted in these parts of one full sequence.
-constexpr int kParts = 16;
 
 /// How much goes on the GPUs. Raising any of these takes more of their memory.
 struct Amounts {
@@ -31,10 +29,8 @@ struct Amounts {
     int tower = 0;
     int expert_layers = 0;                 // from the last layer back
     std::vector<int> own_expert_layers{};  // by device, from its own last layer back
-    int context_pages = 0;
-    int images = 0;
     int tables = 0;
-    int state_parts = kParts;
+    StateSize state{};
 };
 
 class Fitter {
@@ -81,8 +77,7 @@ private:
                     .head = asked > layers_ ? 1 : 0,
                     .expert_layers = asked,
                     .own_expert_layers = std::vector<int>(rooms_.size()),
-                    .context_pages = divide_up(context, kPagePositions),
-                    .images = std::min(limits.images, kFewImages)};
+                    .state = {divide_up(context, kPagePositions), std::min(limits.images, StateSize::kFewImages)}};
     }
 
     /// True if all that bears on speed or on the context has fitted.
@@ -98,25 +93,18 @@ private:
             raise(amounts_.own_expert_layers[device], layers_);
 
         const int most_pages =
-            options_.takes_extra ? divide_up(request_.limits.context, kPagePositions) : amounts_.context_pages;
-        if (!fits(true)) amounts_.context_pages = 1;  // the host's budget holds less
-        is_whole &= raise(amounts_.context_pages, most_pages, true);
+            options_.takes_extra ? divide_up(request_.limits.context, kPagePositions) : amounts_.state.context_pages;
+        if (!fits(true)) amounts_.state.context_pages = 1;  // the host's budget holds less
+        is_whole &= raise(amounts_.state.context_pages, most_pages, true);
         if (!options_.takes_extra) return is_whole;
-        raise(amounts_.images, request_.limits.images, true);
+        raise(amounts_.state.images, request_.limits.images, true);
         if (amounts_.layers == layers_ && layers_ > 0) raise(amounts_.tables, 1, true);
-        raise(amounts_.state_parts, options_.shared_contexts * kParts, true);
+        raise(amounts_.state.parts, options_.shared_contexts * StateSize::kParts, true);
         return is_whole;
     }
 
-    /// Makes an amount as large as fits. True if that is `most`.
     bool raise(int& amount, int most, bool counts_host = false) {
-        int fitting = amount;
-        for (int too_much = most + 1, next = most; fitting + 1 < too_much; next = std::midpoint(fitting, too_much)) {
-            amount = next;
-            (fits(counts_host) ? fitting : too_much) = next;
-        }
-        amount = fitting;
-        return amount >= most;
+        return raise_while(amount, most, [&] { return fits(counts_host); });
     }
 
     bool fits(bool counts_host = false) const {
@@ -173,17 +161,9 @@ private:
     }
 
     Fit measure(const Offload& offload) const {
-        StateLimits limits = request_.limits;
-        limits.context = std::min(limits.context, amounts_.context_pages * kPagePositions);
-        limits.images = amounts_.images;
         Fit fit{{options_.gpus, placer_.devices(offload)},
-                {limits.batch, StateLayout::of(graph_, limits), request_.kv_type},
-                limits};
-        const auto grow = [&](int& count) { count = static_cast<int>(int64_t{count} * amounts_.state_parts / kParts); };
-        grow(fit.capacity.state.slots);
-        for (StateLayout::Group& group : fit.capacity.state.groups) {
-            if (group.of == CacheSpec::Of::Sequence) grow(group.pages);
-        }
+                amounts_.state.capacity(graph_, request_),
+                amounts_.state.limits(request_)};
         fit.footprints = measure_split(graph_, fit.placement, fit.capacity);
         return fit;
     }
@@ -214,6 +194,23 @@ private:
 };
 
 }  // namespace
+
+StateLimits StateSize::limits(const FitRequest& request) const {
+    StateLimits cut = request.limits;
+    cut.context = std::min(cut.context, context_pages * kPagePositions);
+    cut.images = images;
+    return cut;
+}
+
+Capacity StateSize::capacity(const Graph& graph, const FitRequest& request) const {
+    StateLayout layout = StateLayout::of(graph, limits(request));
+    const auto grow = [&](int& count) { count = static_cast<int>(int64_t{count} * parts / kParts); };
+    grow(layout.slots);
+    for (StateLayout::Group& group : layout.groups) {
+        if (group.of == CacheSpec::Of::Sequence) grow(group.pages);
+    }
+    return {request.limits.batch, std::move(layout), request.kv_type};
+}
 
 size_t Fit::gpu_bytes() const {
     size_t bytes = 0;

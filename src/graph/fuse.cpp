@@ -19,12 +19,16 @@ std::vector<int> count_uses(const Graph& graph) {
     return uses;
 }
 
-/// Keeps the nodes that the results or the state depends on, in the given order.
+bool has_effect(const Op& op) {
+    return writes_state(op) || std::holds_alternative<op::Send>(op) || std::holds_alternative<op::Receive>(op);
+}
+
+/// Keeps the nodes that the results, the state or other ranks depend on, in the given order.
 void drop_unused(Graph& graph, const std::vector<NodeId>& order) {
     std::vector<bool> used(graph.size());
     for (const NodeId id : graph.results()) used[id] = true;
     for (auto id = order.rbegin(); id != order.rend(); ++id) {
-        if (writes_state(graph.nodes[*id].op)) used[*id] = true;
+        if (has_effect(graph.nodes[*id].op)) used[*id] = true;
         if (!used[*id]) continue;
         for (const NodeId input : graph.nodes[*id].inputs) used[input] = true;
     }

@@ -287,7 +287,7 @@ struct KeepSighted {};
 /// Input 1's row where the token sees an image, and otherwise input 0's.
 struct MergeSighted {};
 
-/// These two carry a value from one device to others, and only graph/split.h makes them. A Send has no result.
+/// These two carry a value from one device or rank to others, and no family makes them. A Send has no result.
 struct Send {
     int channel = 0;
 };

@@ -9,11 +9,9 @@
 
 namespace quern {
 
-/// The exports of a graph that has had a predictor grafted.
-enum PredictorExport {
-    kFeaturesExport,  ///< For all tokens if the predictor has a cache to fill, and otherwise for the wanted ones.
-    kGuessExport,     ///< For the wanted drafts.
-};
+// The exports of a graph that has had a predictor grafted.
+constexpr int kFeaturesExport = 0;  ///< For all tokens if the predictor has a cache to fill, or else the wanted ones.
+constexpr int kGuessExport = 1;     ///< For the wanted drafts.
 
 /// Takes the nodes from `first` on out of the graph, with the caches that only they use. Of the earlier nodes they may
 /// read only those that have no inputs. The last is their output.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bitset>
+
 namespace quern {
 
 /// What a value has rows for. A step holds tokens, one image's patches, or drafts, and skips the nodes that have no
@@ -21,5 +23,8 @@ struct Rows {
     int index() const { return 2 * static_cast<int>(of) + (wanted ? 1 : 0); }
     bool operator==(const Rows&) const = default;
 };
+
+/// By `Rows::index`.
+using RowKinds = std::bitset<Rows::kKinds>;
 
 }  // namespace quern

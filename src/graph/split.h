@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bitset>
 #include <span>
 #include <vector>
 
@@ -15,8 +14,8 @@ struct SplitGraph {
         int device = 0;
         NodeId first = 0;
         NodeId end = 0;
-        int tower_part = -1;                ///< Which of a tower's parts it belongs to, if any.
-        std::bitset<Rows::kKinds> kinds{};  ///< Of its nodes' rows.
+        int tower_part = -1;  ///< Which of a tower's parts it belongs to, if any.
+        RowKinds kinds{};     ///< Of its nodes' rows.
     };
     struct Channel {
         int width = 0;

@@ -17,6 +17,7 @@ LoadableModel::LoadableModel(Model traced, const EngineOptions& engine_options, 
     if (is_long_context(model.graph, plan.asked_context())) identity = digest_of(identity, std::string("long context"));
     if (plan.capacity().state.drafts_have_cache) identity = digest_of(identity, std::string("predictor"));
     // A page's layout, and the last bits of what it holds, depend on what ran where.
+    if (plan.spread()) identity = digest_of(identity, plan.spread()->layout);
     if (!plan.fit()) return;
     const Placement& placement = plan.fit()->placement;
     identity = digest_of(identity, placement.devices);
@@ -66,7 +67,8 @@ bool ModelPool::has_room(int model, const StateAmount& amount) const {
 
 bool ModelPool::evict_for(int model, const StateAmount& amount, bool may_unload) {
     // On the CPU, a model's pools are as large as the budget lets them be.
-    return members_[model].engine->fit() && !pools_hold(model, amount) ? evict(model) : evict({}, may_unload);
+    return members_[model].engine->has_fixed_state() && !pools_hold(model, amount) ? evict(model)
+                                                                                   : evict({}, may_unload);
 }
 
 bool ModelPool::evict(std::optional<int> only, bool may_unload) {

@@ -81,21 +81,31 @@ void Batch::add_sequence(const Sequence& sequence, int length) {
     std::ranges::copy(sequence.pending_copies(), std::back_inserter(copies_));
 }
 
+void Batch::add_patches(const Patches& patches) {
+    patches_ = &patches;
+    const size_t width = patches.values.size() / patches.rows;
+    for (int i = 0; i < patches.rows; ++i) {
+        const Row row{.position = i, .origin = i, .supplied = patches.values.data() + i * width};
+        rows_[Rows{Rows::Of::Patches}.index()].push_back(row);
+        if (i < patches.real_rows) rows_[Rows{Rows::Of::Patches, true}.index()].push_back(row);
+    }
+}
+
 void Batch::set_image(const ImageState& image, int part) {
     clear();
     image_part_ = part;
-    patches_ = image.key.patches.get();
+    add_patches(*image.key.patches);
     strengths_.emplace_back(image.key.strengths);
-    const size_t width = patches_->values.size() / patches_->rows;
-    for (int i = 0; i < patches_->rows; ++i) {
-        const Row row{.position = i, .origin = i, .supplied = patches_->values.data() + i * width};
-        rows_[Rows{Rows::Of::Patches}.index()].push_back(row);
-        if (i < patches_->real_rows) rows_[Rows{Rows::Of::Patches, true}.index()].push_back(row);
-    }
     for (const StateLayout::Group& group : layout_->groups) {
         own_runs_.push_back(group.of == CacheSpec::Of::Tower ? PageRun{tower_pages_, patches_->rows}
                                                              : PageRun{image.pages.pages(), patches_->real_rows});
     }
+}
+
+RowKinds Batch::kinds() const {
+    RowKinds kinds;
+    for (int kind = 0; kind < Rows::kKinds; ++kind) kinds[kind] = !rows_[kind].empty();
+    return kinds;
 }
 
 int Batch::table_row(op::Lookup::By by, int label, int table_rows, const Row& row) const {

@@ -74,6 +74,8 @@ public:
     void set_image(const ImageState& image, int part);
 
     RowSet rows(Rows kind) const { return rows_[kind.index()]; }
+    /// Those that it has any rows of.
+    RowKinds kinds() const;
     bool is_image() const { return patches_ != nullptr; }
     int image_part() const { return image_part_; }
     std::span<const PageCopy> page_copies() const { return copies_; }
@@ -87,6 +89,9 @@ public:
     Sight sight(int cache, const Row& row) const;
 
 private:
+    friend class BatchPacket;
+
+    void add_patches(const Patches& patches);
     void add_sequence(const Sequence& sequence, int length);
     const PageRun& own_run(int cache, const Row& row) const;
 

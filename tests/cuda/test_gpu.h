@@ -49,6 +49,13 @@ public:
         return first_gpu().allocate_pinned(bytes);
     }
 
+    bool can_join_teams() const override { return first_gpu().can_join_teams(); }
+    cuda::TeamTicket start_team() const override { return first_gpu().start_team(); }
+    std::unique_ptr<cuda::Team> join_team(const cuda::TeamTicket& ticket, int member, int members,
+                                          size_t values) const override {
+        return first_gpu().join_team(ticket, member, members, values);
+    }
+
     size_t room;
     mutable Tally tally;
 

@@ -26,13 +26,13 @@ inline Model random_wide_model(const std::filesystem::path& folder, const std::v
 }
 
 /// Eight layers of 0.5 MB of dense weights, with a mixture of 1.6 MB in each.
-inline Model mixture_model() {
+inline Model mixture_model(const std::vector<TensorType>& types = {TensorType::F16}) {
     ScratchFolder folder;
     folder.write("wide.json", R"({"model_type": "qwen3_moe", "vocab_size": 1000, "hidden_size": 256,
         "intermediate_size": 64, "moe_intermediate_size": 128, "num_experts": 8, "num_experts_per_tok": 2,
         "num_hidden_layers": 8, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64,
         "max_position_embeddings": 20000, "rms_norm_eps": 1e-6, "rope_theta": 10000, "tie_word_embeddings": false})");
-    return random_wide_model(folder.path(), {TensorType::F16});
+    return random_wide_model(folder.path(), types);
 }
 
 }  // namespace quern::test

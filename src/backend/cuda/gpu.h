@@ -34,6 +34,20 @@ public:
     virtual void finish() = 0;
 };
 
+/// The GPUs of several processes, which sum values among themselves with NCCL.
+class Team {
+public:
+    virtual ~Team() = default;
+
+    /// On this process's GPU.
+    virtual float* values() = 0;
+    /// Every member calls it, and has the sum of the first `count` values when it returns. One with no term adds zeros.
+    virtual void sum(size_t count, bool has_term) = 0;
+};
+
+/// What one member makes and passes to the others, so that they can find each other.
+using TeamTicket = std::vector<std::byte>;
+
 class Gpu {
 public:
     struct Facts {
@@ -56,6 +70,12 @@ public:
     virtual std::unique_ptr<Queue> open_queue() const = 0;
     /// Host memory that every GPU can copy without the host's help.
     virtual std::shared_ptr<std::byte> allocate_pinned(size_t bytes) const = 0;
+
+    /// Whether NCCL is installed. The next two need it.
+    virtual bool can_join_teams() const = 0;
+    virtual TeamTicket start_team() const = 0;
+    /// Returns when all members have joined. Each has room for so many values.
+    virtual std::unique_ptr<Team> join_team(const TeamTicket& ticket, int member, int members, size_t values) const = 0;
 
 private:
     Facts facts_;

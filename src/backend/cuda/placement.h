@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "backend/expert_bytes.h"
 #include "state/layout.h"
+#include "state/page_pool.h"
 
 namespace quern {
 
@@ -40,6 +42,12 @@ struct Footprint {
     StateLayout state;      ///< With the sizes of its own part of each page.
     ExpertBytes experts{};  ///< Among the weights. Known only for the CPU.
 };
+
+/// Gives each page and slot of the layout the size of all the devices' parts together.
+void join_pages(std::span<const Footprint> footprints, StateLayout& layout);
+/// Visits the devices that have a part of a page, with where that lies in the whole.
+void for_each_part_of_page(std::span<const Footprint> footprints, PageRef page,
+                           const std::function<void(int device, size_t at, size_t size)>& visit);
 
 /// Refuses a footprint that is more than `room`.
 void require_room(const Footprint& footprint, size_t room, const cuda::Gpu& gpu);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cuda/gpu_share.h"
+#include "backend/whole_step_watcher.h"
 #include "base/error.h"
 #include "graph/split.h"
 
@@ -30,7 +31,7 @@ std::vector<Footprint> measure_shares(const SplitGraph& split, const Placement& 
 class SplitBackend : public Backend, public PageStorage {
 public:
     SplitBackend(const Graph& graph, const Placement& placement, const Capacity& capacity, CpuOptions options)
-        : watcher_(std::exchange(options.step_watcher, nullptr)), shares_(placement.device_count()) {
+        : watcher_(std::exchange(options.step_watcher, nullptr), graph), shares_(placement.device_count()) {
         QUERN_ASSERT(!options.watch_inputs);
         SplitGraph split = split_for(graph, placement, capacity);
         footprints_ = measure_shares(split, placement, capacity);
@@ -56,20 +57,12 @@ public:
             require_room(footprints_[device], free - std::min(free, Placement::kSpareBytes / 4), gpu);
             shares_[device] = cuda::make_gpu_share(share, capacity, gpu, options.threads, channels);
         }
-        if (watcher_ == nullptr) return;
-        watcher_->loaded(graph);
-        for (const Node& node : graph.nodes) watched_rows_.push_back(node.rows);
     }
 
     ConstView run(const Batch& batch) override {
-        std::bitset<Rows::kKinds> kinds;
-        for (int kind = 0; kind < Rows::kKinds; ++kind) kinds[kind] = !batch.rows(Rows::at(kind)).empty();
+        const RowKinds kinds = batch.kinds();
         if (kinds.none()) return results_.front();
-        const bool is_watched = watcher_ != nullptr && !batch.is_image();
-        for (NodeId id = 0; is_watched && id < std::ssize(watched_rows_); ++id) {
-            if (kinds[watched_rows_[id].index()]) watcher_->will_compute(id, batch, {});
-        }
-        if (is_watched) watcher_->starting();
+        watcher_.starting(batch);
         for (const std::unique_ptr<Share>& share : shares_) {
             if (share) share->start_step(batch);
         }
@@ -77,7 +70,7 @@ public:
             if ((turn.kinds & kinds).any() && turn.tower_part == (batch.is_image() ? batch.image_part() : -1))
                 shares_[turn.device]->run_nodes(batch, turn.first, turn.end);
         }
-        if (is_watched) watcher_->finished();
+        watcher_.finished(batch);
         return results_.front();
     }
 
@@ -88,28 +81,23 @@ public:
     PageStorage* storage() override { return this; }
 
     void read(PageRef page, std::span<std::byte> bytes) const override {
-        for_each_part(page,
-                      [&](PageStorage& part, size_t at, size_t size) { part.read(page, bytes.subspan(at, size)); });
+        for_each_part_of_page(footprints_, page, [&](int device, size_t at, size_t size) {
+            shares_[device]->storage()->read(page, bytes.subspan(at, size));
+        });
     }
     void write(PageRef page, std::span<const std::byte> bytes) override {
-        for_each_part(page,
-                      [&](PageStorage& part, size_t at, size_t size) { part.write(page, bytes.subspan(at, size)); });
+        for_each_part_of_page(footprints_, page, [&](int device, size_t at, size_t size) {
+            shares_[device]->storage()->write(page, bytes.subspan(at, size));
+        });
     }
     void discard(PageRef page) override {
-        for_each_part(page, [&](PageStorage& part, size_t /*at*/, size_t /*size*/) { part.discard(page); });
+        for_each_part_of_page(footprints_, page, [&](int device, size_t /*at*/, size_t /*size*/) {
+            shares_[device]->storage()->discard(page);
+        });
     }
 
 private:
-    void for_each_part(PageRef page, const std::function<void(PageStorage&, size_t at, size_t size)>& visit) const {
-        for (size_t device = 0, at = 0; device < shares_.size(); ++device) {
-            const size_t size = footprints_[device].state.page_bytes(page.group);
-            if (size > 0) visit(*shares_[device]->storage(), at, size);
-            at += size;
-        }
-    }
-
-    StepWatcher* watcher_;
-    std::vector<Rows> watched_rows_;  // by node
+    WholeStepWatcher watcher_;
     std::vector<Footprint> footprints_;
     std::vector<std::shared_ptr<std::byte>> boxes_;
     std::vector<std::unique_ptr<Share>> shares_;  // by device; null where it has nothing to do
@@ -121,14 +109,7 @@ private:
 
 std::vector<Footprint> measure_split(const Graph& graph, const Placement& placement, Capacity& capacity) {
     std::vector<Footprint> footprints = measure_shares(split_for(graph, placement, capacity), placement, capacity);
-    const auto whole_page = [&](int group) {
-        size_t bytes = 0;
-        for (const Footprint& footprint : footprints) bytes += footprint.state.page_bytes(group);
-        return bytes;
-    };
-    for (int group = 0; group < std::ssize(capacity.state.groups); ++group)
-        capacity.state.groups[group].page_bytes = whole_page(group);
-    capacity.state.slot_bytes = whole_page(PageRef::kSlots);
+    join_pages(footprints, capacity.state);
     return footprints;
 }
 

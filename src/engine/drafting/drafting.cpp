@@ -34,7 +34,7 @@ Drafting::Drafting(Engine& engine, const DraftOptions& options, std::unique_ptr<
     if (small) add(make_model_drafter(engine, std::move(small)));
     // A GPU's results depend on the batch, so there it must not depend on the clock.
     for (int sequences = 1; sequences <= DraftOptions::kMostSequences; ++sequences)
-        costs_.emplace_back(sequences, !engine.fit());
+        costs_.emplace_back(sequences, !engine.uses_gpu());
 }
 
 StateAmount Drafting::extra_state(std::span<Generation* const> generations, int most_drafted) const {

@@ -1,9 +1,11 @@
 // gpu.h over the CUDA runtime. A model may be loaded on one thread and run on another, so each call first makes its
 // device the current one.
+#include <algorithm>
 #include <type_traits>
 
 #include "backend/cuda/device/kernels.h"
 #include "backend/cuda/device/library.h"
+#include "backend/cuda/device/nccl_library.h"
 #include "backend/cuda/gpu.h"
 #include "base/byte_size.h"
 #include "base/error.h"
@@ -105,12 +107,12 @@ public:
 
     void finish() override { check(device_, cudaStreamSynchronize(stream()), "finish its work"); }
 
-private:
     cudaStream_t stream() const {
         choose(device_);
         return stream_.get();
     }
 
+private:
     void check_library(cublasStatus_t status) const {
         if (status != CUBLAS_STATUS_SUCCESS)
             fail("CUDA{} cannot use cuBLAS: {}; try --device cpu", device_, library_->describe(status));
@@ -141,6 +143,38 @@ private:
     Owned<cublasHandle_t> handle_;
 };
 
+void check_nccl(const Nccl& nccl, int status) {
+    if (status != Nccl::kSuccess) fail("NCCL failed: {}; set NCCL_DEBUG=WARN for more", nccl.describe(status));
+}
+
+class NcclTeam : public Team {
+public:
+    NcclTeam(int device, const TeamTicket& ticket, int member, int members, size_t values)
+        : nccl_(open_nccl()), queue_(device, nullptr) {
+        Nccl::Id id{};
+        std::ranges::copy(ticket, id.bytes.begin());
+        Nccl::Communicator* communicator = nullptr;
+        check_nccl(*nccl_, nccl_->join(&communicator, members, id, member));
+        communicator_.reset(communicator, nccl_->leave);
+        values_ = queue_.allocate(sizeof(float) * std::max<size_t>(values, 1));
+    }
+
+    float* values() override { return reinterpret_cast<float*>(values_); }
+
+    void sum(size_t count, bool has_term) override {
+        if (!has_term) queue_.fill(values_, sizeof(float) * count, 0);
+        check_nccl(*nccl_, nccl_->all_reduce(values_, values_, count, Nccl::kFloat, Nccl::kSum, communicator_.get(),
+                                             queue_.stream()));
+        queue_.finish();
+    }
+
+private:
+    std::shared_ptr<const Nccl> nccl_;
+    CudaQueue queue_;
+    std::shared_ptr<Nccl::Communicator> communicator_;
+    std::byte* values_ = nullptr;
+};
+
 class CudaGpu : public Gpu {
 public:
     CudaGpu(Facts facts, std::shared_ptr<const Library> library)
@@ -161,6 +195,19 @@ public:
         void* memory = nullptr;
         check(facts().index, cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "pin host memory");
         return {static_cast<std::byte*>(memory), cudaFreeHost};
+    }
+
+    bool can_join_teams() const override { return open_nccl() != nullptr; }
+
+    TeamTicket start_team() const override {
+        const std::shared_ptr<const Nccl> nccl = open_nccl();
+        Nccl::Id id{};
+        check_nccl(*nccl, nccl->make_id(&id));
+        return {id.bytes.begin(), id.bytes.end()};
+    }
+
+    std::unique_ptr<Team> join_team(const TeamTicket& ticket, int member, int members, size_t values) const override {
+        return std::make_unique<NcclTeam>(facts().index, ticket, member, members, values);
     }
 
 private:

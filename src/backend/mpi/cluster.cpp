@@ -1,0 +1,113 @@
+#include "backend/mpi/cluster.h"
+
+#include <algorithm>
+
+#include "backend/mpi/cluster_backend.h"
+
+namespace quern::mpi {
+
+namespace {
+
+size_t count_sharing(std::span<const RankFacts> ranks, const std::string& gpu) {
+    return gpu.empty() ? 1 : std::ranges::count(ranks, gpu, &RankFacts::gpu);
+}
+
+}  // namespace
+
+Cluster::Cluster(Network& network, RankSetup own, Split split, std::vector<double> shares)
+    : network_(network), own_(network, std::move(own)), split_(split), shares_(std::move(shares)) {
+    try {
+        if (!shares_.empty() && std::ssize(shares_) != size())
+            fail("--tensor-split has {} shares for {} ranks; give one for each", shares_.size(), size());
+        ask_all(packet_of(Order::Greet), [&](PacketReader& reply) { ranks_.push_back(RankFacts::read(reply)); });
+        check_ranks();
+    } catch (...) {
+        tell_others(packet_of(Order::Quit));
+        throw;
+    }
+    for (RankFacts& rank : ranks_) rank.room /= count_sharing(ranks_, rank.gpu);
+}
+
+Cluster::~Cluster() { tell_others(packet_of(Order::Quit)); }
+
+void Cluster::check_ranks() {
+    const RankFacts& first = ranks_.front();
+    for (const RankFacts& rank : ranks_) {
+        if (rank.content != first.content) {
+            fail("{} has another model, or another version of quern, than {}; copy the same files to every host",
+                 rank.name, first.name);
+        }
+        // Ranks that round otherwise could choose other experts for one token.
+        if (split_ == Split::Tensor && rank.kernels != first.kernels) {
+            fail(
+                "{} computes with {}, and {} with {}; make them alike with --device or QUERN_ISA, or use --split layer",
+                rank.name, rank.kernels, first.name, first.kernels);
+        }
+    }
+}
+
+bool Cluster::has_gpus() const {
+    return std::ranges::any_of(ranks_, [](const RankFacts& rank) { return !rank.gpu.empty(); });
+}
+
+bool Cluster::uses_nccl() const {
+    const auto can_join = [&](const RankFacts& rank) { return rank.has_nccl && count_sharing(ranks_, rank.gpu) == 1; };
+    return split_ == Split::Tensor && std::ranges::all_of(ranks_, can_join);
+}
+
+void Cluster::tell_others(const Packet& order) {
+    for (int rank = 1; rank < size(); ++rank) network_.send(rank, kOrderTag, order);
+}
+
+void Cluster::ask_all(const Packet& order, const std::function<void(PacketReader&)>& take, const Graph* traced) {
+    tell_others(order);
+    std::vector<Packet> replies{own_.answer(order, traced)};
+    for (int rank = 1; rank < size(); ++rank) replies.push_back(network_.receive(rank, kReplyTag));
+    std::vector<PacketReader> readers(replies.begin(), replies.end());
+    for (PacketReader& reader : readers) {
+        if (const auto error = reader.take<std::string>(); !error.empty()) throw Error(error);
+    }
+    for (PacketReader& reader : readers) take(reader);
+}
+
+const std::vector<ShareFacts>& Cluster::prepare(Recipe recipe, const Graph& traced) {
+    recipe.split = split_;
+    recipe.graph = structure_of(traced);
+    Packet order = packet_of(Order::Prepare);
+    recipe.write(order);
+    prepared_.clear();
+    ask_all(
+        order, [&](PacketReader& reply) { prepared_.push_back(reply.take<ShareFacts>()); }, &traced);
+    return prepared_;
+}
+
+std::vector<Footprint> Cluster::measure(Capacity& capacity) {
+    Packet order = packet_of(Order::Measure);
+    write(order, capacity);
+    std::vector<Footprint> footprints;
+    ask_all(order, [&](PacketReader& reply) {
+        footprints.push_back({reply.take<size_t>(), reply.take<size_t>(), read_layout(reply)});
+    });
+    join_pages(footprints, capacity.state);
+    return footprints;
+}
+
+std::unique_ptr<Backend> Cluster::load(const Graph& traced, const Capacity& capacity, StepWatcher* watcher) {
+    Capacity measured = capacity;
+    std::vector<Footprint> footprints = measure(measured);
+    // It comes first, so that it unloads the others if one of them fails.
+    auto backend = std::make_unique<ClusterBackend>(*this, traced, capacity, std::move(footprints), watcher);
+    Packet order = packet_of(Order::Load);
+    write(order, capacity);
+    put(order, uses_nccl() ? own_.device().gpu->start_team() : cuda::TeamTicket());
+    ask_all(order, [](PacketReader& /*reply*/) {});
+    return backend;
+}
+
+std::vector<RankUsage> Cluster::usage() {
+    std::vector<RankUsage> usage;
+    ask_all(packet_of(Order::Report), [&](PacketReader& reply) { usage.push_back(reply.take<RankUsage>()); });
+    return usage;
+}
+
+}  // namespace quern::mpi
