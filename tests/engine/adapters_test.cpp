@@ -8,6 +8,7 @@
 #include "engine/generation.h"
 #include "support/errors.h"
 #include "support/random_tensors.h"
+#include "support/thread_ranks.h"
 #include "support/tiny_models.h"
 
 namespace quern {
@@ -158,6 +159,19 @@ TEST_P(EveryLinearLayer, GivesWhatMergedWeightsDo) {
             EXPECT_LT(test::worst_relative_error(logits(model, folder), expected), kTolerance)
                 << source << " on " << target;
         }
+    }
+}
+
+TEST_P(EveryLinearLayer, KeepsItsAdapterOnSeveralRanks) {
+    const fs::path folder = test::case_path(GetParam());
+    Checkpoint checkpoint = Checkpoint::open(folder / "model.gguf");
+    Model model = Model::trace(checkpoint);
+    add_adapter(model, fit_lora(merge_random_adapter(checkpoint), model), 0.5F);
+    const Table expected = logits(model, folder);
+    for (const mpi::Split split : {mpi::Split::Layer, mpi::Split::Tensor}) {
+        test::ThreadRanks ranks(model, split, {1, 1, 1});
+        const Table found = test::logits_of(model, ranks.with(options()), test::case_prompt(model, folder, kTokens));
+        EXPECT_LE(test::worst_relative_error(found, expected), split == mpi::Split::Layer ? 0 : kTolerance);
     }
 }
 

@@ -1,4 +1,7 @@
 #include "backend/reference/reference_backend.h"
+#include "base/proportion.h"
+#include "checkpoint/random_weights.h"
+#include "graph/passes.h"
 #include "support/drafting.h"
 #include "support/errors.h"
 #include "support/thread_ranks.h"
@@ -88,13 +91,32 @@ TEST_P(WideOnRanks, BlocksAreCutWhole) {
 INSTANTIATE_TEST_SUITE_P(Tiny, WideOnRanks, testing::ValuesIn(test::cases_with("wide.json")),
                          [](const auto& info) { return info.param; });
 
-TEST(Ranks, ATensorSplitDividesEveryKindOfLayer) {
-    for (const char* name : {"llama", "deepseek_v3", "qwen3_next", "rwkv7", "mamba", "gpt_oss", "phi3"}) {
-        const Model model = test::trace_case(case_path(name));
-        ThreadRanks ranks(model, Split::Tensor, {1, 1});
-        const EnginePlan plan(model, ranks.with({}));
-        std::cout << name << " " << 1.0 * plan.spread()->ranks[1].weight_bytes / plan.weight_bytes() << "\n";
-        EXPECT_LT(plan.spread()->ranks[1].weight_bytes, 0.65 * plan.weight_bytes()) << name;
+/// At published shapes. Each layer has at most so many exchanges, in each of which both ranks send.
+TEST(Ranks, ATensorSplitHalvesEveryKindOfLayerWithFewExchanges) {
+    const std::map<std::string, size_t> shapes{{"smollm3-3b", 2}, {"deepseek-v2-lite", 2}, {"qwen3.5-2b", 2},
+                                               {"rwkv6-1.6b", 2}, {"rwkv7-1.5b", 2},       {"gpt-oss-20b", 2},
+                                               {"bitnet-2b", 4},  {"gemma-3n-e2b", 2}};
+    for (const auto& [name, exchanges] : shapes) {
+        const Graph graph = Model::trace(with_random_weights("bench/shapes/" + name + ".json", Q8_0)).graph;
+        const auto multiplied = [](Graph part) {
+            std::erase_if(part.nodes, [](const Node& node) { return std::holds_alternative<op::Lookup>(node.op); });
+            return static_cast<double>(matrix_bytes(part));
+        };
+        const RankShare share = shard(prune_rows(graph), Shares{1, 1}, 1);
+        EXPECT_LT(multiplied(share.graph), 0.58 * multiplied(graph)) << name;
+        const auto sends = [](const RankShare::Channel& channel) { return channel.senders.back() == 1; };
+        EXPECT_LE(std::ranges::count_if(share.channels, sends), exchanges * graph.layer_ends.size() + 4) << name;
+    }
+}
+
+TEST(Ranks, NoValueFlowsBackUpAPipeline) {
+    for (const std::string& name : test::cases_with("expected.gguf")) {
+        const Graph graph = test::trace_case(case_path(name)).graph;
+        const std::vector<int> layers = deal_in_proportion(static_cast<int>(graph.layer_ends.size()), Shares{1, 1, 1});
+        for (const RankShare::Channel& channel : cut_layers(prune_rows(graph), layers, 0).channels) {
+            for (const int receiver : channel.receivers)
+                EXPECT_LT((channel.senders[0] + 2) % 3, (receiver + 2) % 3) << name;
+        }
     }
 }
 

@@ -14,8 +14,10 @@ using enum Division::Kind;
 
 /// Cuts fall on multiples of this where that leaves them fine enough, so that kernels get whole vectors.
 constexpr int kRoundCut = 32;
-/// A product that widens its input more than this, such as an adapter's second half, is better cut by its rows.
+/// A product that widens its input more than this, such as an adapter's second half, is too cheap to be worth a sum.
 constexpr int kMostWidening = 5;
+/// So is one with fewer columns.
+constexpr int kFewestColumns = 8;
 /// Cutting every expert keeps all ranks busy whichever are chosen, so it may be this uneven before whole ones are
 /// dealt.
 constexpr double kMostUnevenness = 1.15;
@@ -34,9 +36,7 @@ Cuts cut(int things, int grain, std::span<const double> shares) {
 
 Division terms_cut_at(Cuts cuts) {
     Division division{.kind = Terms, .is_summed = true, .cuts = std::move(cuts)};
-    for (int rank = 0; rank + 1 < std::ssize(division.cuts); ++rank) {
-        if (division.cuts[rank] < division.cuts[rank + 1]) division.holders.push_back(rank);
-    }
+    for (const Piece& piece : pieces_of(0, division.cuts)) division.holders.push_back(piece.rank);
     return division;
 }
 
@@ -68,6 +68,7 @@ private:
         if (const auto* attend = std::get_if<op::Attend>(&node.op)) return divide_attention(*attend, node);
         if (is_one_of<op::AttendLatent, op::HeadLinear, op::Recur>(node))
             return in_runs_of(unit_of(graph_, node), node);
+        if (gathers_input(node)) return {.kind = Divisible, .gathered = cut_by_grain(node.inputs[0])};
         if (keeps_terms(node)) return carry_terms(node);
         return follow_inputs(node);
     }
@@ -84,9 +85,9 @@ private:
         const Division& input = divisions_[node.inputs[0]];
         const int columns = columns_of(weight);
         const int grain = choose_grain(columns, input.grain, block_of(weight));
-        if (input.kind != Divisible || grain >= columns || int64_t{columns} * kMostWidening < node.width)
-            return in_runs_of(1, node);
-        return terms_cut_at(cut(columns, grain, shares_));
+        if (input.kind != Divisible) return in_runs_of(1, node);
+        if (columns < kFewestColumns || int64_t{columns} * kMostWidening < node.width) return {};
+        return grain < columns ? terms_cut_at(cut(columns, grain, shares_)) : in_runs_of(1, node);
     }
 
     Division divide_experts(const op::Experts& mixture) const {
@@ -108,6 +109,20 @@ private:
         const CacheSpec& cache = graph_.caches[attend.cache];
         return in_runs_of(
             ranks_ > cache.heads && ranks_ % cache.heads == 0 ? cache.head_size : node.width / cache.heads, node);
+    }
+
+    /// A norm over all heads or all hidden features, as in BitNet, would make every rank compute them all.
+    bool gathers_input(const Node& node) const {
+        if (!is_one_of<op::Norm>(node) || unit_of(graph_, node) < node.width || node.rows.of == Rows::Of::Patches)
+            return false;
+        const NodeId input = node.inputs[0];
+        return divisions_[input].kind == Divisible && readers_[input] == 1 &&
+               !is_one_of<op::Linear, op::Slice>(graph_.nodes[input]);
+    }
+
+    Cuts cut_by_grain(NodeId id) const {
+        const int width = graph_.nodes[id].width;
+        return cut(width, choose_grain(width, divisions_[id].grain, 1), shares_);
     }
 
     bool can_stay_terms(NodeId id) const { return divisions_[id].kind == Terms && readers_[id] == 1; }
@@ -138,7 +153,9 @@ private:
         bool is_divisible = false;
         for (const NodeId id : node.inputs) {
             const Division& input = divisions_[id];
-            if (input.kind == Terms && is_one_of<op::Elementwise>(node)) return {};  // the residual stream
+            // The residual stream is needed whole, even if something divisible has been added to it.
+            if (is_one_of<op::Elementwise>(node) && (input.kind == Terms || is_one_of<op::Mix>(graph_.nodes[id])))
+                return {};
             is_divisible |= input.kind == Divisible;
             if (graph_.nodes[id].width == node.width && grain < node.width) grain = std::lcm(grain, input.grain);
         }
@@ -175,10 +192,18 @@ std::vector<Division> divide(const Graph& graph, std::span<const double> shares)
     return Divider(graph, shares).run();
 }
 
-std::vector<ResultPiece> cut_result(const Graph& graph, std::span<const Division> divisions,
-                                    std::span<const double> shares, NodeId result) {
+std::vector<Piece> pieces_of(NodeId node, const Cuts& cuts) {
+    std::vector<Piece> pieces;
+    for (int rank = 0; rank + 1 < std::ssize(cuts); ++rank) {
+        if (cuts[rank] < cuts[rank + 1]) pieces.push_back({node, rank, cuts[rank], cuts[rank + 1]});
+    }
+    return pieces;
+}
+
+std::vector<Piece> cut_result(const Graph& graph, std::span<const Division> divisions, std::span<const double> shares,
+                              NodeId result) {
     const Node& node = graph.nodes[result];
-    std::vector<ResultPiece> pieces;
+    std::vector<Piece> pieces;
     // Logits are cut alike whatever is joined to them, so that a head which serves two results is held once.
     if (const auto* join = std::get_if<op::Join>(&node.op); join != nullptr && join->size == 0) {
         for (const NodeId input : node.inputs)
@@ -186,11 +211,7 @@ std::vector<ResultPiece> cut_result(const Graph& graph, std::span<const Division
         return pieces;
     }
     if (divisions[result].kind != Divisible) return {{result, 0, 0, node.width}};
-    const Cuts cuts = cut(node.width, std::lcm(divisions[result].grain, kRoundCut), shares);
-    for (int rank = 0; rank < std::ssize(shares); ++rank) {
-        if (cuts[rank] < cuts[rank + 1]) pieces.push_back({result, rank, cuts[rank], cuts[rank + 1]});
-    }
-    return pieces;
+    return pieces_of(result, cut(node.width, std::lcm(divisions[result].grain, kRoundCut), shares));
 }
 
 }  // namespace quern

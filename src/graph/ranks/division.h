@@ -27,22 +27,25 @@ struct Division {
     /// Of a Linear's columns; or of each expert's hidden features, or the experts themselves.
     Cuts cuts{};
     bool cuts_between_experts = false;
+    /// If not empty, each rank makes these features of a Norm's input, and sends them to all the others.
+    Cuts gathered{};
 };
 
 /// By node of a pruned graph.
 std::vector<Division> divide(const Graph& graph, std::span<const double> shares);
 
-/// Some of a result's features, which one rank computes for rank 0.
-struct ResultPiece {
+/// Some of a node's features, which one rank computes for others.
+struct Piece {
     NodeId node = 0;
     int rank = 0;
     int first = 0;
     int end = 0;
 };
 
+std::vector<Piece> pieces_of(NodeId node, const Cuts& cuts);
 /// In the order of the result's features.
-std::vector<ResultPiece> cut_result(const Graph& graph, std::span<const Division> divisions,
-                                    std::span<const double> shares, NodeId result);
+std::vector<Piece> cut_result(const Graph& graph, std::span<const Division> divisions, std::span<const double> shares,
+                              NodeId result);
 
 /// An op computes its features in runs of this many, or all at once if that is the node's width.
 int unit_of(const Graph& graph, const Node& node);

@@ -36,11 +36,11 @@ Features picked(const op::Pick& pick, const Features& own) {
 
 }  // namespace
 
-Needs::Needs(const Graph& graph, std::span<const Division> divisions, std::span<const ResultPiece> pieces, int rank)
+Needs::Needs(const Graph& graph, std::span<const Division> divisions, std::span<const Piece> pieces, int rank)
     : graph_(graph), divisions_(divisions), rank_(rank) {
     for (const Node& node : graph.nodes) features_.emplace_back(node.width);
     for (const CacheSpec& cache : graph.caches) heads_.emplace_back(cache.heads);
-    for (const ResultPiece& piece : pieces) {
+    for (const Piece& piece : pieces) {
         if (piece.rank == rank) std::fill_n(features_[piece.node].begin() + piece.first, piece.end - piece.first, true);
     }
     // A cache that gains a head may widen an Attend that has been passed.
@@ -88,7 +88,7 @@ Features Needs::features(NodeId id) const {
     if (divisions_[id].kind == Division::Kind::Terms) return holds_term(id) ? all_of(id) : Features();
     if (const auto* store = std::get_if<op::Store>(&graph_.nodes[id].op))
         return features_of_runs(cached_heads(store->cache), graph_.caches[store->cache].head_size);
-    return marked(features_[id]);
+    return divisions_[id].gathered.empty() ? marked(features_[id]) : all_of(id);
 }
 
 std::vector<Features> Needs::inputs_of_term(NodeId id) const {
@@ -125,6 +125,7 @@ std::vector<Features> Needs::inputs(NodeId id) const {
     Features own = features(id);
     if (own.empty()) return {};
     if (divisions_[id].kind == Division::Kind::Terms) return inputs_of_term(id);
+    if (const Cuts& cuts = divisions_[id].gathered; !cuts.empty()) return {features_from(cuts[rank_], cuts[rank_ + 1])};
     if (std::holds_alternative<op::Join>(node.op)) return inputs_of_join(node, own);
     if (const auto* pick = std::get_if<op::Pick>(&node.op)) return {picked(*pick, own)};
     if (const auto* slice = std::get_if<op::Slice>(&node.op)) {

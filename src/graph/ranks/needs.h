@@ -10,7 +10,7 @@ namespace quern {
 class Needs {
 public:
     /// The graph and the divisions must outlive it.
-    Needs(const Graph& graph, std::span<const Division> divisions, std::span<const ResultPiece> pieces, int rank);
+    Needs(const Graph& graph, std::span<const Division> divisions, std::span<const Piece> pieces, int rank);
 
     /// Empty if the rank leaves the node out. A Store's are those of its cache, and a term has them all.
     Features features(NodeId id) const;

@@ -42,19 +42,12 @@ public:
         own_ids_[id] = add(op::Receive{channel}, {}, node.width, node);
     }
 
-    void add_result(NodeId result, std::span<const ResultPiece> pieces) {
+    void add_result(NodeId result, std::span<const Piece> pieces) {
         const Node& node = graph_.nodes[result];
-        std::vector<NodeId> parts;
-        for (const auto& [source, maker, first, end] : pieces) {
-            const int channel = maker != 0 ? add_channel({end - first, node.rows, {maker}, {0}}) : kAbsent;
-            if (maker == rank_) parts.push_back(own_copy(source, features_from(first, end)));
-            if (maker != 0 && maker == rank_) add(op::Send{channel}, {parts.back()}, 0, node);
-            if (maker != 0 && rank_ == 0) parts.push_back(add(op::Receive{channel}, {}, end - first, node));
-        }
+        const NodeId whole = gather(node, pieces, {0});
         const int channel = add_channel({node.width, node.rows, {0}});
         share_.result_channels.push_back(channel);
-        if (rank_ != 0) return;
-        add(op::Send{channel}, {parts.size() > 1 ? add(op::Join{}, parts, node.width, node) : parts.front()}, 0, node);
+        if (rank_ == 0) add(op::Send{channel}, {whole}, 0, node);
     }
 
     RankShare finish() && {
@@ -87,8 +80,33 @@ private:
         return add(taking(features), {own}, width, graph_.nodes[id]);
     }
 
+    /// Joins the pieces on each of the `takers`. A rank sends all its own before it waits for any.
+    NodeId gather(const Node& like, std::span<const Piece> pieces, const std::vector<int>& takers) {
+        std::vector<NodeId> parts;
+        std::vector<int> channels;
+        for (const auto& [source, maker, first, end] : pieces) {
+            std::vector<int> receivers = takers;
+            std::erase(receivers, maker);
+            channels.push_back(add_channel({end - first, like.rows, {maker}, receivers}));
+            parts.push_back(maker == rank_ ? own_copy(source, features_from(first, end)) : kAbsent);
+            if (maker == rank_ && !receivers.empty()) add(op::Send{channels.back()}, {parts.back()}, 0, like);
+        }
+        if (std::ranges::count(takers, rank_) == 0) return kAbsent;
+        for (size_t i = 0; i < parts.size(); ++i) {
+            if (parts[i] == kAbsent)
+                parts[i] = add(op::Receive{channels[i]}, {}, pieces[i].end - pieces[i].first, like);
+        }
+        return parts.size() > 1 ? add(op::Join{}, parts, like.width, like) : parts.front();
+    }
+
+    NodeId gather_everywhere(NodeId id, const Cuts& cuts) {
+        return gather(graph_.nodes[id], pieces_of(id, cuts), features_from(0, static_cast<int>(cuts.size()) - 1));
+    }
+
     NodeId add_part(NodeId id, const Features& features) {
         const Node& node = graph_.nodes[id];
+        if (const Cuts& cuts = divisions_[id].gathered; !cuts.empty())
+            return add(node.op, {gather_everywhere(node.inputs[0], cuts)}, node.width, node);
         const std::vector<Features> read = needs_.inputs(id);
         std::vector<NodeId> inputs;
         for (size_t i = 0; i < read.size(); ++i) {
@@ -120,7 +138,7 @@ private:
 
 RankShare shard(const Graph& graph, std::span<const double> shares, int rank) {
     const std::vector<Division> divisions = divide(graph, shares);
-    std::vector<ResultPiece> pieces;
+    std::vector<Piece> pieces;
     for (const NodeId result : graph.results())
         std::ranges::copy(cut_result(graph, divisions, shares, result), std::back_inserter(pieces));
     const Needs needs(graph, divisions, pieces, rank);
