@@ -66,6 +66,10 @@ quern_module(server quern_scheduler Boost::headers OpenSSL::Crypto)
 quern_embed_page(quern_server)
 target_compile_definitions(quern_server PRIVATE QUERN_VERSION="${PROJECT_VERSION}")
 
+quern_module(capi quern_convert quern_device quern_hub quern_quantize quern_scheduler)
+target_include_directories(quern_capi PUBLIC include)
+target_compile_definitions(quern_capi PRIVATE QUERN_VERSION="${PROJECT_VERSION}")
+
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_library(quern_cli OBJECT ${cli_sources})
 target_link_libraries(quern_cli PUBLIC quern_convert quern_engine quern_measure quern_quantize quern_hub quern_server
@@ -77,6 +81,7 @@ target_link_libraries(quern PRIVATE quern_cli quern_device)
 if(TARGET quern_mpi)
     add_dependencies(quern quern_mpi)
 endif()
+include(cmake/install.cmake)
 # CLI11 takes most of a minute to optimise, and runs once.
 set_source_files_properties(src/cli/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

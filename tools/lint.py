@@ -14,9 +14,9 @@ from compile_checks import ClangTidy, compiler_warnings, findings_of, read_units
 from layering import violations
 
 ROOT = Path(__file__).resolve().parent.parent
-CPP_SUFFIXES = {".h", ".cpp", ".cuh", ".cu"}
+CPP_SUFFIXES = {".h", ".hpp", ".c", ".cpp", ".cuh", ".cu"}
 SHELL_SCRIPTS = {Path("dev"), Path(".ci/run")}
-TYPED_FOLDERS = ["tools", "bench", "conformance"]
+TYPED_FOLDERS = ["tools", "bench", "conformance", "python"]
 # From 22 on, clang-tidy passes over system headers, which more than halves its time.
 CLANG_VERSIONS = {"clang-format": 14, "clang-tidy": 22}
 

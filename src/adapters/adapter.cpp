@@ -92,6 +92,14 @@ private:
 
 }  // namespace
 
+Digest Adapter::digest() const {
+    Hasher hasher;
+    for (const auto& [use, update] : updates)
+        hasher.add(use.name).add(use.part).add(update.down.decode_all()).add(update.up.decode_all()).add(update.scale);
+    for (const auto& [layer, direction] : directions) hasher.add(layer).add(direction);
+    return hasher.digest();
+}
+
 std::map<MatrixUse, Shape> matrix_uses(const Graph& graph) {
     std::map<MatrixUse, Shape> uses;
     for (const Node& node : graph.nodes) {

@@ -4,6 +4,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/digest.h"
 #include "models/model.h"
 
 namespace quern {
@@ -29,6 +30,8 @@ struct LowRankUpdate {
 
 /// A change to a model, which each sequence can have at a strength of its own.
 struct Adapter {
+    Digest digest() const;
+
     std::map<MatrixUse, LowRankUpdate> updates;
     std::map<int, std::vector<float>> directions;  ///< Added to the stream after a layer.
 };

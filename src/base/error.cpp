@@ -1,8 +1,6 @@
 #include "base/error.h"
 
 #include <cerrno>
-#include <cstdio>
-#include <cstdlib>
 #include <system_error>
 
 namespace quern {
@@ -23,11 +21,6 @@ std::string quote(std::string_view text) {
         }
     }
     return quoted + "'";
-}
-
-void assertion_failed(const char* condition, const char* file, int line) {
-    fmt::print(stderr, "quern: internal error at {}:{}: {} does not hold\n", file, line, condition);
-    std::abort();
 }
 
 }  // namespace quern

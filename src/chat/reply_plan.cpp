@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/ascii.h"
+#include "base/byte_order_mark.h"
 
 namespace quern {
 
@@ -133,6 +134,12 @@ private:
 };
 
 }  // namespace
+
+AnswerForm AnswerForm::of_text(Kind kind, std::string_view text, const std::string& name) {
+    AnswerForm form{.kind = kind, .source = std::string(without_byte_order_mark(text, name)), .name = name};
+    if (kind == Kind::Schema) form.schema = {std::make_shared<const Json>(parse_json(form.source, name)), "schema"};
+    return form;
+}
 
 ReplyPlan ReplyPlan::of_plain_text(const std::optional<AnswerForm>& form) {
     if (!form) return {};

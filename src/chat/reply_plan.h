@@ -37,6 +37,9 @@ struct ToolUse {
 struct AnswerForm {
     enum class Kind { Schema, Gbnf, Regex };
 
+    /// `name` stands for the text in errors.
+    static AnswerForm of_text(Kind kind, std::string_view text, const std::string& name);
+
     Kind kind = Kind::Schema;
     GivenSchema schema{};
     std::string source{};

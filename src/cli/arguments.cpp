@@ -11,13 +11,11 @@
 #include "base/byte_size.h"
 #include "base/environment.h"
 #include "cli/commands.h"
+#include "cli/shell_files.h"
 
 namespace quern::cli {
 
 namespace {
-
-constexpr int kMostRows = 1 << 16;
-constexpr int kMostThreads = 1024;
 
 constexpr auto kModelHelp = "MODEL is a GGUF file, a safetensors folder, owner/repo[:QUANT] or Ollama's name.";
 
@@ -253,7 +251,8 @@ void add_sampling_flags(Flags& flags, SamplingFlags& sampling) {
 }
 
 void add_threads_flag(Flags& flags, Arguments& arguments) {
-    flags.number("-t,--threads", arguments.engine.threads, -1, kMostThreads, "Threads (default: one per core)");
+    flags.number("-t,--threads", arguments.engine.threads, -1, EngineOptions::kMostThreads,
+                 "Threads (default: one per core)");
 }
 
 void add_quant_flags(Flags& flags, Arguments& arguments) {
@@ -283,7 +282,7 @@ void add_engine_flags(Flags& flags, Arguments& arguments) {
     add_threads_flag(flags, arguments);
     flags.number("-c,--ctx-size", engine.context, 0, kMostTokens, "Context in tokens (default: the model's)");
     add_cache_flags(flags, engine.kv_type);
-    flags.number("--chunk,--batch-size,-b,--ubatch-size", engine.batch, 1, kMostRows,
+    flags.number("--chunk,--batch-size,-b,--ubatch-size", engine.batch, 1, EngineOptions::kLargestBatch,
                  "Most tokens in one step (default: 512)");
     arguments.devices.declare(flags);
     // The footers of the commands that generate list these in less room.
@@ -298,6 +297,9 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
 
     Parser parser("quern runs language models on your own hardware.", kModelHelp);
     add_commands(parser, arguments);
+    parser.add_query("--completion", {"bash", "zsh", "fish"},
+                     [&](const std::string& shell) { return completion_for(shell, parser.summarize()); });
+    parser.add_query("--man-page", {}, [&](const std::string& /*none*/) { return man_page(parser.summarize()); });
     const std::vector<std::string> words = words_for_parser(argc, argv);
     if (const std::optional<int> status = parser.parse(words)) return *status;
     arguments.can_use_ranks = std::set<std::string>{"run", "serve", "bench", "logits"}.contains(words.front());

@@ -18,7 +18,7 @@
 
 namespace quern::cli {
 
-constexpr int kMostTokens = 1 << 24;
+constexpr int kMostTokens = EngineOptions::kLongestContext;
 
 struct Arguments;
 using Command = std::function<void(const Arguments&)>;

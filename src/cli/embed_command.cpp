@@ -9,9 +9,9 @@
 #include "cli/open_model.h"
 #include "cli/pooling_flag.h"
 #include "cli/terminal.h"
-#include "engine/generation.h"
 #include "engine/model_defaults.h"
-#include "engine/pooling_format.h"
+#include "engine/pool_texts.h"
+#include "engine/pooler.h"
 
 namespace quern::cli {
 
@@ -39,38 +39,10 @@ std::vector<std::string> read_lines() {
     return lines;
 }
 
-/// Before any work, so that a failure prints no part of the result.
-void check_lengths(std::span<const PoolingInput> inputs, size_t texts, int context, bool truncates) {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-        const std::string name = i < texts ? fmt::format("text {}", i + 1) : "the query";
-        const int64_t length = std::ssize(inputs[i].tokens);
-        if (length == 0) fail("{} is empty, and this model needs a token; remove it", name);
-        if (length > context)
-            fail("{} takes {} tokens, and the limit is {}; {}", name, length, context,
-                 truncates ? "raise -c" : "shorten it, or pass --truncate");
-    }
-}
-
-/// `take` gets the results in order.
 void pool_each(Engine& engine, std::span<const PoolingInput> inputs,
                const std::function<void(const std::vector<float>&)>& take) {
-    while (!inputs.empty()) {
-        const size_t count = std::min(inputs.size(), kTextsAtOnce);
-        std::vector<Sequence> sequences;
-        std::vector<Generation> generations;
-        sequences.reserve(count);  // the generations point into it
-        for (const auto& [tokens, second_text] : inputs.first(count)) {
-            Request request{tokens, {}, {}, {}};
-            request.pools = true;
-            request.second_text = second_text;
-            generations.emplace_back(engine, sequences.emplace_back(engine.new_sequence()), std::move(request));
-        }
-        for (const Generation& generation : generations) {
-            while (generation.status() == Generation::Status::Running) Generation::step(engine, generations);
-            take(generation.pooled());
-        }
-        inputs = inputs.subspan(count);
-    }
+    for (size_t done = 0; done < inputs.size(); done += kTextsAtOnce)
+        pool_together(engine, inputs.subspan(done, std::min(kTextsAtOnce, inputs.size() - done)), take);
 }
 
 void embed(const Arguments& arguments, const EmbedFlags& own) {
@@ -95,7 +67,9 @@ void embed(const Arguments& arguments, const EmbedFlags& own) {
     } else {
         for (const std::string& text : texts) inputs.push_back(format.of_text(text, limit));
     }
-    check_lengths(inputs, texts.size(), engine.context(), own.truncates);
+    // Before any work, so that a failure prints no part of the result.
+    check_lengths(inputs, texts.size(), engine.context(),
+                  own.truncates ? "raise -c" : "shorten it, or pass --truncate");
 
     if (own.query) {
         std::vector<std::vector<float>> pooled;

@@ -104,6 +104,26 @@ Flags Parser::add_command(const std::string& name, const std::string& help) {
     return Flags(app_->add_subcommand(name, help)->group("Commands"));
 }
 
+void Parser::add_query(const std::string& name, const std::vector<std::string>& choices,
+                       const std::function<std::string(const std::string&)>& text) {
+    const auto answer = [this, text](const std::string& choice) { answer_ = text(choice); };
+    (choices.empty() ? Flag(app_->add_flag_callback(name, [answer] { answer(""); }))
+                     : Flags(app_.get()).choice(name, choices, "", answer))
+        .hidden();
+}
+
+std::vector<CommandSummary> Parser::summarize() const {
+    std::vector<CommandSummary> commands;
+    for (const CLI::App* command : app_->get_subcommands({})) {
+        commands.push_back({command->get_name(), command->get_description(), command->help("quern"), {}});
+        for (const CLI::Option* option : command->get_options()) {
+            for (const std::string& name : option->get_snames()) commands.back().flags.push_back("-" + name);
+            for (const std::string& name : option->get_lnames()) commands.back().flags.push_back("--" + name);
+        }
+    }
+    return commands;
+}
+
 std::optional<int> Parser::parse(std::vector<std::string> words) {
     const std::string last = words.empty() ? "" : words.back();
     std::ranges::reverse(words);
@@ -117,6 +137,10 @@ std::optional<int> Parser::parse(std::vector<std::string> words) {
         return report_wrong_usage(*app_, lacks_value ? last + " needs a value" : error.what());
     } catch (const WrongUsage& error) {
         return report_wrong_usage(*app_, error.what());
+    }
+    if (answer_) {
+        fmt::print("{}", *answer_);
+        return 0;
     }
     if (!app_->get_subcommands().empty()) return std::nullopt;
     fmt::print(stderr, "{}", app_->help());

@@ -99,6 +99,13 @@ private:
     CLI::App* command_;
 };
 
+struct CommandSummary {
+    std::string name;
+    std::string purpose;
+    std::string help;
+    std::vector<std::string> flags;  ///< Every spelling, hidden or not.
+};
+
 class Parser {
 public:
     Parser(const std::string& description, const std::string& footer);
@@ -107,11 +114,16 @@ public:
     ~Parser();
 
     Flags add_command(const std::string& name, const std::string& help);
+    /// A flag of the program itself that prints some text in place of a command. It takes a value if it has choices.
+    void add_query(const std::string& name, const std::vector<std::string>& choices,
+                   const std::function<std::string(const std::string& choice)>& text);
+    std::vector<CommandSummary> summarize() const;
     /// Empty if a command was chosen. Otherwise it has printed help or an error, and returns the exit status.
     std::optional<int> parse(std::vector<std::string> words);
 
 private:
     std::unique_ptr<CLI::App> app_;
+    std::optional<std::string> answer_;  // to a query
 };
 
 }  // namespace quern::cli

@@ -1,7 +1,6 @@
 #include "cli/media.h"
 
 #include "base/environment.h"
-#include "checkpoint/gguf.h"
 #include "cli/open_model.h"
 #include "cli/outputs.h"
 #include "hub/hub.h"
@@ -13,13 +12,7 @@ Checkpoint open_as_stored(const Arguments& arguments) {
     Checkpoint checkpoint = open_model(arguments.model);
     for (const std::string& output : {arguments.logits.output_path, arguments.stats_path})
         require_not_an_input(output, arguments, checkpoint.path);
-    if (!arguments.projector.empty()) {
-        checkpoint.add_projector(arguments.projector);
-    } else if (const auto stored = hub::locate_projector(arguments.model, {});
-               stored && read_gguf_metadata(*stored).find<std::string>("general.architecture") == checkpoint.family()) {
-        // Other projectors, such as LLaVA's, come with a text model that runs without them.
-        checkpoint.add_projector(*stored);
-    }
+    hub::add_projector(checkpoint, arguments.model, arguments.projector);
     return checkpoint;
 }
 

@@ -1,8 +1,5 @@
 #include "cli/reply_flags.h"
 
-#include <nlohmann/json.hpp>
-
-#include "base/byte_order_mark.h"
 #include "base/files.h"
 
 namespace quern::cli {
@@ -48,11 +45,7 @@ void FormFlags::declare(Flags& flags) {
 
 std::optional<AnswerForm> FormFlags::form() const {
     if (flag_.empty()) return std::nullopt;
-    AnswerForm form{.kind = kind_, .source = value_, .name = is_file_ ? value_ : flag_};
-    if (is_file_) form.source = without_byte_order_mark(read_file(value_), value_);
-    if (kind_ == AnswerForm::Kind::Schema)
-        form.schema = {std::make_shared<const Json>(parse_json(form.source, form.name)), "schema"};
-    return form;
+    return AnswerForm::of_text(kind_, is_file_ ? read_file(value_) : value_, is_file_ ? value_ : flag_);
 }
 
 }  // namespace quern::cli

@@ -41,7 +41,8 @@ std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOp
                          options.step_watcher,
                          plan.expert_cache_bytes() + plan.lent_bytes(),
                          options.locks_weights,
-                         std::move(team)};
+                         std::move(team),
+                         options.on_loaded};
     if (plan.fit()) return make_split_backend(fuse(pruned), plan.fit()->placement, plan.capacity(), cpu);
     return make_cpu_backend(fuse(plan.expert_cache_bytes() > 0 ? guess_experts(pruned) : pruned), plan.capacity(), cpu);
 }

@@ -236,14 +236,17 @@ void EnginePlan::require_features() const {
         fail("this model has an encoder and a decoder, and gives no embeddings; use its encoder alone");
 }
 
-void EnginePlan::check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
-    const size_t length = position + tokens.size();
+void EnginePlan::check_length(size_t length) const {
     if (std::cmp_greater(length, context_)) {
         const char* flag = memory_limits_context() && !fit_ ? " or raise --memory" : " or raise -c";
         throw PromptTooLong(fmt::format("the prompt has {} tokens, but the context holds {}; shorten it{}", length,
                                         context_, std::cmp_less_equal(length, position_limit_) ? flag : ""),
                             length, context_);
     }
+}
+
+void EnginePlan::check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
+    check_length(position + tokens.size());
     if (reads_whole_texts() && position > 0 && !tokens.empty())
         fail("an encoder reads a text whole, and cannot add to it; start a new sequence");
     for (const Token token : tokens) {

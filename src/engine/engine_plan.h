@@ -17,6 +17,11 @@ class ThreadTeam;
 }
 
 struct EngineOptions {
+    // For front ends to check.
+    static constexpr int kMostThreads = 1024;
+    static constexpr int kLongestContext = 1 << 24;
+    static constexpr int kLargestBatch = 1 << 16;
+
     int threads = 0;    ///< 0 or less for one per available core.
     int context = 0;    ///< The longest sequence. 0 for what the model was trained for.
     int sequences = 1;  ///< State is sized for this many full sequences, and costs memory only as it fills.
@@ -40,6 +45,7 @@ struct EngineOptions {
     /// If set, the model runs on its ranks, each with its own device and memory. It must outlive the plan and the
     /// engine.
     mpi::Cluster* cluster = nullptr;
+    std::function<void(size_t bytes)> on_loaded;  ///< As in CpuOptions.
 };
 
 /// What an engine will take and need, which is known before any weight is loaded. Any thread may read it.
@@ -116,6 +122,7 @@ public:
     int most_images() const { return most_images_; }
     /// An encoder's source counts as an image.
     size_t count_images(std::span<const Token> tokens) const;
+    void check_length(size_t length) const;
     /// Refuses tokens that are outside the vocabulary, that would run past the context from `position`, or that do not
     /// have one image token for each of the `images`.
     void check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images = 0) const;

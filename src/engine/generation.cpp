@@ -14,6 +14,7 @@ Generation::Generation(const EnginePlan& plan, Request request)
       tokens_(std::move(request.prompt)),
       images_(std::move(request.images)),
       strengths_(request.strengths.value_or(plan.usual_strengths())),
+      embeddings_(std::move(request.embeddings)),
       prompt_tokens_(static_cast<int>(tokens_.size())),
       second_text_(request.second_text),
       stops_(request.boundaries.begin(), request.boundaries.end()),
@@ -22,7 +23,7 @@ Generation::Generation(const EnginePlan& plan, Request request)
       guide_(std::move(request.guide)),
       rivals_(request.rivals),
       scores_prompt_(request.scores_prompt && rivals_),
-      reuses_state_(request.reuses_state) {
+      reuses_state_(request.reuses_state && embeddings_.empty()) {
     if (tokens_.empty()) fail("the prompt is empty; give it some text");
     if (guide_ && guide_->has_grammar() && end_tokens_.empty())
         fail(
@@ -42,6 +43,7 @@ Generation::Generation(const EnginePlan& plan, Request request)
 
 void Generation::hand_prompt_to_encoder(Token source) {
     if (!images_.empty()) plan_->senses().require_vision();
+    if (!embeddings_.empty()) fail("a model with an encoder and a decoder takes no embeddings; give it tokens");
     source_tokens_ = std::exchange(prompt_tokens_, 1);
     images_ = {std::make_shared<const Patches>(Patches::of_text(std::exchange(tokens_, {source})))};
     stops_.clear();
@@ -94,13 +96,19 @@ Engine::Input Generation::next_input(int most) {
     const int done = sequence_->length();
     int count = plan_->reads_whole_texts() && most > 0 ? unread_tokens() : std::min(most, unread_tokens());
     if (plan_->needs_snapshots()) count = std::min(count, pass_stop() - done);
+    std::span<const float> embeddings;
+    if (!embeddings_.empty() && done < prompt_tokens_) {
+        count = std::min(count, prompt_tokens_ - done);
+        const size_t width = plan_->embedding_width();
+        embeddings = std::span(embeddings_).subspan(done * width, count * width);
+    }
 
     Engine::Logits wanted = count == unread_tokens() ? Engine::Logits::Last : Engine::Logits::None;
     if (is_scoring_prompt()) wanted = Engine::Logits::All;
     if (pooler_) wanted = pooler_->wanted(count == unread_tokens());
     const std::span<const Token> part = tokens().subspan(done, count);
     const auto images = std::span(images_).subspan(sequence_->images().size(), plan_->count_images(part));
-    return {sequence_, part, wanted, images, {}, pools(), second_text_};
+    return {sequence_, part, wanted, images, embeddings, pools(), second_text_};
 }
 
 void Generation::accept(int position, std::span<const float> logits) {

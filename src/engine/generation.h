@@ -27,8 +27,9 @@ struct Request {
     bool scores_prompt = false;   ///< So does each token of the prompt but the first, which rules out reusing state.
     bool reuses_state = true;     ///< The result is the same either way.
     std::optional<Guide> guide{};
-    bool pools = false;   ///< The prompt's features are pooled, and nothing is generated.
-    int second_text = 0;  ///< As in Extras.
+    bool pools = false;               ///< The prompt's features are pooled, and nothing is generated.
+    int second_text = 0;              ///< As in Extras.
+    std::vector<float> embeddings{};  ///< As in Engine::Input, for the whole prompt. No state is then reused.
 };
 
 /// A request in progress. Of its tokens, it computes only what its sequence does not already hold.
@@ -116,6 +117,7 @@ private:
     std::vector<Token> tokens_;  // the sequence holds a prefix
     std::vector<SharedPatches> images_;
     std::vector<float> strengths_;
+    std::vector<float> embeddings_;
     int prompt_tokens_;
     int source_tokens_ = 0;
     int second_text_;

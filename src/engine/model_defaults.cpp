@@ -18,6 +18,11 @@ void read_into(T& option, const Metadata& settings, std::string_view key) {
 
 }  // namespace
 
+bool has_tokenizer(const Checkpoint& checkpoint) {
+    return checkpoint.format == Checkpoint::Format::Gguf ? Tokenizer::present_in(checkpoint.settings)
+                                                         : Tokenizer::present_in_folder(checkpoint.path);
+}
+
 Tokenizer load_tokenizer(const Checkpoint& checkpoint) {
     return is_gguf(checkpoint) ? Tokenizer::from_gguf(checkpoint.settings) : Tokenizer::from_folder(checkpoint.path);
 }

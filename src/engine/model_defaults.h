@@ -10,6 +10,7 @@
 
 namespace quern {
 
+bool has_tokenizer(const Checkpoint& checkpoint);
 Tokenizer load_tokenizer(const Checkpoint& checkpoint);
 
 /// `choice` is the --chat-template value, or empty for the model's own.

@@ -12,6 +12,10 @@
 
 #include "base/environment.h"
 
+namespace quern {
+struct Checkpoint;
+}
+
 namespace quern::hub {
 
 struct Progress {
@@ -44,6 +48,9 @@ std::filesystem::path locate(const std::string& model, Need need, const Options&
 
 /// The second GGUF file, with the vision tower, if `model` is an Ollama model that has one. Never uses the network.
 std::optional<std::filesystem::path> locate_projector(const std::string& model, const Options& options);
+
+/// Adds the vision tower in `file`. If that is empty, adds any that the Ollama store keeps for the model's own family.
+void add_projector(Checkpoint& checkpoint, const std::string& model, const std::string& file);
 
 /// Like `locate`, but asks the hub for the newest revision even if one is cached.
 std::filesystem::path pull(const std::string& model, const Options& options);

@@ -117,6 +117,20 @@ void Model::add_features(bool keeps_logits) {
     graph.output = keeps_logits ? join({{&graph, graph.output}, features}).node : features.node;
 }
 
+void Model::leave_out_tower() {
+    senses.require_vision();
+    const auto stores_image = [&](const Node& node) {
+        return std::holds_alternative<op::Store>(node.op) && graph.caches[cache_of(node.op)].of == CacheSpec::Of::Image;
+    };
+    NodeId values = std::ranges::find_if(graph.nodes, stores_image)->inputs.back();
+    while (!std::holds_alternative<op::Linear>(graph.nodes[values].op)) values = graph.nodes[values].inputs.front();
+    // The last of these is the tower's result. Nothing then reads the others.
+    for (Node& node : std::span(graph.nodes).first(graph.nodes[values].inputs.front() + 1)) {
+        if (node.rows.of == Rows::Of::Patches) node = {op::Supplied{}, {}, node.width, node.rows};
+    }
+    for (CacheSpec& cache : graph.caches) cache.heads = cache.of == CacheSpec::Of::Tower ? 0 : cache.heads;
+}
+
 void Model::take_assistant(const Checkpoint& checkpoint) {
     Graph assistant{.nodes = {}, .caches = graph.caches, .slots = {}};
     const Weights weights(checkpoint);

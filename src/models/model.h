@@ -30,6 +30,8 @@ struct Model {
     int vocabulary() const { return graph.nodes[graph.output].width - feature_width; }
     /// Makes a model that generates give its features too, or in place of its logits. One with an encoder has none.
     void add_features(bool keeps_logits);
+    /// An image's patches are then what the vision tower would have given for it. It must come after adapters.
+    void leave_out_tower();
     /// Makes an assistant the graph's predictor. It must come before `add_features`.
     void take_assistant(const Checkpoint& checkpoint);
 };

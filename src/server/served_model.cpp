@@ -7,30 +7,10 @@
 
 namespace quern::server {
 
-namespace {
-
-std::optional<ChatFormat> load_chat(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const std::string& choice,
-                                    std::string& why_not) {
-    try {
-        return ChatFormat(load_chat_template(checkpoint, tokenizer, choice), &tokenizer);
-    } catch (const Error& error) {
-        if (!choice.empty()) throw;
-        const std::string message = error.what();
-        why_not = message.substr(0, message.rfind("; "));  // its remedy is for `run`
-        return std::nullopt;
-    }
-}
-
-}  // namespace
-
 ServedModel::ServedModel(const Checkpoint& checkpoint, std::shared_ptr<const LoadableModel> to_load,
                          const std::string& template_choice)
-    : loadable(std::move(to_load)),
-      tokenizer(load_tokenizer(checkpoint)),
-      chat(load_chat(checkpoint, tokenizer, template_choice, why_no_template)),
-      replies(tokenizer, chat ? chat->markers() : std::vector<std::string>()),
-      ends(ReplyEnds::of(checkpoint, tokenizer)),
-      pooling(checkpoint, tokenizer, plan().pooling()),
+    : ModelText(checkpoint, to_load->plan.pooling(), template_choice),
+      loadable(std::move(to_load)),
       sampling(default_sampling(checkpoint)),
       family(checkpoint.family()),
       format(std::filesystem::is_directory(checkpoint.path) ? "safetensors" : "gguf") {

@@ -7,18 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "chat/chat_format.h"
-#include "engine/model_defaults.h"
-#include "engine/pooling_format.h"
-#include "engine/reply_vocabulary.h"
+#include "engine/model_text.h"
 #include "scheduler/model_pool.h"
 
 namespace quern::server {
 
 /// A model as requests see it. None of this needs its weights loaded, and any thread may read it.
-struct ServedModel {
-    /// `template_choice` is the --chat-template value. Without one, a model that has no usable template still serves
-    /// plain completions.
+struct ServedModel : ModelText {
     ServedModel(const Checkpoint& checkpoint, std::shared_ptr<const LoadableModel> to_load,
                 const std::string& template_choice);
 
@@ -30,12 +25,6 @@ struct ServedModel {
     std::string name;
     std::string given_name;  ///< As on the command line, which requests may use too.
     std::shared_ptr<const LoadableModel> loadable;
-    Tokenizer tokenizer;
-    std::string why_no_template;
-    std::optional<ChatFormat> chat;
-    ReplyVocabulary replies;
-    ReplyEnds ends;
-    PoolingFormat pooling;
     /// A small file can decode to hundreds of megabytes.
     std::unique_ptr<std::mutex> image_decoder = std::make_unique<std::mutex>();
 

@@ -18,7 +18,7 @@ Resources load_resources(const Graph& graph, const Capacity& capacity, const Cpu
     if (kernels.rounding_product != nullptr && capacity.kv_type.keys != TensorType::F32)
         kernels.product = kernels.rounding_product;
     return {kernels,
-            PackedWeights(graph, team, {kernels.streams, cache, options.locks_weights}),
+            PackedWeights(graph, team, {kernels.streams, cache, options.locks_weights}, options.on_loaded),
             StateMemory(graph, capacity),
             capacity.batch,
             options.watch_inputs,

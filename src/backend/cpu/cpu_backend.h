@@ -23,6 +23,8 @@ struct CpuOptions {
     bool locks_weights = false;           ///< Those in memory are never swapped out.
     /// If set, it takes the place of `threads`. Back ends that share one must take turns.
     std::shared_ptr<cpu::ThreadTeam> team{};
+    /// Gets the bytes of weights that are loaded so far, while the back end is made. It may throw to stop that.
+    std::function<void(size_t bytes)> on_loaded{};
 };
 
 ExpertBytes measure_experts(const Graph& graph);

@@ -50,7 +50,8 @@ void require_memory_for(size_t bytes) {
 
 }  // namespace
 
-PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team, const Options& options) : options_(options) {
+PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team, const Options& options, const Progress& on_packed)
+    : options_(options) {
     for (const Node& node : graph.nodes) {
         if (!is_for_images(node)) add(node.op, for_text_);
     }
@@ -64,7 +65,7 @@ PackedWeights::PackedWeights(const Graph& graph, ThreadTeam& team, const Options
         }
     }
     require_memory_for(for_text_.bytes);
-    pack(for_text_, team);
+    pack(for_text_, team, on_packed);
 }
 
 void PackedWeights::pack_for_images(ThreadTeam& team) {
@@ -106,9 +107,14 @@ void PackedWeights::add(Loop loop, Packing& packing) {
     if (!loop.parts.empty()) packing.loops.push_back(std::move(loop));
 }
 
-void PackedWeights::pack(Packing& packing, ThreadTeam& team) {
+void PackedWeights::pack(Packing& packing, ThreadTeam& team, const Progress& on_packed) {
     place(packing, team.size());
-    for (const Loop& loop : packing.loops) fill(loop, team);
+    for (size_t bytes = 0; const Loop& loop : packing.loops) {
+        fill(loop, team);
+        for_each_matrix(loop, 0, bands_of(loop.parts),
+                        [&](const Matrix& matrix, int, int) { bytes += stored_bytes(*matrix); });
+        if (on_packed) on_packed(bytes);
+    }
     packing.loops = {};
 }
 

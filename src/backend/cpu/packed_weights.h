@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "backend/cpu/packed_matrix.h"
@@ -23,8 +24,10 @@ public:
         bool locks = false;                  ///< The weights are never swapped out.
     };
 
+    using Progress = std::function<void(size_t bytes)>;
+
     /// Gives the file's pages back as it goes, so the weights are never resident twice.
-    PackedWeights(const Graph& graph, ThreadTeam& team, const Options& options);
+    PackedWeights(const Graph& graph, ThreadTeam& team, const Options& options, const Progress& on_packed = {});
 
     /// The weights that only images need cost no memory until this is first called.
     void pack_for_images(ThreadTeam& team);
@@ -47,7 +50,7 @@ private:
 
     void add(const Op& op, Packing& packing);
     void add(Loop loop, Packing& packing);
-    void pack(Packing& packing, ThreadTeam& team);
+    void pack(Packing& packing, ThreadTeam& team, const Progress& on_packed = {});
     void place(Packing& packing, int workers);
     void fill(const Loop& loop, ThreadTeam& team);
 

@@ -1,0 +1,66 @@
+// What the C API's opaque types hold.
+#pragma once
+
+#include <atomic>
+
+#include "base/turns.h"
+#include "capi/boundary.h"
+#include "engine/model_text.h"
+#include "scheduler/model_pool.h"
+
+namespace quern::capi {
+
+struct LoadedModel {
+    /// Refuses a model without a tokenizer, which can still take tokens.
+    const ModelText& require_text() const;
+    /// Of all that its state depends on. It needs a turn.
+    Digest identity();
+
+    Checkpoint stored;
+    Digest changes;  ///< Of what the options did to that.
+    std::unique_ptr<const LoadableModel> source;
+    std::optional<ModelText> text;
+    SamplingOptions sampling;
+    int most_sequences = 1;
+    bool takes_image_state = false;
+
+    Turns turns;  ///< For the rest, and for every Sequence.
+    std::unique_ptr<Engine> engine;
+    std::optional<Digest> known_identity;
+};
+
+}  // namespace quern::capi
+
+struct quern_model {
+    std::shared_ptr<quern::capi::LoadedModel> loaded;
+};
+
+struct quern_image {
+    std::weak_ptr<const quern::capi::LoadedModel> owner;
+    quern::SharedPatches patches;
+};
+
+struct quern_sequence {
+    std::shared_ptr<quern::capi::LoadedModel> model;
+    quern::Sequence state;
+    std::atomic<bool> is_cancelled = false;
+};
+
+namespace quern::capi {
+
+/// A quern_input that has been checked.
+struct Input {
+    static Input read(const quern_input* given, const LoadedModel& model);
+
+    std::vector<Token> tokens;
+    std::span<const float> embeddings;
+    std::vector<SharedPatches> images;
+};
+
+std::vector<SharedPatches> read_images(const quern_image* const* images, size_t count, const LoadedModel& model);
+
+/// Takes a turn, and calls `step` until the sequence has grown or `is_done`. An image takes many steps, and would start
+/// again if another sequence's came between. False if the call has been cancelled.
+bool advance(quern_sequence& sequence, const std::function<void()>& step, const std::function<bool()>& is_done);
+
+}  // namespace quern::capi

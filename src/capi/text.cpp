@@ -1,0 +1,91 @@
+// Tokenizing, embedding and ranking.
+#include "capi/handles.h"
+#include "engine/pool_texts.h"
+#include "engine/pooler.h"
+#include "tokenizer/text_stream.h"
+
+using namespace quern;
+using namespace quern::capi;
+
+namespace {
+
+std::vector<std::string> read_texts(const char* const* texts, size_t count, const char* name) {
+    std::vector<std::string> all;
+    for (const char* text : array_of(texts, count, name)) all.push_back(required_text(text, name));
+    return all;
+}
+
+std::vector<std::vector<float>> pool(LoadedModel& model, std::span<const PoolingInput> inputs, size_t texts) {
+    check_lengths(inputs, texts, model.source->plan.context(), "shorten it");
+    const size_t at_once = std::max(model.most_sequences / 2, 1);  // the caller's sequences may need the rest
+    std::vector<std::vector<float>> pooled;
+    for (size_t done = 0; done < inputs.size(); done += at_once) {
+        const std::scoped_lock turn(model.turns);
+        pool_together(*model.engine, inputs.subspan(done, std::min(at_once, inputs.size() - done)),
+                      [&](const std::vector<float>& one) { pooled.push_back(one); });
+    }
+    return pooled;
+}
+
+}  // namespace
+
+quern_error* quern_tokenize(const quern_model* model, const char* text, size_t length, uint32_t flags,
+                            quern_token** tokens, size_t* count) {
+    return guarded([&] {
+        const Tokenizer& tokenizer = required(model, "model").loaded->require_text().tokenizer;
+        if (flags > (QUERN_ADD_SPECIALS | QUERN_PLAIN_TEXT)) refuse("'flags' is {}; use those of quern.h", flags);
+        const std::span<const char> bytes = array_of(text, length, "text");
+        MarkedText marked{{bytes.begin(), bytes.end()}, {}};
+        if ((flags & QUERN_PLAIN_TEXT) != 0 && length > 0) marked.from_input.push_back({0, length});
+        std::vector<Token> ids = tokenizer.encode(marked);
+        if ((flags & QUERN_ADD_SPECIALS) != 0) ids = tokenizer.with_specials(std::move(ids));
+        auto [result, size] = std::tie(required(tokens, "tokens"), required(count, "count"));
+        result = static_cast<quern_token*>(copy_for_caller(std::as_bytes(std::span(ids))));
+        size = ids.size();
+    });
+}
+
+quern_error* quern_detokenize(const quern_model* model, const quern_token* tokens, size_t count, char** text,
+                              size_t* length) {
+    return guarded([&] {
+        const LoadedModel& loaded = *required(model, "model").loaded;
+        const Tokenizer& tokenizer = loaded.require_text().tokenizer;
+        const int end = std::max(tokenizer.size(), loaded.source->plan.vocabulary());
+        TextStream stream(tokenizer, TextStream::Start::Text);
+        std::string all;
+        for (const Token token : array_of(tokens, count, "tokens")) {
+            if (token < 0 || token >= end) refuse("token {} is outside the vocabulary; use ids below {}", token, end);
+            all += stream.push(token, /*is_spelled=*/true);
+        }
+        all += stream.finish();
+        auto [result, size] = std::tie(required(text, "text"), required(length, "length"));
+        result = static_cast<char*>(copy_for_caller(std::as_bytes(std::span(all))));
+        size = all.size();
+    });
+}
+
+quern_error* quern_embed(quern_model* model, const char* const* texts, size_t count, float* embeddings) {
+    return guarded([&] {
+        LoadedModel& loaded = *required(model, "model").loaded;
+        const PoolingFormat& format = loaded.require_text().pooling;
+        loaded.source->plan.require_features();
+        format.require_embeddings();
+        float* next = array_of(embeddings, count, "embeddings").data();
+        std::vector<PoolingInput> inputs;
+        for (const std::string& text : read_texts(texts, count, "texts")) inputs.push_back(format.of_text(text, {}));
+        for (const std::vector<float>& pooled : pool(loaded, inputs, count))
+            next = std::ranges::copy(finished_embedding(pooled, loaded.source->plan.pooling().normalizes), next).out;
+    });
+}
+
+quern_error* quern_rank(quern_model* model, const char* query, const char* const* documents, size_t count,
+                        float* scores) {
+    return guarded([&] {
+        LoadedModel& loaded = *required(model, "model").loaded;
+        const PoolingFormat& format = loaded.require_text().pooling;
+        const std::span<float> result = array_of(scores, count, "scores");
+        const std::vector<PoolingInput> inputs =
+            format.for_ranking(required_text(query, "query"), read_texts(documents, count, "documents"), {});
+        std::ranges::copy(format.scores(pool(loaded, inputs, count)), result.begin());
+    });
+}
