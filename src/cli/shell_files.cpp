@@ -32,7 +32,7 @@ elif [[ $PREFIX == -* ]]; then
     case $words[2] in
 {}    esac
 else
-    ((CURRENT > 3)) || compadd -- ${{(f)"$(quern list 2>/dev/null | cut -d ' ' -f 1)"}}
+    ((CURRENT > 3)) || compadd -- $(quern list 2>/dev/null | cut -d ' ' -f 1)
     _files
 fi
 )";
