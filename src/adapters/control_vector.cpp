@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 
 #include "base/error.h"
+#include "base/finite.h"
 #include "checkpoint/gguf.h"
 
 namespace quern {
@@ -42,7 +42,7 @@ Adapter read_control_vector(const std::filesystem::path& path, const Model& mode
                 origin, quote(name), fmt::join(tensor.shape, ", "), layer_count, model.embedding_width);
         }
         const std::vector<float> values = tensor.decode_all();
-        if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+        if (!all_finite(values))
             fail("{}: tensor {} holds NaN or infinity; make the control vector again", origin, quote(name));
         // Some tools write one direction past the last layer, which llama.cpp does not apply either.
         if (layer >= layers.first && layer <= layers.last && layer < layer_count) adapter.directions[layer] = values;

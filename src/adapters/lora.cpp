@@ -16,7 +16,7 @@ namespace {
 /// As near as rounding or quantizing could leave each row.
 bool is_copy_of(const Tensor& own, const Tensor& copy) {
     if (own.rows() != copy.rows() || own.columns() != copy.columns()) return false;
-    const double tolerance = block_size(own.type)->weights > 1 ? 0.5 : 0.01;
+    const double tolerance = is_quantized(own.type) ? 0.5 : 0.01;
     constexpr double kNegligible = 1e-6;  // rows that were never trained can be too small for F16
     std::vector<float> a(own.columns());
     std::vector<float> b(own.columns());

@@ -15,6 +15,10 @@ std::string format_bytes(uint64_t bytes) {
     return size >= 1e6 ? fmt::format("{:.0f} MB", size / 1e6) : fmt::format("{:.0f} kB", size / 1e3);
 }
 
+std::string format_bytes_beside(uint64_t bytes, uint64_t other) {
+    return format_bytes(bytes) == format_bytes(other) ? fmt::format("{} bytes", bytes) : format_bytes(bytes);
+}
+
 std::optional<uint64_t> parse_bytes(std::string_view text) {
     double size = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);

@@ -25,8 +25,6 @@ void for_each_run(int64_t length, int64_t first, int64_t count, auto visit) {
     }
 }
 
-bool has_plain_elements(const Tensor& tensor) { return block_size(tensor.type)->weights == 1; }
-
 Tensor in_memory(const Tensor& tensor) {
     auto memory = std::make_shared<std::vector<std::byte>>();
     Tensor stored = tensor;
@@ -91,7 +89,7 @@ Tensor some_columns(const Tensor& tensor, int64_t first, int64_t count) {
 Tensor transposed(const Tensor& tensor) {
     QUERN_ASSERT(tensor.shape.size() >= 2);
     // Every new row reads from all the old ones.
-    if (!has_plain_elements(tensor)) return transposed(scaled(tensor, 1));
+    if (is_quantized(tensor.type)) return transposed(scaled(tensor, 1));
     if (tensor.maker) return transposed(in_memory(tensor));
 
     Shape shape = tensor.shape;
@@ -132,7 +130,7 @@ Tensor reordered(const Tensor& tensor, std::vector<int> order) {
 
 Tensor with_columns(const Tensor& tensor, std::vector<int> order) {
     QUERN_ASSERT(std::ssize(order) == tensor.columns());
-    if (!has_plain_elements(tensor)) return with_columns(scaled(tensor, 1), std::move(order));
+    if (is_quantized(tensor.type)) return with_columns(scaled(tensor, 1), std::move(order));
     const size_t element = row_bytes(tensor.type, 1);
     const auto make = [=, order = std::move(order)](int64_t first, int64_t count, std::byte* to) {
         std::vector<std::byte> buffer;
@@ -175,7 +173,7 @@ Tensor zeros(Shape shape) {
 }
 
 Tensor unquantized(const Tensor& tensor) {
-    if (has_plain_elements(tensor)) return tensor;
+    if (!is_quantized(tensor.type)) return tensor;
     const auto make = [=](int64_t first, int64_t count, std::byte* to) {
         std::vector<float> values(count * tensor.columns());
         tensor.decode_row(first, values);

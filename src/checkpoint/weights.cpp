@@ -71,7 +71,7 @@ bool Weights::implies(Name leaf) const { return checkpoint_->format == Checkpoin
 bool Weights::is_quantized(Name leaf) const {
     const auto found = checkpoint_->tensors.find(full_name(leaf));
     return found != checkpoint_->tensors.end() && found->second.is_runnable() &&
-           block_size(found->second.type)->weights > 1;
+           quern::is_quantized(found->second.type);
 }
 
 std::optional<int> Weights::rows(Name leaf, InFolder stored) const {

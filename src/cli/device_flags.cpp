@@ -189,6 +189,8 @@ std::shared_ptr<const cuda::Gpu> DeviceFlags::choose_for_rank(int rank_on_host) 
     own.shares_.clear();  // they are the ranks'
     const cuda::Gpus gpus = own.find();
     if (gpus.empty()) return nullptr;
+    if (layers_ && layers_ != kAllLayers && rank_on_host == 0)
+        note("quern: a rank has its whole share on its GPU, whatever the number after -ngl");
     const std::shared_ptr<const cuda::Gpu>& gpu = gpus[rank_on_host % gpus.size()];
     if (const std::optional<std::string> fault = cuda::self_test(gpu))
         fail("{} ({}) failed its self-test: {}; use --device cpu", gpu->name(), gpu->facts().model, *fault);

@@ -3,11 +3,11 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/finite.h"
 #include "base/rounding.h"
 #include "cli/commands.h"
 #include "cli/media.h"
@@ -68,7 +68,7 @@ void logits_command(const Arguments& arguments) {
     Sequence sequence = engine.new_sequence();
     engine.run({{&sequence, ids, Engine::Logits::All, images}}, [&](size_t /*input*/, int position,
                                                                     std::span<const float> logits) {
-        if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+        if (!all_finite(logits)) {
             fail("the logits at position {} are not finite; the weights may be corrupt, so fetch the model again",
                  position);
         }

@@ -22,8 +22,8 @@ constexpr std::string_view kChatHelp =
 /// The one message of a run that does not chat: the prompt, then any piped text.
 std::optional<std::string> single_message(const Arguments& arguments) {
     const Arguments::Run& run = arguments.run;
-    // A launcher puts a pipe in the terminal's place, and that stays open and empty.
-    if (input_is_terminal() || (arguments.engine.cluster != nullptr && !input_is_waiting())) return run.prompt;
+    if (input_is_terminal() || (arguments.engine.cluster != nullptr && launchers_input_is_terminal()))
+        return run.prompt;
     const std::string prompt = run.prompt.value_or("");
     const std::string piped(without_byte_order_mark(read_input(), "the input"));
     if (prompt.empty() && piped.empty() && !run.raw && arguments.images.empty())

@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include <algorithm>
 
 #include "base/byte_size.h"
@@ -21,10 +23,20 @@ void note(std::string_view line) { std::fputs(fmt::format("{}\n", line).c_str(),
 
 bool input_is_terminal() { return ::isatty(STDIN_FILENO) != 0; }
 
-bool input_is_waiting() {
+bool launchers_input_is_terminal() {
+    const std::string parent = fmt::format("/proc/{}/", ::getppid());
+    std::string name;
+    std::ifstream(parent + "comm") >> name;
+    std::error_code error;
+    const std::string input = std::filesystem::read_symlink(parent + "fd/0", error);
+    if (!error && (name.starts_with("mpirun") || name.starts_with("mpiexec")))
+        return input.starts_with("/dev/pts/") || input.starts_with("/dev/tty");
+    // The launcher is on another host. All that shows here of a terminal is that nothing comes from it.
     constexpr int kMilliseconds = 300;
-    pollfd input{STDIN_FILENO, POLLIN, 0};
-    return ::poll(&input, 1, kMilliseconds) > 0;
+    pollfd own{STDIN_FILENO, POLLIN, 0};
+    if (::poll(&own, 1, kMilliseconds) > 0) return false;
+    note("quern: no input has come, so any that is piped in later is no part of the prompt");
+    return true;
 }
 
 bool notes_go_to_terminal() { return ::isatty(STDERR_FILENO) != 0; }

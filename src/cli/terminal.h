@@ -14,8 +14,8 @@ void print(std::string_view text);
 void note(std::string_view line);
 
 bool input_is_terminal();
-/// Whether some input, or its end, is there or comes within a moment.
-bool input_is_waiting();
+/// The same behind a launcher, which puts a pipe in the terminal's place.
+bool launchers_input_is_terminal();
 bool notes_go_to_terminal();
 std::string read_input();
 

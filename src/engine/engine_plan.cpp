@@ -1,11 +1,11 @@
 #include "engine/engine_plan.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "base/finite.h"
 #include "base/machine.h"
 #include "graph/passes.h"
 #include "graph/predictor.h"
@@ -199,20 +199,17 @@ void EnginePlan::leave_experts_on_disk(ExpertBytes experts, size_t state, const 
 
 void EnginePlan::require_budget_for(size_t bytes) const {
     if (budget_ == 0 || bytes <= budget_) return;
-    const bool look_alike = format_bytes(bytes) == format_bytes(budget_);
-    const auto shown = [&](size_t size) { return look_alike ? fmt::format("{} bytes", size) : format_bytes(size); };
     fail(
         "the model needs at least {} of memory{}, and the budget is {}; raise --memory, {}or use a smaller --chunk or "
         "model",
-        shown(bytes), expert_cache_bytes_ > 0 ? ", even with its experts on disk" : "", shown(budget_),
-        has_predictor() || draft_plan_ ? "add --draft none, " : "");
+        format_bytes_beside(bytes, budget_), expert_cache_bytes_ > 0 ? ", even with its experts on disk" : "",
+        format_bytes_beside(budget_, bytes), has_predictor() || draft_plan_ ? "add --draft none, " : "");
 }
 
 void EnginePlan::check_strengths(std::span<const float> strengths) const {
     if (strengths.size() != strengths_.size())
         fail("there are {} strengths for {} adapters; give one for each", strengths.size(), strengths_.size());
-    if (!std::ranges::all_of(strengths, [](float strength) { return std::isfinite(strength); }))
-        fail("an adapter's strength is NaN or infinite; give an ordinary number");
+    if (!all_finite(strengths)) fail("an adapter's strength is NaN or infinite; give an ordinary number");
 }
 
 ImageKey EnginePlan::image_key(const SharedPatches& image, std::span<const float> strengths) const {

@@ -84,7 +84,8 @@ public:
     /// With either of those, the state has its room from the start, and takes no more of the budget as it fills.
     bool has_fixed_state() const { return fit_ || spread_; }
     /// A GPU's results depend on the batch.
-    bool uses_gpu() const { return fit_ || (spread_ && spread_->has_gpus); }
+    bool uses_gpu() const { return gpu_bytes() > 0; }
+    size_t gpu_bytes() const { return fit_ ? fit_->gpu_bytes() : spread_ ? spread_->gpu_bytes : 0; }
 
     size_t weight_bytes() const { return weight_bytes_; }
     /// What the host's memory holds however little state is in use: a cache of experts and a draft model too.

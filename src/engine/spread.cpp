@@ -27,12 +27,6 @@ std::vector<double> size_layers(const Graph& traced) {
     return bytes;
 }
 
-size_t untied_table_bytes(const Graph& graph) {
-    Graph products = graph;
-    std::erase_if(products.nodes, [](const Node& node) { return std::holds_alternative<op::Lookup>(node.op); });
-    return matrix_bytes(graph) - matrix_bytes(products);
-}
-
 std::vector<double> by_stage(std::vector<double> by_rank) {
     std::ranges::rotate(by_rank, by_rank.begin() + rank_of_stage(0, static_cast<int>(by_rank.size())));
     return by_rank;
@@ -71,7 +65,7 @@ std::vector<Spread::Rank> describe(const mpi::Cluster& cluster, const mpi::Recip
         if (reader < 0 && count > 0) reader = rank;
         first += count;
     }
-    ranks[std::max(reader, 0)].weight_bytes += untied_table_bytes(traced);
+    ranks[std::max(reader, 0)].weight_bytes += matrix_bytes(traced) - multiplied_bytes(traced);
     return ranks;
 }
 
@@ -97,9 +91,10 @@ private:
         Capacity capacity = size_.capacity(graph_, request_);
         const std::vector<Footprint> footprints = cluster_.measure(capacity);
         for (int rank = 0; rank < cluster_.size(); ++rank) {
-            if (footprints[rank].total() <= rooms_[rank]) continue;
+            const size_t needed = footprints[rank].total();
+            if (needed <= rooms_[rank]) continue;
             return fmt::format("{} has room for {}, and its share needs {}", cluster_.ranks()[rank].name,
-                               format_bytes(rooms_[rank]), format_bytes(footprints[rank].total()));
+                               format_bytes_beside(rooms_[rank], needed), format_bytes_beside(needed, rooms_[rank]));
         }
         return std::nullopt;
     }
@@ -134,7 +129,8 @@ Spread spread_over(mpi::Cluster& cluster, const Model& model, const FitRequest& 
     Spread spread{size.capacity(model.graph, request), size.limits(request)};
     const std::vector<Footprint> footprints = cluster.measure(spread.capacity);
     spread.host_bytes = is_on_host ? footprints.front().total() : 0;
-    spread.has_gpus = cluster.has_gpus();
+    for (int rank = 0; rank < cluster.size(); ++rank)
+        spread.gpu_bytes += cluster.ranks()[rank].gpu.empty() ? 0 : footprints[rank].total();
     spread.layout = digest_of(recipe.layers_by_stage, recipe.shares);
     for (const mpi::RankFacts& rank : cluster.ranks()) spread.layout = digest_of(spread.layout, rank.kernels);
     spread.ranks = describe(cluster, recipe, shares, model.graph);

@@ -21,8 +21,8 @@ struct Spread {
     Capacity capacity;
     StateLimits limits;
     size_t host_bytes = 0;  ///< What rank 0 holds, unless it has a GPU.
-    bool has_gpus = false;
-    Digest layout{};  ///< Of what ran where, which decides a page's bytes.
+    size_t gpu_bytes = 0;   ///< Of all ranks.
+    Digest layout{};        ///< Of what ran where, which decides a page's bytes.
     std::vector<Rank> ranks{};
 };
 

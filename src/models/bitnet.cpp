@@ -12,7 +12,7 @@ namespace {
 /// A folder that has the weights of training leaves them to be rounded. Early GGUF files keep the scale apart.
 Value ternary_linear(const Weights& weights, bool rounds, Value x, int outputs) {
     Tensor matrix = weights.matrix("weight", outputs, x.width());
-    if (rounds && block_size(matrix.type)->weights == 1) {
+    if (rounds && !is_quantized(matrix.type)) {
         matrix = ternarized(matrix);
         weights.in_gguf("weight", matrix);
     }

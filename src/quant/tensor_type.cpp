@@ -52,6 +52,8 @@ std::optional<BlockSize> block_size(TensorType type) {
     return size;
 }
 
+bool is_quantized(TensorType type) { return block_size(type).value_or(BlockSize()).weights > 1; }
+
 size_t row_bytes(TensorType type, int64_t columns) {
     const std::optional<BlockSize> block = block_size(type);
     QUERN_ASSERT(block && columns % block->weights == 0);

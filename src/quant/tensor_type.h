@@ -80,6 +80,9 @@ struct BlockSize {
 /// Empty for a type that quern cannot run.
 std::optional<BlockSize> block_size(TensorType type);
 
+/// Whether its weights come in blocks. False for a type that quern cannot run.
+bool is_quantized(TensorType type);
+
 /// For a type that quern can run, and a row that divides into its blocks.
 size_t row_bytes(TensorType type, int64_t columns);
 

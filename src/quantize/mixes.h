@@ -8,8 +8,6 @@
 
 namespace quern {
 
-inline bool is_quantized(TensorType type) { return block_size(type)->weights > 1; }
-
 /// What a matrix does, as far as any mix cares.
 enum class Role { Head, Embedding, Key, Value, AttentionOutput, Down, Other };
 

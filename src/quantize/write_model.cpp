@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/finite.h"
 #include "base/rounding.h"
 #include "checkpoint/gguf_writer.h"
 #include "quant/decode.h"
@@ -46,7 +47,7 @@ void require_finite(const Tensor& tensor, std::span<const std::byte> bytes) {
     if (is_quantized(tensor.type)) return;
     std::vector<float> values(bytes.size() / row_bytes(tensor.type, 1));
     decode(tensor.type, bytes.data(), values);
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+    if (!all_finite(values))
         fail("in tensor {}, a weight is NaN or infinite; the model is damaged, so fetch it again", quote(tensor.name));
 }
 

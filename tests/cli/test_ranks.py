@@ -125,9 +125,14 @@ def test_run_answers_a_prompt_and_piped_text(quern, chat_model, tmp_path):
     for text in (b"", b"Some text"):
         assert quern(*command, stdin=text) == ranks(*command, stdin=text)
     assert len(json.loads((tmp_path / "stats").read_text())["weight_bytes"]) == 2
-    with ranks.start(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:  # as from a terminal
-        assert process.wait(PATIENCE) == 0
-        assert process.stdout.read().decode() == quern(*command)
+    with ranks.start(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        time.sleep(2)
+        assert process.communicate(b"Late text", PATIENCE)[0].decode() == quern(*command, stdin=b"Late text")
+    keyboard, terminal = os.openpty()
+    with ranks.start(*command, stdin=terminal, stdout=subprocess.PIPE) as process:
+        assert process.communicate(timeout=PATIENCE)[0].decode() == quern(*command)
+    os.close(keyboard)
+    os.close(terminal)
 
 
 def test_bench_counts_what_travels(tiny, tmp_path):

@@ -98,12 +98,8 @@ TEST(Ranks, ATensorSplitHalvesEveryKindOfLayerWithFewExchanges) {
                                                {"bitnet-2b", 4},  {"gemma-3n-e2b", 2}};
     for (const auto& [name, exchanges] : shapes) {
         const Graph graph = Model::trace(with_random_weights("bench/shapes/" + name + ".json", Q8_0)).graph;
-        const auto multiplied = [](Graph part) {
-            std::erase_if(part.nodes, [](const Node& node) { return std::holds_alternative<op::Lookup>(node.op); });
-            return static_cast<double>(matrix_bytes(part));
-        };
         const RankShare share = shard(prune_rows(graph), Shares{1, 1}, 1);
-        EXPECT_LT(multiplied(share.graph), 0.58 * multiplied(graph)) << name;
+        EXPECT_LT(multiplied_bytes(share.graph), 0.58 * multiplied_bytes(graph)) << name;
         const auto sends = [](const RankShare::Channel& channel) { return channel.senders.back() == 1; };
         EXPECT_LE(std::ranges::count_if(share.channels, sends), exchanges * graph.layer_ends.size() + 4) << name;
     }
@@ -229,6 +225,12 @@ TEST(Ranks, MemoryDecidesTheLayersAndTheContext) {
     EXPECT_TRUE(tight.memory_limits_context());
     EXPECT_LE(tight.fixed_bytes(), 30'000'000);
     EXPECT_ERROR(plan_with({5'000'000, 5'000'000}), "has room for 5 MB, and its share needs");
+}
+
+TEST(Ranks, ThoseOfOneHostDivideItsMemoryByTheirShares) {
+    const Model model = test::trace_case(case_path("llama"));
+    ThreadRanks ranks(model, Split::Tensor, {9, 1});
+    EXPECT_NEAR(1.0 * ranks.cluster().ranks()[0].room / ranks.cluster().ranks()[1].room, 6.3, 1);
 }
 
 TEST(Ranks, ARankThatDiffersOrFailsIsNamed) {

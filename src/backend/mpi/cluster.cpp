@@ -1,6 +1,8 @@
 #include "backend/mpi/cluster.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 
 #include "backend/mpi/cluster_backend.h"
 
@@ -8,8 +10,16 @@ namespace quern::mpi {
 
 namespace {
 
-size_t count_sharing(std::span<const RankFacts> ranks, const std::string& gpu) {
-    return gpu.empty() ? 1 : std::ranges::count(ranks, gpu, &RankFacts::gpu);
+/// Even a rank with no share needs some room to work in.
+void divide_rooms(std::vector<RankFacts>& ranks, std::vector<double> shares) {
+    shares.resize(ranks.size(), 1);
+    const double least = std::accumulate(shares.begin(), shares.end(), 0.0) / static_cast<double>(10 * ranks.size());
+    std::map<std::string, double> claims;
+    for (size_t rank = 0; rank < ranks.size(); ++rank) claims[ranks[rank].room_owner] += shares[rank] += least;
+    for (size_t rank = 0; RankFacts & facts : ranks) {
+        const double part = shares[rank++] / claims[facts.room_owner];
+        if (!facts.room_owner.empty()) facts.room = static_cast<size_t>(part * static_cast<double>(facts.room));
+    }
 }
 
 }  // namespace
@@ -25,7 +35,7 @@ Cluster::Cluster(Network& network, RankSetup own, Split split, std::vector<doubl
         tell_others(packet_of(Order::Quit));
         throw;
     }
-    for (RankFacts& rank : ranks_) rank.room /= count_sharing(ranks_, rank.gpu);
+    divide_rooms(ranks_, shares_);
 }
 
 Cluster::~Cluster() { tell_others(packet_of(Order::Quit)); }
@@ -51,7 +61,9 @@ bool Cluster::has_gpus() const {
 }
 
 bool Cluster::uses_nccl() const {
-    const auto can_join = [&](const RankFacts& rank) { return rank.has_nccl && count_sharing(ranks_, rank.gpu) == 1; };
+    const auto can_join = [&](const RankFacts& rank) {
+        return rank.has_nccl && std::ranges::count(ranks_, rank.gpu, &RankFacts::gpu) == 1;
+    };
     return split_ == Split::Tensor && std::ranges::all_of(ranks_, can_join);
 }
 

@@ -8,11 +8,13 @@ void put_all(Packet& packet, const auto&... values) { (put(packet, values), ...)
 
 }  // namespace
 
-void RankFacts::write(Packet& packet) const { put_all(packet, name, content, kernels, gpu, room, has_nccl); }
+void RankFacts::write(Packet& packet) const {
+    put_all(packet, name, content, kernels, gpu, room, room_owner, has_nccl);
+}
 
 RankFacts RankFacts::read(PacketReader& reader) {
     RankFacts facts;
-    reader.take_into(facts.name, facts.content, facts.kernels, facts.gpu, facts.room, facts.has_nccl);
+    reader.take_into(facts.name, facts.content, facts.kernels, facts.gpu, facts.room, facts.room_owner, facts.has_nccl);
     return facts;
 }
 

@@ -26,10 +26,11 @@ struct RankFacts {
     static RankFacts read(PacketReader& reader);
 
     std::string name;
-    Digest content;       ///< Of its copy of the model, and of the version of quern.
-    std::string kernels;  ///< An instruction set, or a GPU's model. They decide the last bits of its results.
-    std::string gpu{};    ///< Its host and its index, if it has one.
-    size_t room = 0;      ///< On its device.
+    Digest content;            ///< Of its copy of the model, and of the version of quern.
+    std::string kernels;       ///< An instruction set, or a GPU's model. They decide the last bits of its results.
+    std::string gpu{};         ///< Its host and its index, if it has one.
+    size_t room = 0;           ///< On its device.
+    std::string room_owner{};  ///< The host or the GPU, if other ranks may be counting on the same room.
     bool has_nccl = false;
 };
 

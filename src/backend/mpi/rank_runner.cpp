@@ -92,8 +92,9 @@ Footprint measure_rank(const RankShare& share, Capacity capacity, const RankDevi
     measure_cpu_state(share.graph, capacity);
     // Besides its two boxes, a value has a copy on its way out and one on its way in.
     const size_t floats = 4 * boxes.passing + 2 * boxes.results;
-    return {matrix_bytes(share.graph), measure_cpu_work(share.graph, capacity.batch) + sizeof(float) * floats,
-            capacity.state};
+    // A table stays in its file, unless it is locked.
+    const size_t weights = device.cpu.locks_weights ? matrix_bytes(share.graph) : multiplied_bytes(share.graph);
+    return {weights, measure_cpu_work(share.graph, capacity.batch) + sizeof(float) * floats, capacity.state};
 }
 
 RankRunner::RankRunner(const RankShare& share, const Capacity& capacity, const RankDevice& device, Network& network,
@@ -131,7 +132,11 @@ void RankRunner::make_boxes(const RankShare& share, BatchLimits limits, const Ra
                             const cuda::TeamTicket& ticket) {
     const BoxSizes sizes(share, limits);
     const Place& place = network_.place();
-    if (!ticket.empty()) team_ = device.gpu->join_team(ticket, place.rank, place.ranks, sizes.sums);
+    try {
+        if (!ticket.empty()) team_ = device.gpu->join_team(ticket, place.rank, place.ranks, sizes.sums);
+    } catch (const Error& error) {
+        network_.abort(fmt::format("{}: {}", own_name(place.rank), error.what()));  // the others wait in their joins
+    }
     inbox_ = allocate(sizes.passing, device);
     float* outbox = allocate(sizes.passing, device);
     for (const Channel& channel : channels_)

@@ -1,7 +1,5 @@
 #include "backend/mpi/worker.h"
 
-#include <set>
-
 #include "base/machine.h"
 #include "graph/context.h"
 #include "graph/passes.h"
@@ -12,15 +10,13 @@ namespace {
 
 ShareFacts describe(const Graph& share) {
     ShareFacts facts;
-    std::set<Matrix> matrices;
     for (const Node& node : share.nodes) {
         facts.kinds.set(node.rows.index());
-        for (const Matrix& matrix : multiplied_matrices(node.op)) matrices.insert(matrix);
         if (!std::holds_alternative<op::Supplied>(node.op)) continue;
         auto& [tokens, drafts, patches] = facts.supplies;
         (node.rows.of == Rows::Of::Patches ? patches : node.rows.of == Rows::Of::Drafts ? drafts : tokens) = node.width;
     }
-    for (const Matrix& matrix : matrices) facts.multiplied_bytes += stored_bytes(*matrix);
+    facts.multiplied_bytes = multiplied_bytes(share);
     return facts;
 }
 
@@ -97,15 +93,16 @@ const Batch* Worker::obey(const Packet& order) {
 
 RankFacts Worker::greet() {
     const Place& place = network_.place();
-    const size_t own_part = usual_memory_budget() / place.ranks_on_host;
+    const size_t free_on_host = usual_memory_budget();
     const auto [device, content, memory] = setup_.open();
     device_ = device;
     RankFacts facts{own_name(place.rank), content, chosen_instruction_set(device.cpu.instruction_set)};
-    facts.room = memory > 0 ? memory : own_part;
+    facts.room = memory > 0 ? memory : free_on_host;
+    if (memory == 0 && place.ranks_on_host > 1) facts.room_owner = host_name();
     if (!device.gpu) return facts;
     const size_t free = device.gpu->free_bytes();
     facts.kernels = device.gpu->facts().model;
-    facts.gpu = fmt::format("{} of {}", device.gpu->name(), host_name());
+    facts.gpu = facts.room_owner = fmt::format("{} of {}", device.gpu->name(), host_name());
     facts.room = free - std::min(free, Placement::kSpareBytes);
     facts.has_nccl = device.gpu->can_join_teams();
     return facts;

@@ -228,7 +228,7 @@ void loaded_models(Call& call) {
         const SchedulerStatus::Model& state = status.models[call.index_of(model)];
         if (!state.is_loaded) continue;
         const Clock::duration left = state.unloads_at ? *state.unloads_at - Clock::now() : kForever;
-        const size_t on_gpus = model.plan().fit() ? model.plan().fit()->gpu_bytes() : 0;
+        const size_t on_gpus = model.plan().gpu_bytes();
         models.emplace_back(describe_entry(model, state.fixed_bytes + (on_gpus > 0 ? on_gpus : state.state_bytes)))
             .update(
                 {{"expires_at", rfc3339(std::time(nullptr) + std::chrono::ceil<std::chrono::seconds>(left).count())},
