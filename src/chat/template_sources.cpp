@@ -158,8 +158,6 @@ TemplateSources templates_in_folder(const fs::path& folder) {
 
 TemplateSource read_template_file(const fs::path& path) {
     const std::string text = read_file(path);
-    // Without a byte order mark, UTF-16 shows itself by the zero half of its first character.
-    if (text.find('\0') < 2) fail_utf16(path.string());
     return {origin_of("default", path.string()), std::string(without_byte_order_mark(text, path.string()))};
 }
 

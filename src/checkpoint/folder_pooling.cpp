@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/files.h"
 
@@ -46,7 +45,7 @@ void add_pooling_settings(const fs::path& folder, Metadata& settings) {
     if (is_classifier(settings)) return settings.set("pooling_type", kRank);
     const std::string file = folder / "modules.json";
     if (!fs::exists(file)) return;
-    const Json modules = parse_json(without_byte_order_mark(read_file(file), file), file);
+    const Json modules = parse_json(read_file(file), file);
     if (!modules.is_array()) fail("{} should hold a list; correct the file or fetch it again", file);
     bool normalizes = false;
     for (const Json& entry : modules) {

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <sstream>
 
-#include "base/byte_order_mark.h"
 #include "cli/commands.h"
 #include "cli/open_model.h"
 #include "cli/pooling_flag.h"
 #include "cli/terminal.h"
+#include "cli/text_input.h"
 #include "engine/model_defaults.h"
 #include "engine/pool_texts.h"
 #include "engine/pooler.h"
@@ -30,12 +30,9 @@ struct EmbedFlags {
 
 std::vector<std::string> read_lines() {
     if (input_is_terminal()) fail("there is nothing to embed; give some TEXT, or pipe in one text on each line");
-    std::istringstream input{std::string(without_byte_order_mark(read_input(), "the input"))};
+    std::istringstream input(read_piped_text());
     std::vector<std::string> lines;
-    for (std::string line; std::getline(input, line);) {
-        if (line.ends_with('\r')) line.pop_back();
-        lines.push_back(line);
-    }
+    for (std::string line; std::getline(input, line);) lines.push_back(line);
     return lines;
 }
 

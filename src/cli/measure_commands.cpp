@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/byte_order_mark.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/open_model.h"
 #include "cli/outputs.h"
 #include "cli/terminal.h"
+#include "cli/text_input.h"
 #include "convert/as_gguf.h"
 #include "engine/model_defaults.h"
 #include "measure/gather_importance.h"
@@ -30,7 +30,7 @@ struct TextFlags {
     }
 
     TextChunks cut(const std::string& text, const Checkpoint& checkpoint, int size) const {
-        return {load_tokenizer(checkpoint), std::string(without_byte_order_mark(text, path)), path, size,
+        return {load_tokenizer(checkpoint), text, path, size,
                 most_chunks > 0 ? std::optional(most_chunks) : std::nullopt};
     }
 
@@ -107,7 +107,7 @@ void measure_perplexity(const Arguments& arguments, const PerplexityFlags& own) 
     EngineOptions options = options_for_chunks(arguments);
     if (options.context < kLeastScoredChunk)
         fail("a chunk of {} has no token to score; give -c at least {}", options.context, kLeastScoredChunk);
-    const std::string text = read_file(own.text.path);
+    const std::string text = read_text_file(own.text.path);
     const Checkpoint checkpoint = arguments.quant.apply(open_model(arguments.model));
     const TextChunks chunks = own.text.cut(text, checkpoint, options.context);
 
@@ -162,7 +162,7 @@ void make_imatrix(const Arguments& arguments, const ImatrixFlags& own) {
         require_not_an_input(own.output, arguments, checkpoint.path, {own.text.path});
         arguments.devices.require_cpu("imatrix");
         const EngineOptions options = options_for_chunks(arguments);
-        const TextChunks chunks = own.text.cut(read_file(own.text.path), checkpoint, options.context);
+        const TextChunks chunks = own.text.cut(read_text_file(own.text.path), checkpoint, options.context);
         Importance gathered = gather_importance(arguments.adapters.trace(checkpoint), options, chunks,
                                                 own.with_head ? Head::Included : Head::LeftOut, progress_over(chunks));
         // An adapter's own matrices are not the model's.

@@ -1,7 +1,6 @@
 #include <csignal>
 #include <sstream>
 
-#include "base/byte_order_mark.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "cli/commands.h"
@@ -10,6 +9,7 @@
 #include "cli/media.h"
 #include "cli/ranks.h"
 #include "cli/terminal.h"
+#include "cli/text_input.h"
 
 namespace quern::cli {
 
@@ -25,7 +25,7 @@ std::optional<std::string> single_message(const Arguments& arguments) {
     // A launcher puts a pipe in the terminal's place, and that stays open and empty.
     if (input_is_terminal() || (arguments.engine.cluster != nullptr && !input_is_waiting())) return run.prompt;
     const std::string prompt = run.prompt.value_or("");
-    const std::string piped(without_byte_order_mark(read_input(), "the input"));
+    const std::string piped = read_piped_text();
     if (prompt.empty() && piped.empty() && !run.raw && arguments.images.empty())
         fail("there is nothing to answer; give a PROMPT, or pipe some text in");
     return prompt + (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;

@@ -3,7 +3,6 @@
 #include <sstream>
 
 #include "base/ascii.h"
-#include "base/byte_order_mark.h"
 #include "base/byte_size.h"
 #include "base/environment.h"
 #include "base/machine.h"
@@ -16,6 +15,7 @@
 #include "cli/ranks.h"
 #include "cli/stats.h"
 #include "cli/terminal.h"
+#include "cli/text_input.h"
 #include "scheduler/share_gpus.h"
 #include "server/server.h"
 
@@ -64,7 +64,7 @@ Flag add_list(Flags& flags, const std::string& names, const std::string& value_n
 
 std::vector<std::string> read_api_keys(const std::string& path) {
     std::vector<std::string> keys;
-    std::istringstream lines{std::string(without_byte_order_mark(read_file(path), path))};
+    std::istringstream lines(read_text_file(path));
     for (std::string line; std::getline(lines, line);) {
         if (!trimmed(line).empty()) keys.emplace_back(trimmed(line));
     }

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <set>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "hub/names.h"
@@ -55,7 +56,7 @@ std::string read_token(const Environment& environment) {
         const fs::path file = chosen ? *chosen : hub_home(environment) / "token";
         // In a shared HF_HOME the file may be another user's.
         if (::access(file.c_str(), R_OK) != 0) return {};
-        token = read_file(file);
+        token = without_byte_order_mark(read_file(file), file.string());
     }
     constexpr std::string_view kSpace = " \t\r\n";
     token->erase(0, token->find_first_not_of(kSpace));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
@@ -76,11 +77,15 @@ TokenizerJson::TokenizerJson(const std::filesystem::path& path)
     : origin_(path.string()), document_(std::make_unique<Document>()) {
     simdjson::padded_string text;
     if (simdjson::padded_string::load(origin_).get(text) != simdjson::SUCCESS)
-        text = read_file(path);  // names the cause
+        text = read_file(path);                                            // names the cause
+    const std::string_view json = without_byte_order_mark(text, origin_);  // still ends at the padding
     // The text and the parser's index are freed here, before the vocabulary is built.
     dom::parser parser;
     simdjson::error_code error = parser.allocate(text.size(), kMaxJsonDepth);
-    if (error == simdjson::SUCCESS) error = parser.parse_into_document(document_->tape, text).get(document_->root);
+    if (error == simdjson::SUCCESS) {
+        error = parser.parse_into_document(document_->tape, json.data(), json.size(), /*realloc_if_needed=*/false)
+                    .get(document_->root);
+    }
     if (error != simdjson::SUCCESS) {
         fail("{} is not a valid JSON object ({}); correct it or fetch it again", origin_,
              simdjson::error_message(error));
