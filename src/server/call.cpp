@@ -9,7 +9,7 @@ namespace quern::server {
 
 namespace {
 
-/// Building an object takes time in the square of its keys.
+/// Looking up each key of an object takes time in the square of their count.
 constexpr JsonLimits kBodyLimits{.keys = 1024, .values = 2'000'000};
 
 /// Ollama's clients add or drop the default tag, and do not mind the case.

@@ -78,6 +78,13 @@ TEST(Json, BoundsDepthButNotBracketsInStrings) {
     EXPECT_EQ(parse_json("\xEF\xBB\xBF{\"a\": 1}\r\n", "x")["a"], 1);
 }
 
+TEST(Json, IsBuiltAsTheLibraryBuildsIt) {
+    for (const char* text : {"null", "[]", "{}", R"([1, -2, 18446744073709551615, 2.5, true, "é", [[], {}], null])",
+                             R"({"z": 1, "a": {"y": [2], "": 3}, "z": [4], "m": 5, "a": {"b": 6, "b": 7}, "k": 8})"})
+        EXPECT_EQ(parse_json(text, "x").dump(), Json::parse(text).dump());
+    for (const char* text : {"", "[1] 2", R"({"a"})", "1e999"}) EXPECT_ERROR(parse_json(text, "x"), "not valid JSON");
+}
+
 TEST(Machine, TakesTheTightestQuotaOfAVersion2Hierarchy) {
     const test::ScratchFolder root;
     root.write("proc/self/cgroup", "0::/pods/one/worker\n");
