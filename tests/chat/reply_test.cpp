@@ -297,6 +297,30 @@ TEST_P(Scripted, ReadsAValueByTheAlternativeThatTheWholeCallHas) {
     EXPECT_TRUE(can_call(GetParam().format, schema, R"({"a": 12, "kind": "number"})"));
 }
 
+TEST(Replies, OnlyEightTagsOfACallAreSettledByItsAlternative) {
+    const auto last_of = [](int count) {
+        Json texts = Json::object();
+        Json numbers = Json::object();
+        Json arguments = Json::object();
+        for (int i = 0; i < count; ++i) {
+            const std::string name = "a" + std::to_string(i);
+            texts[name] = {{"type", "string"}};
+            numbers[name] = {{"type", "integer"}};
+            arguments[name] = "12";
+        }
+        texts["kind"] = {{"const", "text"}};
+        numbers["kind"] = {{"const", "number"}};
+        arguments["kind"] = "text";
+        const Json schema{{"anyOf", Json::array({{{"properties", texts}}, {{"properties", numbers}}})}};
+        const ReplyPlan plan = plan_for("qwen-xml", "think", {{{test::tool("f", schema.dump().c_str())}}});
+        const Json call{{"function", {{"name", "f"}, {"arguments", arguments}}}};
+        const std::string reply = write_calls(*plan.syntax.calls, Json::array({call}));
+        return parse(plan.syntax, {reply}).calls().at(0)[1]["a" + std::to_string(count - 1)].dump();
+    };
+    EXPECT_EQ(last_of(8), R"("12")");
+    EXPECT_EQ(last_of(9), "12");
+}
+
 TEST(Replies, ATagThatIsCostlyToCheckIsStillRead) {
     Json kinds = Json::array();
     for (const char* kind : {"a", "b", "c"})

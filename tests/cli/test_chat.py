@@ -89,6 +89,15 @@ def test_start_up_is_brief_and_a_turn_computes_only_its_new_tokens(start):
     assert stats["cached_tokens"] == first + 4  # the reply's last token had not been fed in
 
 
+def test_the_history_drops_the_oldest_of_too_many_messages(start, tmp_path):
+    file = tmp_path / ".local/state/quern/history"
+    file.parent.mkdir(parents=True)
+    messages = [f"m{index}" for index in range(1000)]
+    file.write_text("\n".join(["_HiStOrY_V2_", *messages, ""]))
+    start("-n", 1).say("new")
+    assert file.read_text().split()[1:] == [*messages[1:], "new"]
+
+
 def test_editing_and_history_across_chats(start):
     chat = start("-n", 1)
     chat.say(f"aé{LEFT}b")

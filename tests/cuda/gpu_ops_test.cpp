@@ -194,6 +194,12 @@ TEST_P(Ops, HeadsThatNoKernelTakesAreRefusedAtLoad) {
     EXPECT_ERROR(on_device(1, 1), "heads of at most 1024 features, not 1032");
 }
 
+TEST_P(Ops, RecurrentHeadsThatNoKernelTakesAreRefusedAtLoad) {
+    const Value x = random_input(2, 257);
+    graph.output = recur({257, x, x, x, x}).node;
+    EXPECT_ERROR(on_device(1, 1), "heads of at most 256 features, not 257");
+}
+
 TEST(SelfTest, PassesAndTriesEveryKernel) {
     for (const bool has_library : {true, false}) {
         const auto gpu = make_gpu({.has_library = has_library});

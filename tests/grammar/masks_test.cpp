@@ -148,5 +148,12 @@ TEST(Masks, AStepThatWouldTakeTooLongIsAnError) {
     EXPECT_TRUE(matcher.accept("aa"));
 }
 
+TEST(Masks, ATextThatWouldTakeTooMuchMemoryIsAnError) {
+    Matcher matcher = matcher_of(gbnf(R"gbnf(root ::= "(" root ")" | "a")gbnf"));
+    EXPECT_TRUE(matcher.accept(std::string(100'000, '(')));
+    // Each level is charged more than 256 bytes.
+    EXPECT_ERROR((void)matcher.accept(std::string(1 << 20, '(')), "takes too much memory to follow");
+}
+
 }  // namespace
 }  // namespace quern::grammar

@@ -93,6 +93,10 @@ TEST_F(Settings, TakeTheTokenFromAVariableOrElseAFile) {
     EXPECT_EQ(token(), "");
     scratch.write("hf/token", "hf_stored\n");
     EXPECT_EQ(token(), "hf_stored");
+    scratch.write("hf/token", "\xEF\xBB\xBFhf_marked\r\n");
+    EXPECT_EQ(token(), "hf_marked");
+    scratch.write("hf/token", std::string("\xFF\xFEh\0", 4));
+    EXPECT_ERROR(token(), "hf/token is UTF-16");
     variables["HF_TOKEN_PATH"] = scratch.write("other", " hf_other");
     EXPECT_EQ(token(), "hf_other");
     variables["HF_TOKEN"] = "hf_given";
@@ -117,6 +121,8 @@ TEST_F(Settings, CheckTheEndpointAndTheTimeout) {
     EXPECT_EQ(read_network_settings(options.environment).timeout_seconds, 7);
     variables["HF_ENDPOINT"] = "https://mirror.example/hf/";
     EXPECT_EQ(read_network_settings(options.environment).endpoint, "https://mirror.example/hf");
+    variables["HF_HUB_DOWNLOAD_TIMEOUT"] = "86401";
+    EXPECT_EQ(read_network_settings(options.environment).timeout_seconds, 86400);
     variables["HF_HUB_DOWNLOAD_TIMEOUT"] = "soon";
     EXPECT_ERROR(read_network_settings(options.environment), "HF_HUB_DOWNLOAD_TIMEOUT is 'soon'");
     variables["HF_ENDPOINT"] = "mirror.example";

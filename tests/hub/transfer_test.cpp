@@ -156,6 +156,27 @@ TEST_F(Transfer, FollowsRedirectsOnlyOverHttpAndOnlySoFar) {
     EXPECT_ERROR(locate(), "which is not https");
     tamper("config.json", [](Response& response) { response = {302, "", {{"Location", "config.json"}}}; });
     EXPECT_ERROR(locate(), "too many redirects");
+    EXPECT_THAT(server.requests("config.json"), SizeIs(1 + 1 + 10));  // the first case's, and this one's
+}
+
+TEST_F(Transfer, GivesUpAfterAHundredAttemptsThatEachGetALittleFurther) {
+    tamper("model.safetensors", [](Response& response) { response.cut_after = 1; });
+    EXPECT_ERROR(locate(), "run again to resume");
+    EXPECT_EQ(fs::file_size(partial_blob("model.safetensors")), 100);
+}
+
+TEST_F(Transfer, RefusesAListingOfTooManyPages) {
+    const std::string itself = fmt::format("{}/api/models/acme/tiny/tree/{}?recursive=true", server.url(), commit);
+    tamper("/tree/", [&](Response& page) { page = {200, "[]", {{"Link", "<" + itself + ">; rel=\"next\""}}}; });
+    EXPECT_ERROR(locate(), "does not end");
+    EXPECT_THAT(server.requests("/tree/"), SizeIs(1000));
+}
+
+TEST_F(Transfer, RefusesAPageOrAConfigThatIsTooLarge) {
+    tamper("/tree/", [](Response& page) { page.body.resize((size_t{64} << 20) + 1, ' '); });
+    EXPECT_ERROR(locate(), "the answer is too long");
+    edit_tree(fmt::format(R"("size": {},)", files["config.json"].size()), R"("size": 268435457,)");
+    EXPECT_ERROR(locate(), "268435457 bytes, too many");
 }
 
 TEST_F(Transfer, GoesThroughAProxyUnlessTheHostIsExempt) {
