@@ -86,10 +86,13 @@ private:
 
     Symbol free_text() {
         const ReasoningFormat* format = syntax_.reasoning;
-        if (format != nullptr && format->has_channels()) return builder_.text_without({format->close});
         std::vector<std::string> anywhere;
         std::vector<std::string> first;
         (shown_.calls->trigger.empty() ? first : anywhere) = shown_.triggers();
+        if (format != nullptr && format->has_channels()) {
+            anywhere.push_back(format->close);
+            return builder_.text_without(anywhere);
+        }
         if (format != nullptr) first.push_back(format->open);
         return builder_.text_without(anywhere, first);
     }
