@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "base/files.h"
-#include "engine/engine_plan.h"
+#include "engine/engine.h"
+#include "image/decode.h"
 #include "support/scratch_folder.h"
 
 namespace quern::fuzz {
@@ -74,13 +75,32 @@ std::string_view filler() {
     return bytes;
 }
 
-void trace_model(const fs::path& path) {
-    const Model model = Model::trace(Checkpoint::open(path));
-    require(model.context > 0 && model.input_tokens > 0, "a traced model can take a token");
+void try_model(const fs::path& path) {
+    const Checkpoint checkpoint = Checkpoint::open(path);
+    for (const auto& [name, tensor] : checkpoint.tensors) {
+        if (!tensor.is_runnable() || tensor.elements() == 0) continue;
+        std::vector<float> row(tensor.columns());
+        tensor.decode_row(tensor.rows() - 1, row);
+    }
+
+    const Model model = Model::trace(checkpoint);
     EngineOptions options;
     options.threads = 1;
-    options.batch = 16;
-    require(EnginePlan(model, options).context() > 0, "a plan has room for a token");
+    options.batch = 4;
+    options.context = std::min(model.context, 64);
+    options.memory = 64 << 20;
+    Engine engine(model, options);
+    std::vector<Token> tokens{0, 0, engine.input_tokens() - 1};
+    std::vector<SharedPatches> images;
+    if (const Senses& senses = model.senses; senses.tower_token()) {
+        tokens.front() = *senses.tower_token();
+        images.push_back(std::make_shared<const Patches>(
+            senses.vision ? senses.vision->prepare(read_image("tests/data/models/mllama/image0.png"))
+                          : Patches::of_text({0, 0})));
+    }
+    Sequence sequence = engine.new_sequence();
+    engine.run({{&sequence, tokens, Engine::Logits::Last, images}}, [](size_t, int, std::span<const float>) {});
+    require(sequence.length() == std::ssize(tokens), "a model that loads takes a step");
 }
 
 }  // namespace quern::fuzz

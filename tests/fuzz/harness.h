@@ -59,7 +59,7 @@ std::vector<std::filesystem::path> files_under(const std::filesystem::path& fold
 
 /// Stands in for a model's weights, so that an input need hold only its header. It is an ordinary number in every type.
 std::string_view filler();
-/// Traces a model, and plans its memory.
-void trace_model(const std::filesystem::path& path);
+/// Decodes a row of each tensor, traces and loads the model, and takes a step.
+void try_model(const std::filesystem::path& path);
 
 }  // namespace quern::fuzz

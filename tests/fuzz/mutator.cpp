@@ -10,6 +10,7 @@ namespace quern::fuzz {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz_ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 constexpr auto kWords = std::to_array<uint64_t>(
     {0, 1, 2, 3, 64, 255, 1 << 16, 1 << 24, INT32_MAX, 1U << 31, UINT32_MAX, 0x7FC00000, INT64_MAX, UINT64_MAX});
 constexpr auto kNumbers = std::to_array<std::string_view>({"0",
@@ -34,6 +35,13 @@ constexpr auto kNumbers = std::to_array<std::string_view>({"0",
                                                            "1e-320"});
 constexpr auto kValues = std::to_array<std::string_view>(
     {"null", "true", "false", "[]", "{}", "[[]]", "[null]", "[{}]", "[0]", R"("")", R"([""])", R"("\u0000\n\u00e9")"});
+
+/// The first run of `bytes` that starts after `at`.
+std::string_view run_of(std::string_view bytes, std::string_view text, size_t at) {
+    const size_t gap = at == 0 ? 0 : text.find_first_not_of(bytes, at);
+    text.remove_prefix(std::min(text.find_first_of(bytes, gap), text.size()));
+    return text.substr(0, text.find_first_not_of(bytes));
+}
 
 /// The end of the JSON value or member that starts at `at`, roughly.
 size_t end_of_value(std::string_view text, size_t at) {
@@ -69,12 +77,14 @@ public:
     }
 
     void change_text() {
-        switch (below(7)) {
+        switch (below(9)) {
             case 0: return replace_value(any_of(kValues));
             case 1: return replace_value(any_of(kNumbers));
             case 2: return replace_value(donated_after(":"));
             case 3: return add_member();
             case 4: return drop_member();
+            case 5:
+            case 6: return replace_name();
             default: return replace_number();
         }
     }
@@ -101,9 +111,12 @@ private:
         if (at_ + size <= input_.size()) std::memcpy(&input_[at_], &word, size);
     }
     void replace_number() {
-        const size_t begin = input_.find_first_of(kDigits, at_);
-        if (begin != std::string::npos)
-            input_.replace(begin, input_.find_first_not_of(kDigits, begin) - begin, any_of(kNumbers));
+        const std::string_view number = run_of(kDigits, input_, at_);
+        if (!number.empty()) input_.replace(number.data() - input_.data(), number.size(), any_of(kNumbers));
+    }
+    void replace_name() {
+        const std::string_view name = run_of(kLetters, input_, at_);
+        input_.replace(name.data() - input_.data(), name.size(), run_of(kLetters, donor_, place_in(donor_)));
     }
     void replace_value(std::string_view value) {
         const size_t mark = input_.find_first_of(":[", at_);

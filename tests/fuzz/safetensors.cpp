@@ -40,7 +40,7 @@ void run(std::string_view input) {
     const uint64_t size = header.size();
     write_file(folder / (exists(folder / kFiles.back()) ? "shard.safetensors" : "model.safetensors"),
                std::string(reinterpret_cast<const char*>(&size), sizeof size).append(header).append(filler()));
-    trace_model(folder);
+    try_model(folder);
 }
 
 }  // namespace
