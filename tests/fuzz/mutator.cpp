@@ -53,8 +53,9 @@ size_t end_of_value(std::string_view text, size_t at) {
             at += byte == '\\' ? 1 : 0;
         } else if (byte == '[' || byte == '{') {
             ++depth;
-        } else if (((byte == ']' || byte == '}') && depth-- == 0) || (byte == ',' && depth == 0)) {
-            break;
+        } else if (byte == ']' || byte == '}' || byte == ',') {
+            if (depth == 0) break;
+            depth -= byte == ',' ? 0 : 1;
         }
     }
     return std::min(at, text.size());

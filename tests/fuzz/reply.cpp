@@ -1,5 +1,6 @@
 // The input is a byte each for the format of calls, that of reasoning, and the mode. Its parts are then the reply, and
 // the start of it that the prompt has.
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "chat/reply_plan.h"
@@ -84,6 +85,8 @@ void run(std::string_view input) {
     for (const size_t stride : {size_t{1}, size_t{3}, reply.size() / 2 + 1})
         require(parse(syntax, reply, stride) == whole, "a reply parses the same however it is cut");
 
+    // Arguments that nest deeper are allowed, but cannot be read.
+    if (std::ranges::count(reply, '[') + std::ranges::count(reply, '{') > kMaxJsonDepth) return;
     if (!syntax.begun.empty() || !grammar::matches(plan.grammar, reply)) return;
     require(!whole.is_in_call, "a reply that follows its grammar is read to its end");
     for (const ToolCall& call : calls_in(whole.pieces)) {
