@@ -105,7 +105,8 @@ def traffic() -> None:
             pipeline = 1 / (reading + ranks * latency + (ranks - 1) * hop_bytes / rate)
             print(
                 f"| {large.name} | {ranks} | {(ranks - 1) * hop_bytes / 1e3:.0f} kB | {(ranks - 1) * hop_messages:.0f} "
-                f"| {pipeline:.1f} | {sent / 1e6:.0f} MB | {round(messages, -1):,.0f} | {rates[0]:.1f} | {rates[1]:.1f} |",
+                f"| {pipeline:.1f} | {sent / 1e6:.0f} MB | {round(messages, -1):,.0f} "
+                f"| {rates[0]:.1f} | {rates[1]:.1f} |",
                 flush=True,
             )
 

@@ -175,7 +175,7 @@ class Handle:
     def __init__(self, free: Callable[[c_void_p], None], make: Callable[..., int | None], *arguments: Any) -> None:
         self._as_parameter_ = c_void_p()
         check(make(*arguments, ctypes.byref(self._as_parameter_)))
-        weakref.finalize(self, free, self._as_parameter_).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, free, self._as_parameter_).atexit = False
 
 
 def take(function: Callable[..., int | None], *arguments: Any, item_size: int = 1) -> bytes:

@@ -4,8 +4,7 @@
 #include "capi/handles.h"
 #include "engine/reply_reader.h"
 
-using namespace quern;
-using namespace quern::capi;
+namespace quern::capi {
 
 namespace {
 
@@ -168,6 +167,8 @@ private:
 
 }  // namespace
 
+extern "C" {
+
 quern_error* quern_model_default_sampling(const quern_model* model, quern_sampling* sampling) {
     return guarded([&] {
         const SamplingOptions& usual = required(model, "model").loaded->sampling;
@@ -187,3 +188,7 @@ quern_error* quern_chat(quern_sequence* sequence, const quern_message* messages,
                         const quern_reply_options* options, quern_reply* reply) {
     return guarded([&] { Replier(sequence, options, reply).chat(array_of(messages, count, "messages")); });
 }
+
+}  // extern "C"
+
+}  // namespace quern::capi

@@ -2,8 +2,7 @@
 #include "capi/handles.h"
 #include "image/decode.h"
 
-using namespace quern;
-using namespace quern::capi;
+namespace quern::capi {
 
 namespace {
 
@@ -23,7 +22,7 @@ quern_error* make_image(const quern_model* model, bool is_state, quern_image** i
 
 }  // namespace
 
-std::vector<SharedPatches> capi::read_images(const quern_image* const* images, size_t count, const LoadedModel& model) {
+std::vector<SharedPatches> read_images(const quern_image* const* images, size_t count, const LoadedModel& model) {
     std::vector<SharedPatches> patches;
     for (const quern_image* image : array_of(images, count, "images")) {
         if (required(image, "images").owner.lock().get() != &model)
@@ -32,6 +31,8 @@ std::vector<SharedPatches> capi::read_images(const quern_image* const* images, s
     }
     return patches;
 }
+
+extern "C" {
 
 quern_error* quern_image_decode(const quern_model* model, const void* bytes, size_t size, quern_image** image) {
     return make_image(model, false, image, [&](const Vision& vision, const EnginePlan& /*plan*/) {
@@ -61,3 +62,7 @@ quern_error* quern_image_from_state(const quern_model* model, const float* state
 }
 
 void quern_image_free(quern_image* image) { delete image; }
+
+}  // extern "C"
+
+}  // namespace quern::capi

@@ -142,10 +142,7 @@ Digest LoadedModel::identity() {
     return *known_identity;
 }
 
-}  // namespace quern::capi
-
-using namespace quern;
-using namespace quern::capi;
+extern "C" {
 
 quern_error* quern_model_load(const char* name, const quern_model_options* options, quern_model** model) {
     return guarded([&] {
@@ -174,3 +171,7 @@ quern_error* quern_model_describe(const quern_model* model, quern_model_info* in
                      "info");
     });
 }
+
+}  // extern "C"
+
+}  // namespace quern::capi

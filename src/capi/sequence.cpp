@@ -2,8 +2,7 @@
 #include "capi/handles.h"
 #include "scheduler/sequence_file.h"
 
-using namespace quern;
-using namespace quern::capi;
+namespace quern::capi {
 
 namespace {
 
@@ -55,13 +54,15 @@ Input Input::read(const quern_input* given, const LoadedModel& model) {
     return input;
 }
 
-bool capi::advance(quern_sequence& sequence, const std::function<void()>& step, const std::function<bool()>& is_done) {
+bool advance(quern_sequence& sequence, const std::function<void()>& step, const std::function<bool()>& is_done) {
     const std::scoped_lock turn(sequence.model->turns);
     for (const int length = sequence.state.length(); sequence.state.length() == length && !is_done(); step()) {
         if (sequence.is_cancelled) return false;
     }
     return true;
 }
+
+extern "C" {
 
 quern_error* quern_sequence_new(quern_model* model, quern_sequence** sequence) {
     return make_sequence(model != nullptr ? &model->loaded : nullptr, sequence,
@@ -143,3 +144,7 @@ quern_error* quern_evaluate(quern_sequence* sequence, const quern_input* input, 
         }
     });
 }
+
+}  // extern "C"
+
+}  // namespace quern::capi

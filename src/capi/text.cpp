@@ -4,8 +4,7 @@
 #include "engine/pooler.h"
 #include "tokenizer/text_stream.h"
 
-using namespace quern;
-using namespace quern::capi;
+namespace quern::capi {
 
 namespace {
 
@@ -28,6 +27,8 @@ std::vector<std::vector<float>> pool(LoadedModel& model, std::span<const Pooling
 }
 
 }  // namespace
+
+extern "C" {
 
 quern_error* quern_tokenize(const quern_model* model, const char* text, size_t length, uint32_t flags,
                             quern_token** tokens, size_t* count) {
@@ -89,3 +90,7 @@ quern_error* quern_rank(quern_model* model, const char* query, const char* const
         std::ranges::copy(format.scores(pool(loaded, inputs, count)), result.begin());
     });
 }
+
+}  // extern "C"
+
+}  // namespace quern::capi

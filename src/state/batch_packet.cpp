@@ -25,9 +25,9 @@ void write_runs(Packet& packet, std::span<const PageRun> runs) {
 
 /// A part is a batch of its own, so its origins and its sequences count from 0.
 void write_rows(Packet& packet, const Batch& batch, RowSet own, BatchPacket::Part part) {
-    std::vector<int> sequences;  // by new origin
-    for (size_t i = 0; i < own.size(); ++i)
-        sequences.push_back(i == 0 ? 0 : sequences.back() + (own[i].sequence != own[i - 1].sequence ? 1 : 0));
+    std::vector<int> sequences(own.size());  // by new origin
+    for (size_t i = 1; i < own.size(); ++i)
+        sequences[i] = sequences[i - 1] + (own[i].sequence != own[i - 1].sequence ? 1 : 0);
     for (int kind = 0; kind < Rows::kKinds; ++kind) {
         if (is_of_patches(kind)) continue;
         const RowSet some = rows_in(batch.rows(Rows::at(kind)), part);

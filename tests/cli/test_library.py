@@ -61,7 +61,8 @@ def test_completions_and_the_man_page_know_the_flags(quern, prefix, tmp_path):
     (tmp_path / "a model.gguf").touch()
 
     def complete(*words):
-        script = 'source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _quern "$1"; printf "%s\\n" "${COMPREPLY[@]}"'
+        script = 'source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _quern "$1"; '
+        script += 'printf "%s\\n" "${COMPREPLY[@]}"'
         file = prefix / "share/bash-completion/completions/quern"
         return output_of("bash", "-c", script, "-", file, quern.program, *words, cwd=tmp_path, env=quern.environment)
 
