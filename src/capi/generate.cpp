@@ -169,7 +169,7 @@ private:
 
 extern "C" {
 
-quern_error* quern_model_default_sampling(const quern_model* model, quern_sampling* sampling) {
+QUERN_API quern_error* quern_model_default_sampling(const quern_model* model, quern_sampling* sampling) {
     return guarded([&] {
         const SamplingOptions& usual = required(model, "model").loaded->sampling;
         write_struct(sampling,
@@ -179,13 +179,13 @@ quern_error* quern_model_default_sampling(const quern_model* model, quern_sampli
     });
 }
 
-quern_error* quern_generate(quern_sequence* sequence, const quern_input* prompt, const quern_reply_options* options,
-                            quern_reply* reply) {
+QUERN_API quern_error* quern_generate(quern_sequence* sequence, const quern_input* prompt,
+                                      const quern_reply_options* options, quern_reply* reply) {
     return guarded([&] { Replier(sequence, options, reply).generate(prompt); });
 }
 
-quern_error* quern_chat(quern_sequence* sequence, const quern_message* messages, size_t count,
-                        const quern_reply_options* options, quern_reply* reply) {
+QUERN_API quern_error* quern_chat(quern_sequence* sequence, const quern_message* messages, size_t count,
+                                  const quern_reply_options* options, quern_reply* reply) {
     return guarded([&] { Replier(sequence, options, reply).chat(array_of(messages, count, "messages")); });
 }
 

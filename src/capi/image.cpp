@@ -34,14 +34,15 @@ std::vector<SharedPatches> read_images(const quern_image* const* images, size_t 
 
 extern "C" {
 
-quern_error* quern_image_decode(const quern_model* model, const void* bytes, size_t size, quern_image** image) {
+QUERN_API quern_error* quern_image_decode(const quern_model* model, const void* bytes, size_t size,
+                                          quern_image** image) {
     return make_image(model, false, image, [&](const Vision& vision, const EnginePlan& /*plan*/) {
         return vision.prepare(decode_image(array_of(static_cast<const std::byte*>(bytes), size, "bytes"), "the image"));
     });
 }
 
-quern_error* quern_image_from_pixels(const quern_model* model, const uint8_t* rgb, int32_t width, int32_t height,
-                                     quern_image** image) {
+QUERN_API quern_error* quern_image_from_pixels(const quern_model* model, const uint8_t* rgb, int32_t width,
+                                               int32_t height, quern_image** image) {
     return make_image(model, false, image, [&](const Vision& vision, const EnginePlan& /*plan*/) {
         const int64_t pixels = int64_t{width} * height;
         if (std::min(width, height) < 1 || std::max(width, height) > kLongestSide || pixels > kMostPixels)
@@ -51,7 +52,8 @@ quern_error* quern_image_from_pixels(const quern_model* model, const uint8_t* rg
     });
 }
 
-quern_error* quern_image_from_state(const quern_model* model, const float* state, int32_t rows, quern_image** image) {
+QUERN_API quern_error* quern_image_from_state(const quern_model* model, const float* state, int32_t rows,
+                                              quern_image** image) {
     return make_image(model, true, image, [&](const Vision& vision, const EnginePlan& plan) {
         if (rows < 1 || rows > vision.patches) refuse("'rows' is {}; give from 1 to {}", rows, vision.patches);
         const std::span<const float> values =
@@ -61,7 +63,7 @@ quern_error* quern_image_from_state(const quern_model* model, const float* state
     });
 }
 
-void quern_image_free(quern_image* image) { delete image; }
+QUERN_API void quern_image_free(quern_image* image) { delete image; }
 
 }  // extern "C"
 

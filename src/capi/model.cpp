@@ -144,16 +144,16 @@ Digest LoadedModel::identity() {
 
 extern "C" {
 
-quern_error* quern_model_load(const char* name, const quern_model_options* options, quern_model** model) {
+QUERN_API quern_error* quern_model_load(const char* name, const quern_model_options* options, quern_model** model) {
     return guarded([&] {
         quern_model*& result = required(model, "model");
         result = new quern_model{Loader(read_struct(options, "options")).load(required_text(name, "name"))};
     });
 }
 
-void quern_model_free(quern_model* model) { delete model; }
+QUERN_API void quern_model_free(quern_model* model) { delete model; }
 
-quern_error* quern_model_describe(const quern_model* model, quern_model_info* info) {
+QUERN_API quern_error* quern_model_describe(const quern_model* model, quern_model_info* info) {
     return guarded([&] {
         const LoadedModel& loaded = *required(model, "model").loaded;
         const EnginePlan& plan = loaded.source->plan;

@@ -64,35 +64,36 @@ bool advance(quern_sequence& sequence, const std::function<void()>& step, const 
 
 extern "C" {
 
-quern_error* quern_sequence_new(quern_model* model, quern_sequence** sequence) {
+QUERN_API quern_error* quern_sequence_new(quern_model* model, quern_sequence** sequence) {
     return make_sequence(model != nullptr ? &model->loaded : nullptr, sequence,
                          [](LoadedModel& loaded) { return loaded.engine->new_sequence(); });
 }
 
-quern_error* quern_sequence_fork(const quern_sequence* sequence, quern_sequence** fork) {
+QUERN_API quern_error* quern_sequence_fork(const quern_sequence* sequence, quern_sequence** fork) {
     return make_sequence(sequence != nullptr ? &sequence->model : nullptr, fork,
                          [&](LoadedModel& /*loaded*/) { return sequence->state.fork(); });
 }
 
-quern_error* quern_sequence_restore(quern_model* model, const void* bytes, size_t size, quern_sequence** sequence) {
+QUERN_API quern_error* quern_sequence_restore(quern_model* model, const void* bytes, size_t size,
+                                              quern_sequence** sequence) {
     return make_sequence(model != nullptr ? &model->loaded : nullptr, sequence, [&](LoadedModel& loaded) {
         return read_sequence(*loaded.engine, loaded.identity(),
                              array_of(static_cast<const std::byte*>(bytes), size, "bytes"));
     });
 }
 
-void quern_sequence_free(quern_sequence* sequence) {
+QUERN_API void quern_sequence_free(quern_sequence* sequence) {
     if (sequence == nullptr) return;
     const std::shared_ptr<LoadedModel> model = sequence->model;
     const std::scoped_lock turn(model->turns);
     delete sequence;
 }
 
-int32_t quern_sequence_length(const quern_sequence* sequence) {
+QUERN_API int32_t quern_sequence_length(const quern_sequence* sequence) {
     return sequence != nullptr ? sequence->state.length() : 0;
 }
 
-quern_error* quern_sequence_truncate(quern_sequence* sequence, int32_t length) {
+QUERN_API quern_error* quern_sequence_truncate(quern_sequence* sequence, int32_t length) {
     return guarded([&] {
         const std::scoped_lock turn(required(sequence, "sequence").model->turns);
         if (length < 0) refuse("'length' is {}; give 0 or more", length);
@@ -100,7 +101,7 @@ quern_error* quern_sequence_truncate(quern_sequence* sequence, int32_t length) {
     });
 }
 
-quern_error* quern_sequence_set_strengths(quern_sequence* sequence, const float* strengths, size_t count) {
+QUERN_API quern_error* quern_sequence_set_strengths(quern_sequence* sequence, const float* strengths, size_t count) {
     return guarded([&] {
         const std::scoped_lock turn(required(sequence, "sequence").model->turns);
         sequence->model->engine->check_strengths(array_of(strengths, count, "strengths"));
@@ -108,11 +109,11 @@ quern_error* quern_sequence_set_strengths(quern_sequence* sequence, const float*
     });
 }
 
-void quern_sequence_cancel(quern_sequence* sequence) {
+QUERN_API void quern_sequence_cancel(quern_sequence* sequence) {
     if (sequence != nullptr) sequence->is_cancelled = true;
 }
 
-quern_error* quern_sequence_save(const quern_sequence* sequence, void** bytes, size_t* size) {
+QUERN_API quern_error* quern_sequence_save(const quern_sequence* sequence, void** bytes, size_t* size) {
     return guarded([&] {
         LoadedModel& model = *required(sequence, "sequence").model;
         auto [result, count] = std::tie(required(bytes, "bytes"), required(size, "size"));
@@ -123,8 +124,8 @@ quern_error* quern_sequence_save(const quern_sequence* sequence, void** bytes, s
     });
 }
 
-quern_error* quern_evaluate(quern_sequence* sequence, const quern_input* input, int32_t wanted, float* output,
-                            size_t capacity) {
+QUERN_API quern_error* quern_evaluate(quern_sequence* sequence, const quern_input* input, int32_t wanted, float* output,
+                                      size_t capacity) {
     return guarded([&] {
         LoadedModel& model = *required(sequence, "sequence").model;
         sequence->is_cancelled = false;

@@ -30,8 +30,8 @@ std::vector<std::vector<float>> pool(LoadedModel& model, std::span<const Pooling
 
 extern "C" {
 
-quern_error* quern_tokenize(const quern_model* model, const char* text, size_t length, uint32_t flags,
-                            quern_token** tokens, size_t* count) {
+QUERN_API quern_error* quern_tokenize(const quern_model* model, const char* text, size_t length, uint32_t flags,
+                                      quern_token** tokens, size_t* count) {
     return guarded([&] {
         const Tokenizer& tokenizer = required(model, "model").loaded->require_text().tokenizer;
         if (flags > (QUERN_ADD_SPECIALS | QUERN_PLAIN_TEXT)) refuse("'flags' is {}; use those of quern.h", flags);
@@ -46,8 +46,8 @@ quern_error* quern_tokenize(const quern_model* model, const char* text, size_t l
     });
 }
 
-quern_error* quern_detokenize(const quern_model* model, const quern_token* tokens, size_t count, char** text,
-                              size_t* length) {
+QUERN_API quern_error* quern_detokenize(const quern_model* model, const quern_token* tokens, size_t count, char** text,
+                                        size_t* length) {
     return guarded([&] {
         const LoadedModel& loaded = *required(model, "model").loaded;
         const Tokenizer& tokenizer = loaded.require_text().tokenizer;
@@ -65,7 +65,7 @@ quern_error* quern_detokenize(const quern_model* model, const quern_token* token
     });
 }
 
-quern_error* quern_embed(quern_model* model, const char* const* texts, size_t count, float* embeddings) {
+QUERN_API quern_error* quern_embed(quern_model* model, const char* const* texts, size_t count, float* embeddings) {
     return guarded([&] {
         LoadedModel& loaded = *required(model, "model").loaded;
         const PoolingFormat& format = loaded.require_text().pooling;
@@ -79,8 +79,8 @@ quern_error* quern_embed(quern_model* model, const char* const* texts, size_t co
     });
 }
 
-quern_error* quern_rank(quern_model* model, const char* query, const char* const* documents, size_t count,
-                        float* scores) {
+QUERN_API quern_error* quern_rank(quern_model* model, const char* query, const char* const* documents, size_t count,
+                                  float* scores) {
     return guarded([&] {
         LoadedModel& loaded = *required(model, "model").loaded;
         const PoolingFormat& format = loaded.require_text().pooling;
