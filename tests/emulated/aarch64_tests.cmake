@@ -4,8 +4,9 @@ set(googletest /usr/src/googletest)
 set(test_framework ${googletest}/googletest/src/gtest-all.cc ${googletest}/googletest/src/gtest_main.cc)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${src}/backend/*.cpp ${src}/graph/*.cpp ${src}/state/*.cpp)
-list(FILTER sources EXCLUDE REGEX /src/backend/cuda/)
-list(APPEND sources ${src}/base/error.cpp ${src}/base/files.cpp ${src}/base/machine.cpp ${src}/base/mapping.cpp
+list(FILTER sources EXCLUDE REGEX "/src/(backend/(cuda|mpi)|graph/ranks)/")
+list(APPEND sources ${src}/base/assertion.cpp
+     ${src}/base/error.cpp ${src}/base/files.cpp ${src}/base/machine.cpp ${src}/base/mapping.cpp
      ${src}/checkpoint/made_rows.cpp ${src}/checkpoint/tensor.cpp
      ${src}/quant/decode.cpp ${src}/quant/formats/codebooks.cpp ${src}/quant/tensor_type.cpp)
 file(GLOB tests CONFIGURE_DEPENDS ${QUERN_ROOT}/tests/backend/*.cpp)
