@@ -30,9 +30,14 @@ void put(Packet& packet, const T& value) {
 }
 
 template <class... T>
+void put_all(Packet& packet, const T&... values) {
+    (put(packet, values), ...);
+}
+
+template <class... T>
 Packet packet_of(const T&... values) {
     Packet packet;
-    (put(packet, values), ...);
+    put_all(packet, values...);
     return packet;
 }
 

@@ -118,12 +118,7 @@ private:
             const std::scoped_lock turn(model_.turns);
             generation.resume(sequence_.state);
         }
-        const auto step = [&] {
-            Generation::step(*model_.engine, {&generation, 1}, [&] {
-                reader.read(generation, pieces_);
-                if (reader.stopped()) generation.stop();
-            });
-        };
+        const auto step = [&] { reader.step(*model_.engine, generation, pieces_); };
         const auto is_over = [&] { return generation.status() != Generation::Status::Running; };
         while (!is_over() && advance(sequence_, step, is_over)) tell(generation);
         reader.finish(pieces_);

@@ -5,8 +5,9 @@
 
 #include "base/turns.h"
 #include "capi/boundary.h"
+#include "engine/engine.h"
 #include "engine/model_text.h"
-#include "scheduler/model_pool.h"
+#include "scheduler/loadable_model.h"
 
 namespace quern::capi {
 

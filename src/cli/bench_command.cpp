@@ -10,9 +10,9 @@
 #include "base/stopwatch.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
+#include "cli/input_files.h"
 #include "cli/media.h"
 #include "cli/open_model.h"
-#include "cli/outputs.h"
 #include "cli/stats.h"
 #include "cli/terminal.h"
 #include "engine/model_defaults.h"
@@ -116,13 +116,12 @@ mpi::Traffic traffic_since(std::span<const mpi::RankUsage> before, mpi::Cluster*
 }
 
 /// All but the ceilings.
-BenchReport time_model(const Arguments& arguments) {
-    const Arguments::Bench& work = arguments.bench;
+BenchReport time_model(const Arguments& arguments, const BenchFlags& work) {
     require_not_an_input(arguments.stats_path, arguments, arguments.model);
     Stats stats(arguments.stats_path);
     const Checkpoint checkpoint = arguments.random_weights
                                       ? open_random_model(arguments.model, arguments.random_weights_as)
-                                      : open_with_projector(arguments);
+                                      : open_as_run(arguments);
     const int longest = static_cast<int>(arguments.images.size()) + work.depth +
                         std::max({work.prompt_tokens, work.generated_tokens, 1});
     if (work.profile && arguments.engine.cluster != nullptr) fail("--profile times one process; leave out --split");
@@ -166,7 +165,8 @@ BenchReport time_model(const Arguments& arguments) {
         phase.ops = meter.take();
         return phase;
     };
-    BenchReport report{.prefill = time_phase(work.prompt_tokens, 1),
+    BenchReport report{.asked = work,
+                       .prefill = time_phase(work.prompt_tokens, 1),
                        .decode = time_phase(1, engine.vocabulary() > 0 ? work.generated_tokens : 0),
                        .image_seconds = bench.image_seconds(),
                        .threads = engine.threads(),
@@ -178,19 +178,39 @@ BenchReport time_model(const Arguments& arguments) {
     return report;
 }
 
-}  // namespace
-
-void bench_command(const Arguments& arguments) {
-    BenchReport report = time_model(arguments);
+void bench(const Arguments& arguments, const BenchFlags& own) {
+    BenchReport report = time_model(arguments, own);
     // The model is unloaded by now, so the ceilings have its memory and its cores, and are no part of its peak.
     const Placement& placement = report.placement;
-    const bool has_ceilings = !arguments.bench.without_ceilings && arguments.engine.cluster == nullptr;
+    const bool has_ceilings = !own.without_ceilings && arguments.engine.cluster == nullptr;
     if (has_ceilings && placement.uses_gpu()) {
         report.gpu_ceilings = cuda::measure_gpu_ceilings(placement.gpu(std::ranges::max(placement.devices)));
     } else if (has_ceilings) {
         report.ceilings = measure_cpu_ceilings(report.threads, arguments.engine.instruction_set, spare_memory());
     }
     print(arguments.json ? bench_json(report, arguments) : bench_text(report, arguments));
+}
+
+}  // namespace
+
+Command declare_bench(Flags& flags, Arguments& arguments) {
+    const auto own = std::make_shared<BenchFlags>();
+    flags.number("-p,--n-prompt", own->prompt_tokens, 0, kMostTokens, "Prompt tokens to time (default: 512)");
+    flags.number("-n,--n-gen", own->generated_tokens, 0, kMostTokens, "Generated tokens to time (default: 128)");
+    flags.number("-d,--n-depth,--depth", own->depth, 0, kMostTokens, "Tokens already in the context (default: 0)");
+    flags.number("--parallel", arguments.engine.sequences, 1, 1024, "Sequences at once (default: 1)");
+    flags.number("-r,--repetitions,--runs", own->runs, 1, 1000, "Timed runs, after one warm-up (default: 5)");
+    flags.toggle("--profile", own->profile, "Time each op too (--no-ceilings saves a second)");
+    flags.toggle("--no-ceilings", own->without_ceilings, "").hidden();
+    flags.toggle("--json", arguments.json, "Print one JSON object");
+    flags.toggle("--random-weights", arguments.random_weights, "Make up the weights; MODEL may be a config.json");
+    add_quant_flags(flags, arguments);
+    add_media_flags(flags, arguments);
+    flags.find("--mmproj").excludes("--random-weights");
+    add_engine_flags(flags, arguments);
+    add_stats_flag(flags, arguments).hidden();
+    flags.find("--json").help("One JSON object; also --stats, --draft, --memory");
+    return [own](const Arguments& parsed) { bench(parsed, *own); };
 }
 
 }  // namespace quern::cli

@@ -140,8 +140,8 @@ std::string bench_text(const BenchReport& report, const Arguments& arguments) {
     std::string text;
     if (report.image_seconds)
         text += fmt::format("images  {:9.2f} s for {}\n", *report.image_seconds, arguments.images.size());
-    text += phase_text("prefill", report.prefill, arguments.bench.prompt_tokens, ceilings_of(report));
-    text += phase_text("decode", report.decode, arguments.bench.generated_tokens, ceilings_of(report));
+    text += phase_text("prefill", report.prefill, report.asked.prompt_tokens, ceilings_of(report));
+    text += phase_text("decode", report.decode, report.asked.generated_tokens, ceilings_of(report));
     const BenchPhase& decode = report.decode;
     if (decode.drafts.tried > 0)
         text += fmt::format("drafts  {:9} accepted of {} tokens\n", decode.drafts.accepted, decode.drafts.tried);
@@ -167,13 +167,12 @@ std::string bench_text(const BenchReport& report, const Arguments& arguments) {
                         format_bytes(report.weight_bytes));
     for (size_t rank = 1; rank < report.peak_bytes_by_rank.size(); ++rank)
         text += fmt::format("        {:>9} on rank {}\n", format_bytes(report.peak_bytes_by_rank[rank]), rank);
-    if (arguments.bench.profile)
-        text += profile_text("prefill", report.prefill) + profile_text("decode", report.decode);
+    if (report.asked.profile) text += profile_text("prefill", report.prefill) + profile_text("decode", report.decode);
     return text;
 }
 
 std::string bench_json(const BenchReport& report, const Arguments& arguments) {
-    const Arguments::Bench& bench = arguments.bench;
+    const BenchFlags& bench = report.asked;
     Json json;
     add_phase(json, "prefill", report.prefill, bench.profile);
     add_phase(json, "decode", report.decode, bench.profile);

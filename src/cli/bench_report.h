@@ -13,6 +13,15 @@
 
 namespace quern::cli {
 
+struct BenchFlags {
+    int prompt_tokens = 512;
+    int generated_tokens = 128;
+    int depth = 0;
+    int runs = 5;
+    bool profile = false;
+    bool without_ceilings = false;
+};
+
 /// Prefill or decode. All but `speeds` are totals over the timed runs.
 struct BenchPhase {
     std::vector<double> speeds;  ///< Each run's tokens per second. Empty for a phase that was left out.
@@ -27,6 +36,7 @@ struct BenchPhase {
 };
 
 struct BenchReport {
+    BenchFlags asked;
     BenchPhase prefill;
     BenchPhase decode;
     std::optional<double> image_seconds;

@@ -5,9 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "cli/interrupt.h"
+#include "base/signals.h"
 #include "cli/media.h"
 #include "cli/open_model.h"
+#include "cli/plan_text.h"
 #include "cli/terminal.h"
 #include "engine/reply_reader.h"
 
@@ -16,7 +17,7 @@ namespace quern::cli {
 namespace {
 
 std::unique_ptr<Engine> start_engine(const Model& model, const EngineOptions& options) {
-    const DeferredInterrupt for_its_threads;
+    const DeferredSignals for_its_threads({SIGINT});
     return std::make_unique<Engine>(model, options);
 }
 
@@ -115,12 +116,9 @@ Conversation::Outcome Conversation::answer(const std::string& message) {
             outcome.text += text;
         }
     };
-    const DeferredInterrupt interrupt;
+    const DeferredSignals interrupt({SIGINT});
     while (generation.status() == Generation::Status::Running && !outcome.interrupted) {
-        Generation::step(*engine_, {&generation, 1}, [&] {
-            reader.read(generation, pieces);
-            if (reader.stopped()) generation.stop();
-        });
+        reader.step(*engine_, generation, pieces);
         show();
         outcome.interrupted = interrupt.take();
     }

@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <limits>
-#include <sstream>
 
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/self_test.h"
 #include "base/ascii.h"
-#include "base/byte_size.h"
-#include "cli/interrupt.h"
+#include "base/signals.h"
 #include "cli/terminal.h"
 
 namespace quern::cli {
@@ -18,13 +16,6 @@ namespace quern::cli {
 namespace {
 
 constexpr int kAllLayers = std::numeric_limits<int>::max();
-
-std::vector<std::string> items_of(const std::string& text) {
-    std::vector<std::string> items;
-    std::istringstream stream(text + ',');
-    for (std::string item; std::getline(stream, item, ',');) items.emplace_back(trimmed(item));
-    return items;
-}
 
 /// CUDA0, cuda0 or cuda:0.
 std::optional<int> parse_gpu(const std::string& text) {
@@ -45,7 +36,7 @@ std::vector<double> parse_shares(std::string text) {
     const std::string given = text;
     std::ranges::replace(text, '/', ',');
     std::vector<double> shares;
-    for (const std::string& item : items_of(text)) shares.push_back(parse_number<double>(item).value_or(-1));
+    for (const std::string& item : parse_list(text)) shares.push_back(parse_number<double>(item).value_or(-1));
     if (!std::ranges::all_of(shares, [](double share) { return share >= 0 && share <= 1e15; }) ||
         std::ranges::max(shares) == 0)
         throw WrongUsage(
@@ -70,7 +61,7 @@ void DeviceFlags::set_device(const std::string& text) {
     listed_.clear();
     kind_ = name == "auto" ? Kind::Auto : name == "cpu" || name == "none" ? Kind::Cpu : Kind::Cuda;
     if (kind_ != Kind::Cuda || name == "cuda") return;
-    for (const std::string& item : items_of(text)) {
+    for (const std::string& item : parse_list(text)) {
         const std::optional<int> index = parse_gpu(item);
         if (!index || std::ranges::count(listed_, *index) > 0)
             throw WrongUsage(
@@ -159,7 +150,7 @@ void DeviceFlags::apply_to(DeviceOptions& options) const {
 
 DeviceOptions DeviceFlags::choose() const {
     if (kind_ == Kind::Cpu || (layers_ == 0 && !asks_for_gpu())) return {};
-    const DeferredInterrupt for_the_drivers_threads;
+    const DeferredSignals for_the_drivers_threads({SIGINT});
     DeviceOptions options;
     options.gpus = find();
     if (options.gpus.empty()) return {};
@@ -184,7 +175,7 @@ std::shared_ptr<const cuda::Gpu> DeviceFlags::choose_for_rank(int rank_on_host) 
     if (has_cpu_experts_ || cpu_expert_layers_ > 0 || !overrides_.empty() || main_gpu_)
         fail("a rank has its whole share on one device; leave out -ot, --cpu-moe and --main-gpu");
     if (kind_ == Kind::Cpu || layers_ == 0) return nullptr;
-    const DeferredInterrupt for_the_drivers_threads;
+    const DeferredSignals for_the_drivers_threads({SIGINT});
     DeviceFlags own = *this;
     own.shares_.clear();  // they are the ranks'
     const cuda::Gpus gpus = own.find();
@@ -195,22 +186,6 @@ std::shared_ptr<const cuda::Gpu> DeviceFlags::choose_for_rank(int rank_on_host) 
     if (const std::optional<std::string> fault = cuda::self_test(gpu))
         fail("{} ({}) failed its self-test: {}; use --device cpu", gpu->name(), gpu->facts().model, *fault);
     return gpu;
-}
-
-std::string describe_expert_cache(const EnginePlan& plan) {
-    return fmt::format("Experts stay on disk, with a cache of up to {} in a budget of {}",
-                       format_bytes(plan.expert_cache_bytes() + plan.lent_bytes()), format_bytes(plan.budget()));
-}
-
-std::string devices_of(const EnginePlan& plan) {
-    if (plan.spread()) return fmt::format("{} ranks", plan.spread()->ranks.size());
-    std::vector<std::string> names;
-    const std::optional<Fit>& fit = plan.fit();
-    for (int device = 1; fit && device < fit->placement.device_count(); ++device) {
-        if (fit->placement.uses(device)) names.push_back(fit->placement.name(device));
-    }
-    if (!fit || fit->placement.uses(Placement::kCpu)) names.push_back(fmt::format("{} threads", plan.threads()));
-    return fmt::format("{}", fmt::join(names, " and "));
 }
 
 }  // namespace quern::cli

@@ -2,7 +2,7 @@
 
 #include "backend/mpi/split.h"
 #include "cli/flags.h"
-#include "engine/engine_plan.h"
+#include "engine/device_options.h"
 
 namespace quern::cli {
 
@@ -47,10 +47,5 @@ private:
     bool uses_one_gpu_ = false;
     std::optional<mpi::Split> split_;
 };
-
-/// The devices that a plan uses, such as "CUDA0" or "CUDA0 and 8 threads".
-std::string devices_of(const EnginePlan& plan);
-/// For a plan whose experts stay on disk.
-std::string describe_expert_cache(const EnginePlan& plan);
 
 }  // namespace quern::cli

@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/ascii.h"
+
 namespace quern::cli {
 
 namespace {
@@ -43,6 +45,16 @@ int report_wrong_usage(const CLI::App& app, std::string cause) {
 }
 
 }  // namespace
+
+std::vector<std::string> parse_list(std::string_view text) {
+    std::vector<std::string> items;
+    for (size_t begin = 0; begin <= text.size();) {
+        const size_t end = std::min(text.find(',', begin), text.size());
+        items.emplace_back(trimmed(text.substr(begin, end - begin)));
+        begin = end + 1;
+    }
+    return items;
+}
 
 Flag Flag::help(const std::string& text) { return Flag(option_->description(text)); }
 Flag Flag::value_name(const std::string& name) { return Flag(option_->option_text(name)); }

@@ -31,6 +31,9 @@ std::optional<T> parse_number(std::string_view text) {
     return value;
 }
 
+/// The items between commas, without spaces around them. An empty text has one, which is empty.
+std::vector<std::string> parse_list(std::string_view text);
+
 /// The rules for one flag. Any other flag that they name must have been added before.
 class Flag {
 public:

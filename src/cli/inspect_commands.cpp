@@ -10,6 +10,7 @@
 #include "base/finite.h"
 #include "base/rounding.h"
 #include "cli/commands.h"
+#include "cli/input_files.h"
 #include "cli/media.h"
 #include "cli/open_model.h"
 #include "cli/stats.h"
@@ -19,6 +20,22 @@
 namespace quern::cli {
 
 namespace {
+
+struct LogitsFlags {
+    std::vector<Token> ids;
+    std::vector<Token> source;
+    std::string output;
+};
+
+std::vector<Token> parse_ids(std::string_view flag, const std::string& text) {
+    std::vector<Token> ids;
+    for (const std::string& item : parse_list(text)) {
+        const auto id = parse_number<Token>(item);
+        if (!id) throw WrongUsage(fmt::format("{} takes numbers joined by commas, not '{}'", flag, item));
+        ids.push_back(*id);
+    }
+    return ids;
+}
 
 /// NumPy's format 1.0: a magic string, a 16-bit length, and a Python literal padded to align the data.
 std::string npy_header(size_t rows, size_t columns) {
@@ -39,31 +56,30 @@ ChatTemplate find_template(const Arguments& arguments) {
     return load_chat_template(checkpoint, load_tokenizer(checkpoint), arguments.chat_template);
 }
 
-}  // namespace
-
-void logits_command(const Arguments& arguments) {
-    std::vector<Token> ids = arguments.logits.ids;
+void write_logits(const Arguments& arguments, const LogitsFlags& own) {
+    std::vector<Token> ids = own.ids;
     Stats stats(arguments.stats_path);
     std::vector<SharedPatches> images;
     Engine engine = [&] {
-        const Checkpoint checkpoint = open_with_projector(arguments);
+        const Checkpoint checkpoint = open_as_run(arguments);
+        require_not_an_input(own.output, arguments, checkpoint.path);
         Model model = arguments.adapters.trace(checkpoint);
         images = read_media(arguments, model.senses);
         EngineOptions options = arguments.engine_on_devices();
         if (arguments.draft.is_given) options.draft = arguments.draft.apply(model, checkpoint);
         return Engine(model, options);
     }();
-    const std::vector<Token>& source = arguments.logits.source;
+    const std::vector<Token>& source = own.source;
     if (const std::optional<Token> start = engine.senses().source) {
         if (source.empty()) fail("this model has an encoder and a decoder; give the encoder's tokens with --source");
         if (ids.front() != 0) fail("this model's decoder starts with the token 0; put that first in --ids");
-        engine.check(0, source, 0);
+        engine.check_input(0, source, 0);
         ids.front() = *start;
         images = {std::make_shared<const Patches>(Patches::of_text(source))};
     } else if (!source.empty()) {
         fail("this model has no separate encoder; leave out --source");
     }
-    AtomicFile output(arguments.logits.output_path);
+    AtomicFile output(own.output);
     output.write(npy_header(ids.size(), engine.vocabulary() > 0 ? engine.vocabulary() : engine.feature_width()));
     Sequence sequence = engine.new_sequence();
     engine.run({{&sequence, ids, Engine::Logits::All, images}}, [&](size_t /*input*/, int position,
@@ -79,16 +95,44 @@ void logits_command(const Arguments& arguments) {
     stats.write(engine);
 }
 
-void tokenize_command(const Arguments& arguments) {
+void tokenize(const Arguments& arguments, bool adds_specials) {
     const Tokenizer tokenizer = load_tokenizer(open_model_settings(arguments.model));
     std::vector<Token> ids = tokenizer.encode(read_input());
-    if (arguments.add_bos) ids = tokenizer.with_specials(std::move(ids));
+    if (adds_specials) ids = tokenizer.with_specials(std::move(ids));
     print(fmt::format("[{}]\n", fmt::join(ids, ", ")));
 }
 
-void template_command(const Arguments& arguments) {
+void render_template(const Arguments& arguments) {
     const ChatTemplate chat_template = find_template(arguments);
     print(chat_template.render(parse_json(read_input(), "the input")).text);
+}
+
+}  // namespace
+
+Command declare_logits(Flags& flags, Arguments& arguments) {
+    const auto own = std::make_shared<LogitsFlags>();
+    flags.add("--ids", "1,2,3", "The tokens", [own](const std::string& text) { own->ids = parse_ids("--ids", text); })
+        .required();
+    flags.text("-o,--output", "OUT.npy", own->output, "For float32 [tokens, vocabulary]").required();
+    flags.add("--source", "1,2,3", "What an encoder reads, for its decoder",
+              [own](const std::string& text) { own->source = parse_ids("--source", text); });
+    add_quant_flags(flags, arguments);
+    add_media_flags(flags, arguments);
+    add_engine_flags(flags, arguments);
+    add_stats_flag(flags, arguments);
+    return [own](const Arguments& parsed) { write_logits(parsed, *own); };
+}
+
+Command declare_tokenize(Flags& flags, Arguments& /*arguments*/) {
+    const auto adds_specials = std::make_shared<bool>();
+    flags.toggle("--bos", *adds_specials, "Add what raw text gets, such as BOS");
+    return [adds_specials](const Arguments& parsed) { tokenize(parsed, *adds_specials); };
+}
+
+Command declare_template(Flags& flags, Arguments& arguments) {
+    add_template_flag(flags, arguments);
+    flags.footer("MODEL may also be a .jinja file. The variables come on standard input.");
+    return render_template;
 }
 
 }  // namespace quern::cli

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "cli/command_line.h"
 #include "cli/ranks.h"
 
 namespace {
@@ -28,7 +29,7 @@ int report_failure(const std::string& message) {
 int main(int argc, char** argv) {
     occupy_standard_descriptors();
     try {
-        const auto parsed = quern::cli::parse_arguments(argc, argv);
+        const auto parsed = quern::cli::parse_command_line(argc, argv);
         if (const int* status = std::get_if<int>(&parsed)) return *status;
         quern::cli::run_on_ranks(std::get<quern::cli::Arguments>(parsed));
         return 0;

@@ -6,8 +6,8 @@
 
 #include "base/files.h"
 #include "cli/commands.h"
+#include "cli/input_files.h"
 #include "cli/open_model.h"
-#include "cli/outputs.h"
 #include "cli/terminal.h"
 #include "cli/text_input.h"
 #include "convert/as_gguf.h"

@@ -1,22 +1,9 @@
 #include "cli/media.h"
 
 #include "base/environment.h"
-#include "cli/open_model.h"
-#include "cli/outputs.h"
-#include "hub/hub.h"
 #include "image/decode.h"
 
 namespace quern::cli {
-
-Checkpoint open_as_stored(const Arguments& arguments) {
-    Checkpoint checkpoint = open_model(arguments.model);
-    for (const std::string& output : {arguments.logits.output_path, arguments.stats_path})
-        require_not_an_input(output, arguments, checkpoint.path);
-    hub::add_projector(checkpoint, arguments.model, arguments.projector);
-    return checkpoint;
-}
-
-Checkpoint open_with_projector(const Arguments& arguments) { return arguments.quant.apply(open_as_stored(arguments)); }
 
 SharedPatches read_patches(const std::string& image_file, const Senses& senses) {
     const Vision& vision = senses.require_vision();

@@ -4,6 +4,7 @@
 
 #include "base/byte_size.h"
 #include "checkpoint/random_weights.h"
+#include "cli/input_files.h"
 #include "cli/terminal.h"
 #include "convert/as_gguf.h"
 #include "engine/model_defaults.h"
@@ -40,6 +41,15 @@ Checkpoint open_model(const std::string& model) { return Checkpoint::open(locate
 Checkpoint open_model_settings(const std::string& model) {
     return Checkpoint::open_settings(locate(model, hub::Need::NoWeights));
 }
+
+Checkpoint open_as_stored(const Arguments& arguments) {
+    Checkpoint checkpoint = open_model(arguments.model);
+    require_not_an_input(arguments.stats_path, arguments, checkpoint.path);
+    hub::add_projector(checkpoint, arguments.model, arguments.projector);
+    return checkpoint;
+}
+
+Checkpoint open_as_run(const Arguments& arguments) { return arguments.quant.apply(open_as_stored(arguments)); }
 
 Checkpoint open_random_model(const std::string& model, const RandomTypes& types) {
     Checkpoint checkpoint = with_random_weights(locate(model, hub::Need::NoWeights), types.type);

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.h"
-#include "cli/quant_flags.h"
+#include "cli/arguments.h"
 
 namespace quern::cli {
 
@@ -11,6 +11,11 @@ namespace quern::cli {
 Checkpoint open_model(const std::string& model);
 /// The same without the weights, which are not downloaded if they are separate files.
 Checkpoint open_model_settings(const std::string& model);
+/// Opens MODEL, with the vision tower that --mmproj names or that the Ollama store keeps beside it.
+Checkpoint open_as_stored(const Arguments& arguments);
+/// The same, quantized if --quant says so.
+Checkpoint open_as_run(const Arguments& arguments);
+
 /// The settings, with random weights of `type`. A path may also be a bare config.json.
 Checkpoint open_random_model(const std::string& model, const RandomTypes& types);
 /// Fetches the newest revision, and returns where it is.

@@ -4,10 +4,10 @@
 
 #include "base/byte_size.h"
 #include "base/machine.h"
+#include "base/signals.h"
 #include "cli/commands.h"
-#include "cli/interrupt.h"
-#include "cli/media.h"
-#include "cli/outputs.h"
+#include "cli/input_files.h"
+#include "cli/open_model.h"
 #include "cli/terminal.h"
 #include "convert/as_gguf.h"
 #include "convert/text_settings.h"
@@ -59,7 +59,7 @@ std::vector<std::string> make_self_contained(Checkpoint& gguf, const std::string
 }
 
 Deviations write_with_progress(const Checkpoint& model, const std::string& path, WriteOptions options) {
-    const DeferredInterrupt interrupt;
+    const DeferredSignals interrupt({SIGINT});
     ProgressBar bar("Quantizing");
     options.on_progress = [&](uint64_t done, uint64_t total) {
         if (interrupt.take()) {
@@ -113,7 +113,7 @@ std::string size_of(const Checkpoint& model) {
 }
 
 void quantize(const Arguments& arguments, const QuantizeFlags& own) {
-    Checkpoint source = as_gguf(open_with_projector(arguments));
+    Checkpoint source = as_gguf(open_as_run(arguments));
     require_not_an_input(own.output, arguments, source.path, {own.quant.imatrix});
     const std::vector<std::string> warnings = make_self_contained(source, arguments.model);
     const Recipe recipe = own.quant.complete(own.recipe);

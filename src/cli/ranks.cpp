@@ -5,11 +5,10 @@
 #include <csignal>
 
 #include "backend/mpi/cluster.h"
-#include "base/byte_size.h"
 #include "base/machine.h"
+#include "base/signals.h"
 #include "checkpoint/content_digest.h"
-#include "cli/content.h"
-#include "cli/media.h"
+#include "cli/input_files.h"
 #include "cli/open_model.h"
 #include "cli/terminal.h"
 
@@ -20,30 +19,13 @@ namespace {
 /// Ranks compare about this much of their files, which takes a moment even from a cold disk.
 constexpr size_t kComparedBytes = size_t{512} << 20;
 
-/// Threads that start while it exists leave signals to the others.
-class BlockedSignals {
-public:
-    BlockedSignals() {
-        sigset_t signals{};
-        sigemptyset(&signals);
-        for (const int signal : {SIGINT, SIGTERM}) sigaddset(&signals, signal);
-        pthread_sigmask(SIG_BLOCK, &signals, &previous_);
-    }
-    BlockedSignals(const BlockedSignals&) = delete;
-    BlockedSignals& operator=(const BlockedSignals&) = delete;
-    ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
-private:
-    sigset_t previous_{};
-};
-
 std::unique_ptr<mpi::Network> join() {
     mpi::NetworkOptions options{[](const std::string& reason) { note("quern: " + reason); }};
     if (const std::optional<std::string> text = process_environment("QUERN_RANK_TIMEOUT")) {
         options.patience = parse_number<double>(*text).value_or(0);
         if (!(options.patience >= 1)) fail("QUERN_RANK_TIMEOUT is {}; set it to 1 second or more", quote(*text));
     }
-    const BlockedSignals for_the_networks_threads;
+    const DeferredSignals for_the_networks_threads({SIGINT, SIGTERM});
     return mpi::join_with_mpi(std::move(options));
 }
 
@@ -75,7 +57,7 @@ mpi::RankSetup::Opened open_rank(const Arguments& arguments, const mpi::Place& p
             engine.memory};
 }
 
-Graph trace_as_told(const Arguments& arguments, const mpi::Recipe& recipe) {
+Graph trace_as_told(const Arguments& arguments, const mpi::ShareRecipe& recipe) {
     const Checkpoint checkpoint = arguments.quant.apply(open_own_copy(arguments));
     Model model = arguments.adapters.trace(checkpoint);
     if (recipe.has_predictor) arguments.draft.apply(model, checkpoint);
@@ -102,7 +84,7 @@ void run_on_ranks(Arguments arguments) {
             "--mpi=pmix");
     if (arguments.engine.threads <= 0) arguments.engine.threads = threads_for(place);
     mpi::RankSetup setup{[&] { return open_rank(arguments, place); },
-                         [&](const mpi::Recipe& recipe) { return trace_as_told(arguments, recipe); }};
+                         [&](const mpi::ShareRecipe& recipe) { return trace_as_told(arguments, recipe); }};
     if (place.rank != 0) {
         linger_on_signals();
         return mpi::Worker(*network, std::move(setup)).serve();
@@ -110,12 +92,6 @@ void run_on_ranks(Arguments arguments) {
     mpi::Cluster cluster(*network, std::move(setup), *split, arguments.devices.shares());
     arguments.engine.cluster = &cluster;
     arguments.command(arguments);
-}
-
-void note_ranks(const EnginePlan& plan) {
-    if (!plan.spread()) return;
-    for (const Spread::Rank& rank : plan.spread()->ranks)
-        note(fmt::format("  {}: {}, {}", rank.name, rank.contents, format_bytes(rank.weight_bytes)));
 }
 
 }  // namespace quern::cli

@@ -8,7 +8,4 @@ namespace quern::cli {
 /// Runs the command, with the other ranks if --split is given and a launcher has started any.
 void run_on_ranks(Arguments arguments);
 
-/// Says what each rank holds, if there are several.
-void note_ranks(const EnginePlan& plan);
-
 }  // namespace quern::cli

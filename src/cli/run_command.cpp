@@ -7,7 +7,8 @@
 #include "cli/conversation.h"
 #include "cli/line_editor.h"
 #include "cli/media.h"
-#include "cli/ranks.h"
+#include "cli/open_model.h"
+#include "cli/plan_text.h"
 #include "cli/terminal.h"
 #include "cli/text_input.h"
 
@@ -32,28 +33,28 @@ std::optional<std::string> single_message(const Arguments& arguments) {
 }
 
 Conversation load(Arguments arguments) {
-    const Checkpoint checkpoint = open_with_projector(arguments);
+    const Checkpoint checkpoint = open_as_run(arguments);
     Model model = arguments.adapters.trace(checkpoint);
     if (model.vocabulary() == 0) model.pooling.refuse_to_generate();
     arguments.engine.draft = arguments.draft.apply(model, checkpoint);
     return {arguments, checkpoint, model};
 }
 
-struct Command {
+struct ChatCommand {
     std::string name;  ///< Empty for a message to the model.
     std::string file;
 };
 
 /// A command is one word that starts with a slash. Those for media have a file after them.
-Command command_in(const std::string& message) {
-    Command command;
+ChatCommand command_in(const std::string& message) {
+    ChatCommand command;
     std::istringstream words(message);
     std::getline(words >> command.name >> std::ws, command.file, '\0');
     const bool takes_file = command.name == "/image" || command.name == "/audio";
-    return takes_file || (command.file.empty() && command.name.rfind('/') == 0) ? command : Command{};
+    return takes_file || (command.file.empty() && command.name.rfind('/') == 0) ? command : ChatCommand{};
 }
 
-void attach(Conversation& conversation, const Command& command) {
+void attach(Conversation& conversation, const ChatCommand& command) {
     try {
         if (command.name == "/audio") conversation.engine().senses().refuse_audio();
         if (command.file.empty()) fail("/image takes a file; type /image FILE");
@@ -72,7 +73,7 @@ void chat(Conversation& conversation, const std::string& model) {
     note("Type /help for commands, Ctrl-D to leave.");
     LineEditor editor;
     while (const std::optional<std::string> message = editor.read_message()) {
-        const Command command = command_in(*message);
+        const ChatCommand command = command_in(*message);
         if (command.name == "/bye" || command.name == "/exit" || command.name == "/quit") return;
         if (command.name == "/clear") {
             conversation.clear();
@@ -95,8 +96,6 @@ void chat(Conversation& conversation, const std::string& model) {
     }
 }
 
-}  // namespace
-
 void run_command(const Arguments& arguments) {
     Conversation conversation = load(arguments);
     bool interrupted = false;
@@ -107,6 +106,40 @@ void run_command(const Arguments& arguments) {
     }
     conversation.write_stats();
     if (interrupted) std::raise(SIGINT);  // so that a calling script stops too
+}
+
+}  // namespace
+
+Command declare_run(Flags& flags, Arguments& arguments) {
+    Arguments::Run& run = arguments.run;
+    flags.positional("PROMPT", [&](const std::string& text) { run.prompt = text; });
+    flags.text("-p,--prompt", "", run.prompt, "").hidden().excludes("PROMPT");
+    flags.number("-n,--predict,--n-predict", run.max_tokens, -1, kMostTokens, "Most tokens in a reply");
+    flags.text("--system,--system-prompt", "TEXT", run.system, "The system message");
+    flags.toggle("--raw", run.raw, "Continue the text, with no chat template");
+    add_template_flag(flags, arguments);
+    flags.find("--raw").excludes("--system").excludes("--chat-template");
+    flags.add("-r,--stop,--reverse-prompt", "TEXT", "End the reply before TEXT; may be repeated",
+              [&](const std::string& text) {
+                  if (text.empty()) throw WrongUsage("--stop takes some text");
+                  run.stops.push_back(text);
+              });
+    add_media_flags(flags, arguments);
+    run.sampling.declare(flags);
+    add_reasoning_flags(flags, run.reasoning);
+    run.form.declare(flags);
+    for (const char* name : {"--reasoning", "--reasoning-effort", "--reasoning-budget"})
+        flags.find("--raw").excludes(name);
+    add_quant_flags(flags, arguments);
+    flags.find("--quant").hidden();
+    add_engine_flags(flags, arguments);
+    add_stats_flag(flags, arguments).hidden();
+    flags.footer(
+        "Also --json-schema S, --grammar G, --regex R, --reasoning on|off, --quant TYPE,\n"
+        "--reasoning-budget N, --draft auto|none|ngram|mtp|MODEL, --memory SIZE, --mlock,\n"
+        "--stats FILE, --top-k N, --top-p X, --min-p X, --logit-bias ID+X, and\n"
+        "--repeat-penalty X and the like. Sampling defaults to the model's own settings.");
+    return run_command;
 }
 
 }  // namespace quern::cli

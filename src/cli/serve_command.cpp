@@ -8,11 +8,10 @@
 #include "base/machine.h"
 #include "checkpoint/content_digest.h"
 #include "cli/commands.h"
-#include "cli/content.h"
-#include "cli/media.h"
+#include "cli/input_files.h"
 #include "cli/open_model.h"
+#include "cli/plan_text.h"
 #include "cli/pooling_flag.h"
-#include "cli/ranks.h"
 #include "cli/stats.h"
 #include "cli/terminal.h"
 #include "cli/text_input.h"
@@ -54,10 +53,9 @@ Flag add_seconds(Flags& flags, const std::string& name, server::Clock::duration&
 Flag add_list(Flags& flags, const std::string& names, const std::string& value_name, std::vector<std::string>& target,
               const std::string& help) {
     return flags.add(names, value_name, help, [names, &target](const std::string& text) {
-        std::istringstream items(text.empty() ? "," : text);
-        for (std::string item; std::getline(items, item, ',');) {
-            if (trimmed(item).empty()) throw WrongUsage(fmt::format("{} takes some text", names));
-            target.emplace_back(trimmed(item));
+        for (const std::string& item : parse_list(text)) {
+            if (item.empty()) throw WrongUsage(fmt::format("{} takes some text", names));
+            target.push_back(item);
         }
     });
 }
@@ -237,14 +235,14 @@ Command declare_serve(Flags& flags, Arguments& arguments) {
     flags.toggle("-v,--verbose", options.notes_requests, "").hidden();
     flags.toggle("--loose-tools", serve->has_loose_tools, "").hidden();
     flags.toggle("--lora-init-without-apply", serve->loras_start_off, "").hidden();
-    flags.text("--stats", "", arguments.stats_path, "").hidden();
+    add_stats_flag(flags, arguments).hidden();
     flags.text("--mmproj", "", arguments.projector, "").hidden();
     flags.number("-n,--predict,--n-predict", arguments.run.max_tokens, -1, kMostTokens, "").hidden();
     // llama-server's switches for what quern always does.
     flags.ignore("--jinja,--metrics,--cont-batching,--embedding,--embeddings,--rerank,--reranking");
     serve->pooling.declare(flags).hidden();
     add_template_flag(flags, arguments);
-    add_sampling_flags(flags, arguments.run.sampling);
+    arguments.run.sampling.declare(flags);
     add_reasoning_flags(flags, arguments.run.reasoning);
     add_quant_flags(flags, arguments);
     for (const char* name : {"--temp", "--seed", "--quant"}) flags.find(name).hidden();

@@ -33,7 +33,8 @@ ConstView run_batch(Backend& backend, const Batch& batch, const auto& inputs) {
 
 std::unique_ptr<Backend> make_planned_backend(const Model& model, const EngineOptions& options, const EnginePlan& plan,
                                               std::shared_ptr<cpu::ThreadTeam> team) {
-    if (plan.spread()) return options.cluster->load(model.graph, plan.capacity(), options.step_watcher);
+    if (plan.spread())
+        return options.cluster->load(model.graph, plan.capacity(), plan.spread()->footprints, options.step_watcher);
     const Graph pruned = prune_rows(fit_to_context(model.graph, plan.asked_context()));
     const CpuOptions cpu{plan.threads(),
                          options.instruction_set,
@@ -100,7 +101,7 @@ void Engine::plan_step(std::span<const Input> inputs) {
     growths_.clear();
     forget_inputs();
     for (const Input& input : inputs) {
-        check(input.sequence->length(), input.tokens, input.images.size(), input.sequence->images().size());
+        check_input(input.sequence->length(), input.tokens, input.images.size(), input.sequence->images().size());
         if (!input.embeddings.empty() && input.embeddings.size() != input.tokens.size() * embedding_width()) {
             fail("the embeddings hold {} numbers; give {} for each of the {} tokens", input.embeddings.size(),
                  embedding_width(), input.tokens.size());

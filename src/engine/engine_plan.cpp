@@ -242,7 +242,7 @@ void EnginePlan::check_length(size_t length) const {
     }
 }
 
-void EnginePlan::check(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
+void EnginePlan::check_input(int position, std::span<const Token> tokens, size_t images, size_t earlier_images) const {
     check_length(position + tokens.size());
     if (reads_whole_texts() && position > 0 && !tokens.empty())
         fail("an encoder reads a text whole, and cannot add to it; start a new sequence");

@@ -29,7 +29,7 @@ Generation::Generation(const EnginePlan& plan, Request request)
         fail(
             "a constrained reply needs an end token, and this model has none or they are ignored; leave out the "
             "constraint");
-    plan.check(0, tokens_, images_.size());
+    plan.check_input(0, tokens_, images_.size());
     plan.check_strengths(strengths_);
     if (request.pools) {
         pooler_.emplace(plan, prompt_tokens_);

@@ -25,6 +25,13 @@ void ReplyReader::read(const Generation& generation, std::vector<ReplyPiece>& pi
     pass_on(parsed, pieces);
 }
 
+void ReplyReader::step(Engine& engine, Generation& generation, std::vector<ReplyPiece>& pieces) {
+    Generation::step(engine, {&generation, 1}, [&] {
+        read(generation, pieces);
+        if (stopped()) generation.stop();
+    });
+}
+
 void ReplyReader::finish(std::vector<ReplyPiece>& pieces) {
     std::vector<ReplyPiece> parsed;
     parser_.push(text_.finish(), parsed);

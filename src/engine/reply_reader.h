@@ -13,13 +13,13 @@ namespace quern {
 /// any stop string.
 class ReplyReader {
 public:
-    /// For plain text.
-    ReplyReader(TextStream text, std::vector<std::string> stops) : text_(std::move(text)), stops_(std::move(stops)) {}
     ReplyReader(const ReplyPlan& plan, const ReplyVocabulary& vocabulary, TextStream::Start start,
                 std::vector<std::string> stops);
 
     /// Appends what has become certain since the last call.
     void read(const Generation& generation, std::vector<ReplyPiece>& pieces);
+    /// For a generation that has the engine to itself: takes a step and reads it, and stops at a stop string.
+    void step(Engine& engine, Generation& generation, std::vector<ReplyPiece>& pieces);
     /// Appends what was held back, once no more tokens will come.
     void finish(std::vector<ReplyPiece>& pieces);
 

@@ -46,7 +46,7 @@ std::vector<int> deal_layers(const Graph& traced, std::span<const size_t> rooms,
     return even_in_memory.fullness > 0.5 ? even_in_memory.counts : deal_with_head(bytes.back() / 2).counts;
 }
 
-std::vector<Spread::Rank> describe(const mpi::Cluster& cluster, const mpi::Recipe& recipe,
+std::vector<Spread::Rank> describe(const mpi::Cluster& cluster, const mpi::ShareRecipe& recipe,
                                    std::span<const mpi::ShareFacts> shares, const Graph& traced) {
     std::vector<Spread::Rank> ranks;
     for (int rank = 0; rank < cluster.size(); ++rank) {
@@ -116,7 +116,7 @@ Spread spread_over(mpi::Cluster& cluster, const Model& model, const FitRequest& 
     if (is_on_host) rooms[0] -= std::min(rooms[0], reserved);
     if (is_on_host && request.host_bytes > 0) rooms[0] = std::min(rooms[0], request.host_bytes);
 
-    mpi::Recipe recipe{has_grafted_predictor(model.graph), model.feature_width > 0, request.limits.context};
+    mpi::ShareRecipe recipe{has_grafted_predictor(model.graph), model.feature_width > 0, request.limits.context};
     if (cluster.split() == mpi::Split::Layer) {
         recipe.layers_by_stage = deal_layers(model.graph, rooms, cluster.shares());
     } else {
@@ -127,10 +127,10 @@ Spread spread_over(mpi::Cluster& cluster, const Model& model, const FitRequest& 
 
     const StateSize size = StateSizer(cluster, model.graph, request, rooms).find(contexts);
     Spread spread{size.capacity(model.graph, request), size.limits(request)};
-    const std::vector<Footprint> footprints = cluster.measure(spread.capacity);
-    spread.host_bytes = is_on_host ? footprints.front().total() : 0;
+    spread.footprints = cluster.measure(spread.capacity);
+    spread.host_bytes = is_on_host ? spread.footprints.front().total() : 0;
     for (int rank = 0; rank < cluster.size(); ++rank)
-        spread.gpu_bytes += cluster.ranks()[rank].gpu.empty() ? 0 : footprints[rank].total();
+        spread.gpu_bytes += cluster.ranks()[rank].gpu.empty() ? 0 : spread.footprints[rank].total();
     spread.layout = digest_of(recipe.layers_by_stage, recipe.shares);
     for (const mpi::RankFacts& rank : cluster.ranks()) spread.layout = digest_of(spread.layout, rank.kernels);
     spread.ranks = describe(cluster, recipe, shares, model.graph);

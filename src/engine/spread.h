@@ -24,6 +24,7 @@ struct Spread {
     size_t gpu_bytes = 0;   ///< Of all ranks.
     Digest layout{};        ///< Of what ran where, which decides a page's bytes.
     std::vector<Rank> ranks{};
+    std::vector<Footprint> footprints{};  ///< By rank.
 };
 
 /// Has each rank work out its share, but loads nothing. The state grows up to `contexts` times what is requested. Rank

@@ -24,13 +24,6 @@ namespace {
 /// SIGTERM and SIGINT, as a descriptor.
 class StopSignals {
 public:
-    StopSignals() {
-        sigemptyset(&signals_);
-        sigaddset(&signals_, SIGTERM);
-        if (!is_interrupt_ignored()) sigaddset(&signals_, SIGINT);
-        descriptor_ = FileDescriptor(::signalfd(-1, &signals_, SFD_CLOEXEC | SFD_NONBLOCK));
-    }
-
     int descriptor() const { return descriptor_.get(); }
     /// Threads inherit this. Once all have deferred them, the signals only make the descriptor readable.
     void defer(bool is_on) const { pthread_sigmask(is_on ? SIG_BLOCK : SIG_UNBLOCK, &signals_, nullptr); }
@@ -40,8 +33,8 @@ public:
     }
 
 private:
-    sigset_t signals_{};
-    FileDescriptor descriptor_{-1};
+    sigset_t signals_ = heeded_signals({SIGINT, SIGTERM});
+    FileDescriptor descriptor_{::signalfd(-1, &signals_, SFD_CLOEXEC | SFD_NONBLOCK)};
 };
 
 /// Loading can take minutes, and there is nothing to drain yet, so a signal meanwhile ends the process as usual.

@@ -244,6 +244,18 @@ TEST(Arguments, StructsGoByTheirSize) {
     quern_model_free(model);
 }
 
+TEST(Arguments, AStructHasAtMost4096Bytes) {
+    const api::Model model = load("llama", exact_options());
+    struct {
+        quern_model_info known{};
+        std::array<std::byte, 4096> later{};
+    } info;
+    info.known.size = 4096;
+    EXPECT_EQ(code_of(quern_model_describe(model.handle(), &info.known)), 0);
+    info.known.size = 4097;
+    EXPECT_EQ(code_of(quern_model_describe(model.handle(), &info.known)), QUERN_ERROR_ARGUMENT);
+}
+
 /// Programs that were built against the first header count on these.
 TEST(Arguments, TheFirstVersionsStructsKeepTheirFields) {
     EXPECT_EQ(offsetof(quern_model_options, takes_image_state), 112);

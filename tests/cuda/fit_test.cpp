@@ -52,7 +52,7 @@ TEST_F(Fitting, TakesDenseWeightsThenExpertsThenContext) {
     EXPECT_THAT(cut.fit()->contents[1], HasSubstr("layers 0-7; experts of layers 0-7"));
     EXPECT_NEAR(cut.context(), 4096 + (100 - 52.5) * kMega / 8192, 200);
     EXPECT_TRUE(cut.memory_limits_context());
-    EXPECT_ERROR(cut.check(0, std::vector<Token>(19000), 0), "raise -c");
+    EXPECT_ERROR(cut.check_input(0, std::vector<Token>(19000), 0), "raise -c");
 
     EXPECT_THAT(contents_on({kAmple}),
                 ElementsAre("no weights", "layers 0-7; experts of layers 0-7; embeddings; head"));

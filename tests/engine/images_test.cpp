@@ -151,7 +151,7 @@ TEST_F(Images, BadRequestsAreRefusedAndLoseNothing) {
     EXPECT_EQ(sequence.length(), length);
 
     const Engine text_only(test::trace_case(test::case_path("llama")), options());
-    EXPECT_ERROR(text_only.check(0, std::array{1}, 1), "no vision tower");
+    EXPECT_ERROR(text_only.check_input(0, std::array{1}, 1), "no vision tower");
 }
 
 TEST(Projector, MustBelongToAModelThatLacksOne) {

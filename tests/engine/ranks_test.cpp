@@ -274,5 +274,10 @@ TEST(AllReduce, AddsInTheOrderOfTheRanksAtAnySize) {
     }
 }
 
+TEST(Messages, HoldAsManyBytesAsAnIntCounts) {
+    EXPECT_EQ(mpi::message_count(2'147'483'647), 2'147'483'647);
+    EXPECT_THROW(mpi::message_count(2'147'483'648), std::runtime_error);
+}
+
 }  // namespace
 }  // namespace quern

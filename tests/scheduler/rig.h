@@ -63,8 +63,9 @@ struct Ticket {
 
 inline std::unique_ptr<Job> make_job(const LoadableModels& models, int model, Request request, const Ticket& ticket) {
     static const Tokenizer tokenizer = Tokenizer::from_folder("tests/data/tokenizers/llama3");
-    return std::make_unique<Job>(model, Generation(models[model]->plan, std::move(request)),
-                                 ReplyReader(TextStream(tokenizer, TextStream::Start::Text), {}), ticket.mailbox);
+    return std::make_unique<Job>(
+        model, Generation(models[model]->plan, std::move(request)),
+        ReplyReader(ReplyPlan::of_plain_text({}), {tokenizer, {}}, TextStream::Start::Text, {}), ticket.mailbox);
 }
 
 class Rig {

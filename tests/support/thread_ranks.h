@@ -66,7 +66,7 @@ public:
         const auto ranks = static_cast<int>(shares.size());
         const auto setup_of = [&](int rank) {
             return mpi::RankSetup{[=] { return open ? open(rank) : mpi::RankSetup::Opened{}; },
-                                  [&model](const mpi::Recipe&) { return model.graph; }};
+                                  [&model](const mpi::ShareRecipe&) { return model.graph; }};
         };
         for (int rank = 0; rank < ranks; ++rank) networks_.emplace_back(mail_, rank, ranks);
         for (int rank = 1; rank < ranks; ++rank)

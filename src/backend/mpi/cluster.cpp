@@ -75,14 +75,12 @@ void Cluster::ask_all(const Packet& order, const std::function<void(PacketReader
     tell_others(order);
     std::vector<Packet> replies{own_.answer(order, traced)};
     for (int rank = 1; rank < size(); ++rank) replies.push_back(network_.receive(rank, kReplyTag));
-    std::vector<PacketReader> readers(replies.begin(), replies.end());
-    for (PacketReader& reader : readers) {
-        if (const auto error = reader.take<std::string>(); !error.empty()) throw Error(error);
-    }
+    std::vector<PacketReader> readers;
+    std::ranges::transform(replies, std::back_inserter(readers), open_reply);
     for (PacketReader& reader : readers) take(reader);
 }
 
-const std::vector<ShareFacts>& Cluster::prepare(Recipe recipe, const Graph& traced) {
+const std::vector<ShareFacts>& Cluster::prepare(ShareRecipe recipe, const Graph& traced) {
     recipe.split = split_;
     recipe.graph = structure_of(traced);
     Packet order = packet_of(Order::Prepare);
@@ -104,9 +102,8 @@ std::vector<Footprint> Cluster::measure(Capacity& capacity) {
     return footprints;
 }
 
-std::unique_ptr<Backend> Cluster::load(const Graph& traced, const Capacity& capacity, StepWatcher* watcher) {
-    Capacity measured = capacity;
-    std::vector<Footprint> footprints = measure(measured);
+std::unique_ptr<Backend> Cluster::load(const Graph& traced, const Capacity& capacity, std::vector<Footprint> footprints,
+                                       StepWatcher* watcher) {
     // It comes first, so that it unloads the others if one of them fails.
     auto backend = std::make_unique<ClusterBackend>(*this, traced, capacity, std::move(footprints), watcher);
     Packet order = packet_of(Order::Load);

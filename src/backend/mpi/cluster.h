@@ -25,11 +25,13 @@ public:
 
     // These come in this order. Results are by rank.
 
-    const std::vector<ShareFacts>& prepare(Recipe recipe, const Graph& traced);
+    const std::vector<ShareFacts>& prepare(ShareRecipe recipe, const Graph& traced);
     /// Also fills in the sizes of the capacity's pages and slots, each of which is all ranks' parts in order.
     std::vector<Footprint> measure(Capacity& capacity);
-    /// All ranks load at once. The back end must not outlive this. A watcher sees each step as one go.
-    std::unique_ptr<Backend> load(const Graph& traced, const Capacity& capacity, StepWatcher* watcher);
+    /// All ranks load at once, for what `measure` gave. The back end must not outlive this. A watcher sees each step as
+    /// one go.
+    std::unique_ptr<Backend> load(const Graph& traced, const Capacity& capacity, std::vector<Footprint> footprints,
+                                  StepWatcher* watcher);
 
     /// Only when no step is under way: after one that has results, or a read of a page.
     std::vector<RankUsage> usage();

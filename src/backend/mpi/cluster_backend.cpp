@@ -104,9 +104,7 @@ void ClusterBackend::read(PageRef page, std::span<std::byte> bytes) const {
         const Packet order = packet_of(Order::ReadPage, page, size);
         if (rank > 0) cluster_.network_.send(rank, kOrderTag, order);
         const Packet reply = rank > 0 ? cluster_.network_.receive(rank, kReplyTag) : cluster_.own_.answer(order);
-        PacketReader reader(reply);
-        if (const auto error = reader.take<std::string>(); !error.empty()) throw Error(error);
-        std::ranges::copy(reader.take<Packet>(), &bytes[at]);
+        std::ranges::copy(open_reply(reply).take<Packet>(), &bytes[at]);
     });
 }
 

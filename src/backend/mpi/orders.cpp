@@ -2,11 +2,11 @@
 
 namespace quern::mpi {
 
-namespace {
-
-void put_all(Packet& packet, const auto&... values) { (put(packet, values), ...); }
-
-}  // namespace
+PacketReader open_reply(const Packet& reply) {
+    PacketReader reader(reply);
+    if (const auto error = reader.take<std::string>(); !error.empty()) throw Error(error);
+    return reader;
+}
 
 void RankFacts::write(Packet& packet) const {
     put_all(packet, name, content, kernels, gpu, room, room_owner, has_nccl);
@@ -18,12 +18,12 @@ RankFacts RankFacts::read(PacketReader& reader) {
     return facts;
 }
 
-void Recipe::write(Packet& packet) const {
+void ShareRecipe::write(Packet& packet) const {
     put_all(packet, has_predictor, has_features, context, split, layers_by_stage, shares, graph);
 }
 
-Recipe Recipe::read(PacketReader& reader) {
-    Recipe recipe;
+ShareRecipe ShareRecipe::read(PacketReader& reader) {
+    ShareRecipe recipe;
     reader.take_into(recipe.has_predictor, recipe.has_features, recipe.context, recipe.split, recipe.layers_by_stage,
                      recipe.shares, recipe.graph);
     return recipe;

@@ -10,7 +10,7 @@ namespace quern::mpi {
 /// An order's first byte. Each up to Report has a reply, which starts with an error's text, or with none.
 enum class Order : uint8_t {
     Greet,      ///< Gives RankFacts.
-    Prepare,    ///< With a Recipe. Gives ShareFacts.
+    Prepare,    ///< With a ShareRecipe. Gives ShareFacts.
     Measure,    ///< With a Capacity. Gives a Footprint.
     Load,       ///< With a Capacity and a TeamTicket.
     ReadPage,   ///< With a PageRef and a size. Gives the bytes.
@@ -20,6 +20,9 @@ enum class Order : uint8_t {
     Unload,
     Quit,
 };
+
+/// What follows a reply's error text. Throws that text, if there is any.
+PacketReader open_reply(const Packet& reply);
 
 struct RankFacts {
     void write(Packet& packet) const;
@@ -35,9 +38,9 @@ struct RankFacts {
 };
 
 /// How a rank turns the model as it is traced into its share.
-struct Recipe {
+struct ShareRecipe {
     void write(Packet& packet) const;
-    static Recipe read(PacketReader& reader);
+    static ShareRecipe read(PacketReader& reader);
 
     bool has_predictor = false;
     bool has_features = false;

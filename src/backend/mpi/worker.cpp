@@ -39,24 +39,23 @@ Packet Worker::answer(const Packet& order, const Graph* traced) {
     try {
         PacketReader reader(order);
         Packet reply = packet_of(std::string());
-        answer(reader.take<Order>(), reader, traced, reply);
+        write_reply(reader.take<Order>(), reader, traced, reply);
         return reply;
     } catch (const std::exception& error) {
         return packet_of(fmt::format("{}: {}", own_name(network_.place().rank), error.what()));
     }
 }
 
-void Worker::answer(Order order, PacketReader& reader, const Graph* traced, Packet& reply) {
+void Worker::write_reply(Order order, PacketReader& reader, const Graph* traced, Packet& reply) {
     switch (order) {
         case Order::Greet: return greet().write(reply);
         case Order::Prepare: {
-            const Recipe recipe = Recipe::read(reader);
+            const ShareRecipe recipe = ShareRecipe::read(reader);
             return put(reply, traced != nullptr ? prepare(recipe, *traced) : prepare(recipe, setup_.trace(recipe)));
         }
         case Order::Measure: {
             const Footprint footprint = measure_rank(share_, read_capacity(reader), device_);
-            put(reply, footprint.weights);
-            put(reply, footprint.working);
+            put_all(reply, footprint.weights, footprint.working);
             return write(reply, footprint.state);
         }
         case Order::Load: {
@@ -108,7 +107,7 @@ RankFacts Worker::greet() {
     return facts;
 }
 
-ShareFacts Worker::prepare(const Recipe& recipe, const Graph& traced) {
+ShareFacts Worker::prepare(const ShareRecipe& recipe, const Graph& traced) {
     if (structure_of(traced) != recipe.graph)
         fail("its model runs otherwise than rank 0's; give every rank the same files and flags");
     const Graph pruned = prune_rows(fit_to_context(traced, recipe.context));

@@ -14,7 +14,7 @@ struct RankSetup {
 
     std::function<Opened()> open;
     /// The graph with a predictor and with features, if the recipe says so. Rank 0 has that already.
-    std::function<Graph(const Recipe&)> trace;
+    std::function<Graph(const ShareRecipe&)> trace;
 };
 
 /// Carries out orders on one rank.
@@ -34,9 +34,9 @@ public:
     const RankRunner& runner() const { return *runner_; }
 
 private:
-    void answer(Order order, PacketReader& reader, const Graph* traced, Packet& reply);
+    void write_reply(Order order, PacketReader& reader, const Graph* traced, Packet& reply);
     RankFacts greet();
-    ShareFacts prepare(const Recipe& recipe, const Graph& traced);
+    ShareFacts prepare(const ShareRecipe& recipe, const Graph& traced);
 
     Network& network_;
     RankSetup setup_;

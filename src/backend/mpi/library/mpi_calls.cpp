@@ -3,7 +3,6 @@
 #include <mpi.h>
 
 #include <array>
-#include <limits>
 #include <stdexcept>
 
 namespace quern::mpi {
@@ -16,12 +15,6 @@ void check(int status) {
     int length = 0;
     MPI_Error_string(status, text.data(), &length);
     throw std::runtime_error(text.data());
-}
-
-int count_of(std::span<const std::byte> bytes) {
-    if (bytes.size() > std::numeric_limits<int>::max())
-        throw std::runtime_error("a message is larger than 2 GB; lower --chunk");
-    return static_cast<int>(bytes.size());
 }
 
 // The analyzer knows only of requests that are waited for.
@@ -61,13 +54,15 @@ public:
 
     std::unique_ptr<Transfer> start_send(int to, int tag, std::span<const std::byte> bytes) override {
         auto request = std::make_unique<Request>();
-        check(MPI_Isend(bytes.data(), count_of(bytes), MPI_BYTE, to, tag, MPI_COMM_WORLD, &request->handle));
+        check(
+            MPI_Isend(bytes.data(), message_count(bytes.size()), MPI_BYTE, to, tag, MPI_COMM_WORLD, &request->handle));
         return request;
     }
 
     std::unique_ptr<Transfer> start_receive(int from, int tag, std::span<std::byte> bytes) override {
         auto request = std::make_unique<Request>();
-        check(MPI_Irecv(bytes.data(), count_of(bytes), MPI_BYTE, from, tag, MPI_COMM_WORLD, &request->handle));
+        check(MPI_Irecv(bytes.data(), message_count(bytes.size()), MPI_BYTE, from, tag, MPI_COMM_WORLD,
+                        &request->handle));
         return request;
     }
 

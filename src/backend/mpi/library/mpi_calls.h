@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
+#include <utility>
 
 namespace quern::mpi {
 
@@ -15,6 +17,12 @@ struct Place {
     int rank_on_host = 0;
     int ranks_on_host = 1;
 };
+
+/// MPI counts in an int.
+inline int message_count(size_t bytes) {
+    if (!std::in_range<int>(bytes)) throw std::runtime_error("a message is larger than 2 GB; lower --chunk");
+    return static_cast<int>(bytes);
+}
 
 /// No call blocks, and each throws std::runtime_error if MPI reports a fault. One thread may call at a time.
 class MpiCalls {

@@ -1,10 +1,11 @@
-#include "cli/outputs.h"
+#include "cli/input_files.h"
 
 #include <fnmatch.h>
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/files.h"
 
 namespace quern::cli {
 
@@ -14,8 +15,7 @@ namespace fs = std::filesystem;
 
 bool matches(const char* pattern, const fs::path& file) { return ::fnmatch(pattern, file.filename().c_str(), 0) == 0; }
 
-}  // namespace
-
+/// The path itself, with every part of a split file or what is read of a folder, in order.
 std::vector<fs::path> files_of(const fs::path& input) {
     constexpr const char* kInFolders[] = {"*.safetensors*", "*config.json", "*token*.json", "*template*", "*vocab*"};
     constexpr const char* kPart = R"(*-?????-of-?????.gguf)";
@@ -38,6 +38,8 @@ std::vector<fs::path> files_of(const fs::path& input) {
     return files;
 }
 
+}  // namespace
+
 void require_not_an_input(const std::string& output, const Arguments& arguments, const fs::path& model,
                           std::vector<fs::path> others) {
     std::error_code ignored;
@@ -53,6 +55,26 @@ void require_not_an_input(const std::string& output, const Arguments& arguments,
                                 [&](const fs::path& file) { return fs::equivalent(output, file, ignored); }))
             fail("writing {} would replace a file that this command reads; name another file", output);
     }
+}
+
+Digest content_of(Digest stored, const Arguments& arguments) {
+    Hasher hasher;
+    const auto add_files = [&](const fs::path& input) {
+        for (const fs::path& file : files_of(input)) {
+            if (fs::is_regular_file(file)) hasher.add(read_file(file));
+        }
+    };
+    hasher.add(stored);
+    if (arguments.quant.mix) hasher.add(arguments.quant.mix->name);
+    if (!arguments.quant.imatrix.empty()) add_files(arguments.quant.imatrix);
+    for (const AdapterFlags::File& lora : arguments.adapters.loras) {
+        const fs::path path = lora.path;
+        add_files(path);
+        if (path.extension() == ".safetensors") add_files(path.parent_path() / "adapter_config.json");
+    }
+    for (const AdapterFlags::File& vector : arguments.adapters.control_vectors) add_files(vector.path);
+    if (const auto& layers = arguments.adapters.layers) hasher.add(layers->first).add(layers->last);
+    return hasher.digest();
 }
 
 }  // namespace quern::cli
