@@ -57,20 +57,34 @@ def test_only_the_headers_functions_are_exported():
     assert {f"quern_{name}" for name in library._c.SIGNATURES} == declared
 
 
-def test_completions_and_the_man_page_know_the_flags(quern, prefix, tmp_path):
+def complete_in_bash(share, line, **where):
+    script = 'source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _quern "$1"; echo "${COMPREPLY[*]}"'
+    return output_of("bash", "-c", script, "-", share / "bash-completion/completions/quern", *line.split(), **where)
+
+
+def complete_in_fish(share, line, **where):
+    script = "source $argv[1]; complete --do-complete $argv[2] | cut -f 1"
+    return output_of("fish", "--no-config", "-c", script, share / "fish/vendor_completions.d/quern.fish", line, **where)
+
+
+def complete_in_zsh(share, line, **where):
+    """It completes only at a terminal. The completed line runs a stand-in, which notes its last word."""
+    script = r"""zmodload zsh/zpty; zpty shell zsh -fi
+        zpty -w shell 'fpath=('${(q)1}' $fpath); autoload compinit; compinit -uD'
+        zpty -w shell 'quern() { [[ $1 == list ]] || print -r -- $@[-1] >completed }'
+        zpty -w shell $2$'\t'; zpty -w shell exit; zpty -r shell >/dev/null; cat completed"""
+    return output_of("zsh", "-fc", script, "-", share / "zsh/vendor-completions", line, **where)
+
+
+@pytest.mark.parametrize("complete", [complete_in_bash, complete_in_fish, complete_in_zsh])
+def test_each_shell_completes_commands_flags_and_files(quern, prefix, tmp_path, complete):
     (tmp_path / "a model.gguf").touch()
+    environment = quern.environment | {"HOME": str(tmp_path), "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+    for typed, word in [("qu", "quantize"), ("run model --draft-mi", "--draft-min"), ("run a", "a model.gguf")]:
+        assert complete(prefix / "share", f"quern {typed}", cwd=tmp_path, env=environment) == word + "\n"
 
-    def complete(*words):
-        script = 'source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _quern "$1"; '
-        script += 'printf "%s\\n" "${COMPREPLY[@]}"'
-        file = prefix / "share/bash-completion/completions/quern"
-        return output_of("bash", "-c", script, "-", file, quern.program, *words, cwd=tmp_path, env=quern.environment)
 
-    assert complete("qu") == "quantize\n"
-    assert complete("run", "model", "--draft-mi") == "--draft-min\n"
-    assert complete("run", "a") == "a model.gguf\n"
-    for path in ("zsh/vendor-completions/_quern", "fish/vendor_completions.d/quern.fish"):
-        assert "api-key-file" in (prefix / "share" / path).read_text()
+def test_the_man_page_knows_the_flags(prefix):
     assert r"\-\-cache\-dir" in (prefix / "share/man/man1/quern.1").read_text()
 
 
