@@ -17,7 +17,7 @@ struct Capacity {
 };
 
 /// Sees each row that one matrix multiplies, in the order of the batch's rows, on one thread at a time. The watchers of
-/// different matrices may run at once. It must not throw.
+/// different matrices may run at once. What one throws fails the step.
 using InputWatcher = std::function<void(std::span<const float> row)>;
 /// Asked at load for each multiplied matrix. It may return no watcher.
 using WatchInputs = std::function<InputWatcher(const Tensor& matrix)>;

@@ -41,6 +41,22 @@ TEST_P(Ops, Bf16WeightsMayRoundTheirActivationsUnlessTheCacheIsF32) {
     }
 }
 
+TEST_P(Ops, AStepFailsWithWhatItsTasksThrowAndTheNextIsUnharmed) {
+    const Value x = random_input(9, 20);
+    std::vector<Value> parts;
+    while (parts.size() < 6) parts.push_back(project(x, {random_matrix(TensorType::F32, 5, 20), nullptr}));
+    graph.output = join(parts).node;
+    bool is_broken = true;
+    const InputWatcher watcher = [&](std::span<const float> /*row*/) {
+        if (is_broken) fail("a task is broken");
+    };
+    const auto backend = make_cpu_backend(fuse(prune_rows(graph)), capacity(),
+                                          {3, GetParam(), [&](const Tensor& /*matrix*/) { return watcher; }});
+    EXPECT_ERROR(test::run_graph(*backend, graph, tokens, 9), "a task is broken");
+    is_broken = false;
+    EXPECT_LT(test::worst_relative_error(test::run_graph(*backend, graph, tokens, 9), on_reference()), kRounding);
+}
+
 TEST(CpuBackend, RefusesWeightsThatCannotFitInMemory) {
     const auto petabyte = std::make_shared<Tensor>(test::tensor_of(TensorType::F32, {1 << 24, 1 << 24}, {}));
     Graph graph;

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <numeric>
+#include <stdexcept>
 
 #include "backend/cpu/product.h"
 
@@ -55,6 +56,40 @@ TEST(ThreadTeam, WakesWorkersThatFellAsleep) {
             ++tasks_by_worker[worker];
         });
         EXPECT_EQ(tasks_by_worker, std::vector<int>(3, 1));
+    }
+}
+
+TEST(ThreadTeam, ThrowsAnyWorkersExceptionToTheCallerOnceAllTasksHaveEnded) {
+    constexpr int kSize = 3;
+    ThreadTeam team(kSize);
+    for (int thrower = 0; thrower < kSize; ++thrower) {
+        std::atomic<int> begun = 0;
+        std::atomic<int> ended = 0;
+        const auto task = [&](int /*task*/, int worker) {
+            for (++begun; begun < kSize;) std::this_thread::yield();  // so that each worker has one
+            if (worker == thrower) throw worker;
+            std::this_thread::sleep_for(std::chrono::milliseconds(10));
+            ++ended;
+        };
+        try {
+            team.for_each(kSize, task);
+            ADD_FAILURE() << "nothing was thrown";
+        } catch (const int worker) {
+            EXPECT_EQ(worker, thrower);
+            EXPECT_EQ(ended, kSize - 1);
+        }
+    }
+}
+
+TEST(ThreadTeam, GoesOnAfterALoopInWhichEveryTaskThrew) {
+    for (const int size : {1, 2, 9}) {
+        ThreadTeam team(size);
+        for (int count = 1; count < 40; ++count) {
+            EXPECT_THROW(team.for_each(count, [](int, int) { throw std::logic_error("broken"); }), std::logic_error);
+            std::vector<int> runs(count);
+            team.for_each(count, [&](int task, int /*worker*/) { ++runs[task]; });
+            ASSERT_EQ(runs, std::vector<int>(count, 1));
+        }
     }
 }
 

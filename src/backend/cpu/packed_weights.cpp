@@ -6,7 +6,6 @@
 
 #include "backend/cpu/expert_cache.h"
 #include "base/checked.h"
-#include "base/first_error.h"
 #include "base/machine.h"
 
 namespace quern::cpu {
@@ -152,17 +151,12 @@ void PackedWeights::fill(const Loop& loop, ThreadTeam& team) {
     const int bands = bands_of(loop.parts);
     const auto task_bands = static_cast<int>(divide_up(task_bytes, std::max<size_t>(kBandRows * first.row_size(), 1)));
     const Shares tasks{bands, round_up(divide_up(bands, task_bands), team.size())};
-    FirstError error;
     team.for_each(tasks.workers, [&](int task, int /*worker*/) {
-        error.guard([&] {
-            for_each_matrix(loop, tasks.start(task), tasks.start(task + 1),
-                            [&](const Matrix& matrix, int row, int end) {
-                                find(matrix)->pack_rows(*matrix, row, end);
-                                matrix->release_rows(row, end - row);
-                            });
+        for_each_matrix(loop, tasks.start(task), tasks.start(task + 1), [&](const Matrix& matrix, int row, int end) {
+            find(matrix)->pack_rows(*matrix, row, end);
+            matrix->release_rows(row, end - row);
         });
     });
-    error.rethrow();
     for_each_matrix(loop, 0, bands, [](const Matrix& matrix, int /*row*/, int end) {
         if (matrix->maker) matrix->release_rows(0, end);
     });

@@ -16,7 +16,7 @@ void read_from_file(const Tensor& table, int row, std::span<float> values) {
     try {
         table.decode_row(row, values);
     } catch (const Error&) {
-        // A made row can prove damaged, and a step cannot throw. The fault then shows in the logits.
+        // A made row can prove damaged. That shows in its own sequence's logits, and spares the rest of the step.
         std::ranges::fill(values, NAN);
     }
     if (table.rows() * table.row_size() >= kLargeTable) table.release_rows(row, 1);

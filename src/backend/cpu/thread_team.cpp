@@ -1,6 +1,7 @@
 #include "backend/cpu/thread_team.h"
 
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 
@@ -86,6 +87,9 @@ void ThreadTeam::lead(int count, const void* task, Call call) {
     started_.ring();
     work(0);
     finished_.wait_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; });
+    if (!failure_) return;
+    has_failed_ = false;
+    std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 void ThreadTeam::follow(int worker) {
@@ -101,7 +105,14 @@ void ThreadTeam::work(int worker) {
         Run& run = runs_[(worker + turn) % size()];
         const Run::End end = turn == 0 ? Run::End::Near : Run::End::Far;
         int done = 0;
-        for (int i = run.take(end); i >= 0; i = run.take(end), ++done) call_(task_, i, worker);
+        for (int i = run.take(end); i >= 0; i = run.take(end), ++done) {
+            // A task that throws counts as finished, so the loop ends as usual.
+            try {
+                call_(task_, i, worker);
+            } catch (...) {
+                if (!has_failed_.exchange(true)) failure_ = std::current_exception();
+            }
+        }
         if (done > 0 && unfinished_.fetch_sub(done, std::memory_order_release) == done) finished_.ring();
     }
 }

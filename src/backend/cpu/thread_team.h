@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <thread>
 #include <vector>
 
@@ -32,7 +33,8 @@ public:
     int size() const { return static_cast<int>(runs_.size()); }
 
     /// Calls `task(i, worker)` once for each i below `count`, and returns when all calls are done. The caller is
-    /// worker 0. A task must not throw, or start a loop.
+    /// worker 0. A task must not start a loop. If any throw, the first exception comes out of this call, once none is
+    /// running. The other calls may or may not have been made, and the team can be used again.
     ///
     /// Each worker goes through its own share in order, which keeps its reads of memory in sequence. One that finishes
     /// early takes from the far ends of the others'.
@@ -93,6 +95,8 @@ private:
     // A worker reads the loop only while it holds one of its tasks, and the loop cannot change until that is done.
     alignas(kCacheLine) const void* task_ = nullptr;
     Call call_ = nullptr;
+    std::atomic<bool> has_failed_ = false;
+    std::exception_ptr failure_;  // written by the one task that sets `has_failed_`, before it counts as finished
     alignas(kCacheLine) std::atomic<int> unfinished_ = 0;
 };
 

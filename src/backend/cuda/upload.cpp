@@ -5,7 +5,6 @@
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/thread_team.h"
 #include "base/checked.h"
-#include "base/first_error.h"
 
 namespace quern::cuda {
 
@@ -88,9 +87,7 @@ void upload(std::span<const Upload> uploads, const Gpu& gpu, Queue& queue, int t
         size_t count = 0;
         for (size_t used = 0; count < rest.size() && used + rest[count].bytes <= room; used += rest[count++].bytes)
             rest[count].staged = staging.get() + used;
-        FirstError error;
-        team.for_each(static_cast<int>(count), [&](int i, int /*worker*/) { error.guard([&] { stage(rest[i]); }); });
-        error.rethrow();
+        team.for_each(static_cast<int>(count), [&](int i, int /*worker*/) { stage(rest[i]); });
         for (const Piece& piece : rest.first(count)) {
             queue.copy(piece.to, piece.staged, piece.bytes);
             if (piece.matrix->maker && piece.end == piece.matrix->rows()) piece.matrix->release_rows(0, piece.end);
