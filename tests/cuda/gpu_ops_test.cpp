@@ -1,4 +1,6 @@
 // Runs backend/'s tests of ops on a GPU, and adds the cases that only its kernels have.
+#include <deque>
+
 #include "backend/cuda/self_test.h"
 #include "backend/cuda/split_backend.h"
 #include "backend/ops_fixture.h"
@@ -198,6 +200,61 @@ TEST_P(Ops, RecurrentHeadsThatNoKernelTakesAreRefusedAtLoad) {
     const Value x = random_input(2, 257);
     graph.output = recur({257, x, x, x, x}).node;
     EXPECT_ERROR(on_device(1, 1), "heads of at most 256 features, not 257");
+}
+
+/// Only steps of more than a few rows sort their visits by expert, which is what has the limit.
+TEST_P(Ops, AGroupedProductTakesAtMost4096Experts) {
+    constexpr int kTokens = cuda::kFewRows + 1;
+    kv_type = F16;
+    const auto mixture_of = [&](int count) {
+        op::Experts mixture{{}, 2};
+        while (std::ssize(mixture.experts) < count)
+            mixture.experts.push_back({random_matrix(F16, 8, 4), random_matrix(F16, 8, 4), random_matrix(F16, 8, 8)});
+        std::vector<float> weights(kTokens * count);
+        for (int token = 0; token < kTokens; ++token)
+            weights[token * count + token] = weights[(token + 1) * count - 1] = 1;
+        return experts(random_input(kTokens, 4), input(count, weights), mixture);
+    };
+    check(mixture_of(4096));
+    graph.output = mixture_of(4097).node;
+    EXPECT_ERROR(make_backend(capacity(), 1), "at most 4096 experts or heads in a layer, not 4097");
+}
+
+TEST_P(Ops, AGroupedProductTakesAtMost4096Heads) {
+    const auto load = [&](int heads) {
+        const op::HeadLinear projections{std::vector(heads, op::Projection{random_matrix(F16, 1, 1), nullptr})};
+        graph.output = project_heads(random_input(cuda::kFewRows + 1, heads), projections).node;
+        make_backend(capacity(), 1);
+    };
+    EXPECT_NO_THROW(load(4096));
+    EXPECT_ERROR(load(4097), "at most 4096 experts or heads in a layer, not 4097");
+}
+
+TEST_P(Ops, AStepTakesAtMost1024Sequences) {
+    constexpr int kMost = 1024;
+    const std::vector<float> values = test::random_values(kMost + 1, random);
+    const Value x = input(1, values);
+    const Cache cache = declare_cache(graph, {1, 1});
+    store(cache, x, x);
+    graph.output = attend(x, cache, 1).node;
+    const BatchLimits limits{kMost + 1, kMost + 1};
+    const Capacity capacity{limits, StateLayout::of(graph, {limits, 1, kMost + 1}), kv_type};
+    const auto backend = make_backend(capacity, 1);
+
+    const auto first_tokens_of = [&](int count) {
+        StateManager state(capacity.state);
+        std::deque<Sequence> sequences;
+        Batch batch(state.layout());
+        for (int i = 0; i < count; ++i) {
+            EXPECT_TRUE(state.reserve(std::array{StateManager::Growth{&sequences.emplace_back(state), 1}}));
+            batch.add(sequences.back(), {&tokens[i], 1}, 1);
+        }
+        return backend->run(batch);
+    };
+    EXPECT_ERROR(first_tokens_of(kMost + 1), "at most 1024 sequences, not 1025");
+    // A token that sees only itself gets its own value.
+    const ConstView found = first_tokens_of(kMost);
+    for (int i = 0; i < kMost; ++i) ASSERT_FLOAT_EQ(*found.row(i), values[i]) << i;
 }
 
 TEST(SelfTest, PassesAndTriesEveryKernel) {

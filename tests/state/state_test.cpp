@@ -6,6 +6,7 @@
 
 #include "state/batch.h"
 #include "state/state_manager.h"
+#include "support/errors.h"
 
 namespace quern {
 namespace {
@@ -32,6 +33,18 @@ std::vector<int> column(RowSet rows, int Row::*field) {
 
 ImageKey image_of(int rows, float content) {
     return {std::make_shared<const Patches>(Patches{rows, rows, std::vector(rows, content), {}})};
+}
+
+TEST(StateLayout, HasAtMostAsManyPagesAsAnIntCounts) {
+    Graph graph;
+    graph.caches = {{1, 1}};
+    // Each sequence has a page more than its context, to copy a shared one to.
+    const auto pages_of_all = [&](int sequences, int pages_each) {
+        return StateLayout::of(graph, {{1, 1}, (pages_each - 1) * kPagePositions, sequences}).groups[0].pages;
+    };
+    EXPECT_EQ(pages_of_all(0x7FFF'FFFF, 1), 0x7FFF'FFFF);  // a prime, so there is no other way to it
+    EXPECT_EQ(pages_of_all(0x7FFF, 0x1'0000), 0x7FFF'0000);
+    EXPECT_ERROR(pages_of_all(0x8000, 0x1'0000), "32768 sequences of 4194240 tokens are too many");
 }
 
 TEST(StateManager, ReservesForAllOrForNone) {
