@@ -1,23 +1,14 @@
-#include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "graph/passes.h"
+#include "graph/readers.h"
 
 namespace quern {
 
 namespace {
 
 // A rule rewrites nodes in place, and may leave others unused. `drop_unused` clears up after each rule.
-
-std::vector<int> count_uses(const Graph& graph) {
-    std::vector<int> uses(graph.size());
-    for (const NodeId id : graph.results()) ++uses[id];
-    for (const Node& node : graph.nodes) {
-        for (const NodeId input : node.inputs) ++uses[input];
-    }
-    return uses;
-}
 
 bool has_effect(const Op& op) {
     return writes_state(op) || std::holds_alternative<op::Send>(op) || std::holds_alternative<op::Receive>(op);
@@ -63,8 +54,8 @@ bool is_bare_linear(const Node& node) {
 /// Replaces each traced elementwise step by its producer with that step appended. The result stands where the step
 /// stood, after every operand.
 void extend_chains(Graph& graph) {
-    const std::vector<int> uses = count_uses(graph);
-    const auto can_extend = [&](NodeId id) { return uses[id] == 1 && chain_of(graph.nodes[id]) != nullptr; };
+    const std::vector<int> readers = count_readers(graph);
+    const auto can_extend = [&](NodeId id) { return readers[id] == 1 && chain_of(graph.nodes[id]) != nullptr; };
     for (Node& node : graph.nodes) {
         const auto* elementwise = std::get_if<op::Elementwise>(&node.op);
         if (elementwise == nullptr) continue;
@@ -86,12 +77,13 @@ void extend_chains(Graph& graph) {
 
 /// Gate with up: a Linear whose last operand is another projection of its own input computes that one too.
 void adopt_partners(Graph& graph) {
-    const std::vector<int> uses = count_uses(graph);
+    const std::vector<int> readers = count_readers(graph);
     for (Node& node : graph.nodes) {
         auto* linear = std::get_if<op::Linear>(&node.op);
         if (linear == nullptr || node.inputs.size() < 2) continue;
         const Node& operand = graph.nodes[node.inputs.back()];
-        if (uses[node.inputs.back()] > 1 || !is_bare_linear(operand) || operand.inputs[0] != node.inputs[0]) continue;
+        if (readers[node.inputs.back()] > 1 || !is_bare_linear(operand) || operand.inputs[0] != node.inputs[0])
+            continue;
 
         linear->partner = std::get<op::Linear>(operand.op).parts.front();
         node.inputs.pop_back();
@@ -131,10 +123,10 @@ void join_siblings(Graph& graph) {
 
 /// A norm that feeds only a Linear runs as that Linear quantizes its input, and is never written out.
 void absorb_norms(Graph& graph) {
-    const std::vector<int> uses = count_uses(graph);
+    const std::vector<int> readers = count_readers(graph);
     for (Node& node : graph.nodes) {
         auto* linear = std::get_if<op::Linear>(&node.op);
-        if (linear == nullptr || uses[node.inputs[0]] > 1) continue;
+        if (linear == nullptr || readers[node.inputs[0]] > 1) continue;
         const Node& input = graph.nodes[node.inputs[0]];
         if (const auto* norm = std::get_if<op::Norm>(&input.op)) {
             linear->norm = *norm;

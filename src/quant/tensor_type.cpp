@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "quant/formats.h"
 
@@ -67,9 +68,9 @@ std::string type_name(TensorType type) {
 }
 
 std::optional<TensorType> parse_type_name(std::string_view name) {
-    const auto upper = [](char c) { return c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c; };
+    const std::string wanted = ascii_lower(name);
     for (const NamedId& named : kNames) {
-        if (std::ranges::equal(name, named.name, {}, upper)) return static_cast<TensorType>(named.id);
+        if (ascii_lower(named.name) == wanted) return static_cast<TensorType>(named.id);
     }
     return std::nullopt;
 }

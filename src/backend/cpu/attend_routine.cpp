@@ -16,8 +16,6 @@ namespace {
 constexpr int kTileQueries = 96;
 /// Tiles this small wait for memory, which is read fastest span by span, through all the heads.
 constexpr int kFewQueries = 16;
-/// With fewer tiles than this for each worker, some would finish long before the others.
-constexpr int kTasksForEach = 4;
 /// Room for the results of spans that are spread over the team.
 constexpr size_t kSpreadBytes = size_t{16} << 20;
 
@@ -131,7 +129,7 @@ public:
         const int most_queries = std::ranges::max(tiles, {}, &Tile::count).count;
         const size_t result_floats = most_queries * stride_;
         const bool spread = most_spans > 1 &&
-                            (most_queries <= kFewQueries || tasks < kTasksForEach * work.team.size()) &&
+                            (most_queries <= kFewQueries || tasks < kTasksPerWorker * work.team.size()) &&
                             sizeof(float) * result_floats * tasks * most_spans <= kSpreadBytes;
         const auto spread_results = [&](int task, int span) {
             return View{reinterpret_cast<float*>(work.shared) + (task * most_spans + span) * result_floats, stride_};
@@ -144,7 +142,7 @@ public:
                 const int index = piece / spec_.heads / most_spans;
                 if (span >= tiles[index].spans) return;
                 load_queries(mine, tiles[index], head);
-                attend(mine, tiles[index], look(mine, tiles[index]).in(span), head,
+                attend(mine, tiles[index], queries_of(mine, tiles[index]).in(span), head,
                        spread_results(head * tile_count + index, span));
             });
         }
@@ -170,7 +168,7 @@ private:
     int query_head(int query, int head) const { return head * group_ + query % group_; }
     int column_of(int query, int head) const { return query_head(query, head) * spec_.head_size; }
 
-    Queries look(const Work& work, const Tile& tile) const {
+    Queries queries_of(const Work& work, const Tile& tile) const {
         Queries queries(sight_of(work, tile.first_query).runs);
         for (int i = 0; i < tile.count; ++i) queries.add(sight_of(work, tile.first_query + i));
         return queries;
@@ -246,7 +244,7 @@ private:
     template <class ResultsOf>
     void merge_spans(const Work& work, const Tile& tile, int head, ResultsOf results_of) const {
         const View merged = own(work, kMerged);
-        const Queries queries = look(work, tile);
+        const Queries queries = queries_of(work, tile);
         std::array<bool, kTileQueries> begun{};
         for (int span = 0; span < tile.spans; ++span) {
             const SpanQueries in_span = queries.in(span);

@@ -26,7 +26,7 @@ Resources load_resources(const Graph& graph, const Capacity& capacity, const Cpu
             cache};
 }
 
-std::unique_ptr<ExpertCache> make_cache(const Graph& graph, const CpuOptions& options) {
+std::unique_ptr<ExpertCache> make_expert_cache(const Graph& graph, const CpuOptions& options) {
     if (options.expert_cache_bytes == 0) return nullptr;
     return std::make_unique<ExpertCache>(graph, options.expert_cache_bytes, options.locks_weights);
 }
@@ -51,7 +51,7 @@ class CpuBackend : public Backend, public Share {
 public:
     CpuBackend(const Graph& graph, const Capacity& capacity, const CpuOptions& options, Channels channels = {})
         : team_(options.team ? options.team : std::make_shared<ThreadTeam>(options.threads)),
-          expert_cache_(make_cache(graph, options)),
+          expert_cache_(make_expert_cache(graph, options)),
           resources_(load_resources(graph, capacity, options, std::move(channels), *team_, expert_cache_.get())),
           plan_(plan_memory(graph, capacity.batch)),
           arena_(Mapping::of_zeros(sizeof(float) * plan_.arena_size)),
@@ -60,7 +60,7 @@ public:
         Routine::Scratch scratch;
         for (NodeId id = 0; id < graph.size(); ++id) {
             const Node& node = graph.nodes[id];
-            Stage stage{id, make(node), make_row_function(graph, node, resources_), node.rows, {}, view_of(id)};
+            Stage stage{id, routine_for(node), make_row_function(graph, node, resources_), node.rows, {}, view_of(id)};
             for (const NodeId input : node.inputs) stage.inputs.push_back(view_of(input));
             // A Slice has neither, since the memory plan has dealt with it.
             if (!stage.routine && !stage.row_function) continue;
@@ -138,7 +138,8 @@ private:
         return {reinterpret_cast<float*>(arena_.data()) + plan_.places[id].offset, plan_.places[id].stride};
     }
 
-    std::unique_ptr<Routine> make(const Node& node) const {
+    /// Null for an op that has none.
+    std::unique_ptr<Routine> routine_for(const Node& node) const {
         return std::visit(
             [&](const auto& op) -> std::unique_ptr<Routine> {
                 if constexpr (requires { make_routine(op, node, resources_); }) {

@@ -128,10 +128,9 @@ public:
     }
 
     void run(const Work& work) const override {
-        constexpr int kTasksForEach = 4;
         int spans = 0;
         for (int row = 0; row < work.count(); ++row) spans = std::max(spans, divide_up(reads(work, row), kSpan));
-        const bool is_spread = spans > 1 && work.count() < kTasksForEach * work.team.size() &&
+        const bool is_spread = spans > 1 && work.count() < kTasksPerWorker * work.team.size() &&
                                sizeof(float) * result_floats_ * spans * work.count() <= kSpreadBytes;
         const auto spread = [&](int task) { return reinterpret_cast<float*>(work.shared) + task * result_floats_; };
         if (is_spread) {

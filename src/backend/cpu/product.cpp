@@ -17,8 +17,7 @@ int block_length(int tokens, size_t bytes_per_token) {
 
 ProductTasks::ProductTasks(int blocks, int bands, int workers) : blocks_(blocks), bands_{bands, workers} {
     // A large team needs finer tasks than whole bands, or some of it would stand idle.
-    constexpr int kTasksForEach = 4;
-    while (slices_ < kBandStrips && count() < kTasksForEach * workers) slices_ *= 2;
+    while (slices_ < kBandStrips && count() < kTasksPerWorker * workers) slices_ *= 2;
 }
 
 ProductTask ProductTasks::at(int index) const {

@@ -22,9 +22,9 @@ void read_from_file(const Tensor& table, int row, std::span<float> values) {
     if (table.rows() * table.row_size() >= kLargeTable) table.release_rows(row, 1);
 }
 
-class Maker {
+class RowFunctionMaker {
 public:
-    Maker(const Graph& graph, const Node& node, const Resources& resources)
+    RowFunctionMaker(const Graph& graph, const Node& node, const Resources& resources)
         : resources_(resources), kernels_(&resources.kernels), width_(node.width), rows_(node.rows) {
         for (const NodeId input : node.inputs) input_widths_.push_back(graph.nodes[input].width);
     }
@@ -190,7 +190,7 @@ private:
 }  // namespace
 
 RowFunction make_row_function(const Graph& graph, const Node& node, const Resources& resources) {
-    return std::visit(Maker(graph, node, resources), node.op);
+    return std::visit(RowFunctionMaker(graph, node, resources), node.op);
 }
 
 void normalize(const Kernels& kernels, const op::Norm& norm, int width, const float* x, float* y) {

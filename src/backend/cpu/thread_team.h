@@ -8,6 +8,9 @@
 
 namespace quern::cpu {
 
+/// With fewer tasks than this for each worker of a loop, some would finish long before the others.
+constexpr int kTasksPerWorker = 4;
+
 /// Cuts `count` items into one run for each worker, as evenly as can be.
 struct Shares {
     int count;

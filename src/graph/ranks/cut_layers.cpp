@@ -1,7 +1,6 @@
 // Every value flows down the pipeline, so that no stage ever waits for a later one. For that, a stage has its own copy
 // of each cache that it attends to, whichever layer fills it.
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "graph/passes.h"

@@ -5,6 +5,7 @@
 
 #include "base/proportion.h"
 #include "base/rounding.h"
+#include "graph/readers.h"
 
 namespace quern {
 
@@ -49,12 +50,7 @@ int block_of(const Matrix& matrix) { return block_size(matrix->type).value().wei
 class Divider {
 public:
     Divider(const Graph& graph, std::span<const double> shares)
-        : graph_(graph), shares_(shares), ranks_(static_cast<int>(shares.size())), readers_(graph.size()) {
-        for (const NodeId id : graph.results()) ++readers_[id];
-        for (const Node& node : graph.nodes) {
-            for (const NodeId input : node.inputs) ++readers_[input];
-        }
-    }
+        : graph_(graph), shares_(shares), ranks_(static_cast<int>(shares.size())), readers_(count_readers(graph)) {}
 
     std::vector<Division> run() && {
         for (const Node& node : graph_.nodes) divisions_.push_back(division_of(node));

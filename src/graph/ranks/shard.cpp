@@ -120,7 +120,11 @@ private:
         const int width = node.width > 0 ? static_cast<int>(features.size()) : 0;
         if (const int slot = slot_of(node.op); slot >= 0) {
             SlotSpec& spec = share_.graph.slots[slot] = graph_.slots[slot];
-            std::holds_alternative<op::Recur>(node.op) ? spec.heads = width / spec.columns : spec.columns = width;
+            if (std::holds_alternative<op::Recur>(node.op)) {
+                spec.heads = width / spec.columns;
+            } else {
+                spec.columns = width;
+            }
         }
         return add(narrower_.narrow(graph_, node, features, read.empty() ? Features() : read[0]), inputs, width, node);
     }
