@@ -56,14 +56,14 @@ DeviceMatrix DeviceMemory::matrix(const Matrix& matrix) {
 }
 
 /// Each matrix's updates are appended to `updates`, and its pointer to them is left for the caller.
-std::vector<ExpertMatrix> DeviceMemory::describe(const Op& op, size_t table, std::vector<Update>& updates) {
+std::vector<ExpertMatrix> DeviceMemory::describe(const Op& op, size_t which, std::vector<Update>& updates) {
     std::vector<ExpertMatrix> matrices;
     if (const auto* by_head = std::get_if<op::HeadLinear>(&op)) {
         for (const op::Projection& head : by_head->heads) matrices.push_back({matrix(head.weight)});
         return matrices;
     }
     for (const Expert& expert : std::get<op::Experts>(op).experts) {
-        const op::Experts::Product& own = expert.*kProducts[table];
+        const op::Experts::Product& own = expert.*kProducts[which];
         matrices.push_back({matrix(own.weight), constant(own.bias), nullptr, static_cast<int>(own.updates.size())});
         for (const auto& [strength, rank, down, up] : own.updates)
             updates.push_back({strength.adapter, strength.scale, rank, constant(down), constant(up)});
@@ -114,17 +114,8 @@ void DeviceMemory::allocate_weights(Queue& queue) {
     }
 }
 
-void DeviceMemory::load(const Gpu& gpu, Queue& queue, int threads) {
-    is_loaded_ = true;
-    for (auto& [key, buffer] : buffers_) {
-        const size_t bytes = buffer.rows * buffer.row_bytes;
-        if (bytes > 0) buffer.data = queue.allocate(bytes);
-        // Saved pages are written out whole, and must not carry what another program left behind.
-        if (bytes > 0 && (key.first == Use::Arrivals || key.first == Use::Pages)) queue.fill(buffer.data, bytes, 0);
-    }
-    allocate_weights(queue);
-    for (const std::span<const std::byte> table : tables_)
-        queue.copy(weights_.at(table.data()).data, table.data(), table.size());
+/// A table holds addresses, so it is described again now that those are real. Its updates follow it.
+void DeviceMemory::upload_expert_tables(Queue& queue) {
     for (auto& [mixture, tables] : mixtures_) {
         for (size_t which = 0; which < tables.size(); ++which) {
             auto* on_device = reinterpret_cast<ExpertMatrix*>(weights_.at(&tables[which]).data);
@@ -141,6 +132,20 @@ void DeviceMemory::load(const Gpu& gpu, Queue& queue, int threads) {
             tables[which].on_device = on_device;
         }
     }
+}
+
+void DeviceMemory::load(const Gpu& gpu, Queue& queue, int threads) {
+    is_loaded_ = true;
+    for (auto& [key, buffer] : buffers_) {
+        const size_t bytes = buffer.rows * buffer.row_bytes;
+        if (bytes > 0) buffer.data = queue.allocate(bytes);
+        // Saved pages are written out whole, and must not carry what another program left behind.
+        if (bytes > 0 && (key.first == Use::Arrivals || key.first == Use::Pages)) queue.fill(buffer.data, bytes, 0);
+    }
+    allocate_weights(queue);
+    for (const std::span<const std::byte> table : tables_)
+        queue.copy(weights_.at(table.data()).data, table.data(), table.size());
+    upload_expert_tables(queue);
     std::vector<Upload> uploads;
     uploads.reserve(matrices_.size());
     for (const Tensor* matrix : matrices_) uploads.push_back({matrix, weights_.at(matrix).data});

@@ -33,8 +33,8 @@ public:
         Visits,
         Order,
         Tiles,
-        Scores,
-        Ranks,
+        ExpertScores,
+        PositionScores,
         Hidden,
         Results
     };
@@ -89,8 +89,9 @@ private:
     const std::byte* weight(const void* source, size_t bytes);
     /// Some numbers that last as long as the graph.
     const std::byte* table(std::span<const std::byte> numbers);
-    std::vector<ExpertMatrix> describe(const Op& op, size_t table, std::vector<Update>& updates);
+    std::vector<ExpertMatrix> describe(const Op& op, size_t which, std::vector<Update>& updates);
     void allocate_weights(Queue& queue);
+    void upload_expert_tables(Queue& queue);
 
     bool is_loaded_ = false;
     std::map<Key, Buffer> buffers_;

@@ -114,7 +114,7 @@ void Encoder::encode(const op::Select& op) {
     const StateLayout& state = resources_.capacity.state;
     const int blocks = std::min(attention.rows, Selection::kMostBlocks);
     const size_t longest = size_t{kPage} * state.groups[state.group_of_cache[op.cache]].pages_in_sight;
-    launch(Selection{attention, input(1), blocks, memory_.rows<uint32_t>({Use::Ranks, 0}, blocks, longest)});
+    launch(Selection{attention, input(1), blocks, memory_.rows<uint32_t>({Use::PositionScores, 0}, blocks, longest)});
 }
 
 Slots Encoder::slots(int slot) {

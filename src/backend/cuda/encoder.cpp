@@ -71,7 +71,7 @@ void Encoder::launch(const Launch& launch) {
 void Encoder::copy(ConstView x, Field source) { add(row::Copy{x, output(), node().width, node().width, 0, source}); }
 
 void Encoder::copy_matching_rows(int input_index) {
-    copy(input(input_index), field({About::IndexAmong, input_node(input_index).rows.index()}));
+    copy(input(input_index), field({.about = About::IndexAmong, .among = input_node(input_index).rows.index()}));
 }
 
 void Encoder::normalize(const op::Norm& norm, ConstView x, View y, int width) {
@@ -109,7 +109,8 @@ void Encoder::encode(const op::Supplied& /*op*/) {
 }
 
 void Encoder::encode(const op::Lookup& op) {
-    const Field index = field({About::TableRow, static_cast<int>(op.by), op.label, rows_of(op.table)});
+    const Field index =
+        field({.about = About::TableRow, .by = op.by, .label = op.label, .table_rows = rows_of(op.table)});
     add(row::Lookup{memory_.matrix(op.table), index, output(), node().width});
 }
 
@@ -143,7 +144,7 @@ void Encoder::encode(const op::Rotate& op) {
 }
 
 void Encoder::encode(const op::Route& op) {
-    const View scores = scratch<float>(Use::Scores, own_rows(), node().width + 2 * op.groups.count);
+    const View scores = scratch<float>(Use::ExpertScores, own_rows(), node().width + 2 * op.groups.count);
     add(row::Route{input(0), scores, output(), node().width, op.chosen, op.gating == op::Route::Gating::Sigmoid,
                    op.renormalises, op.follows_logits(), op.groups.count, op.groups.kept, op.groups.judged_by,
                    memory_.constant(op.bias), memory_.constant(op.scales)});

@@ -1,6 +1,7 @@
 #include "backend/cuda/gpu_share.h"
 
-#include <algorithm>
+#include <map>
+#include <utility>
 
 #include "backend/cuda/encoder.h"
 #include "base/error.h"
@@ -36,15 +37,8 @@ public:
 
     void run_nodes(const Batch& batch, NodeId first, NodeId end) override {
         const auto encode = [&] { Encoder(resources_, queue_.get(), channels_).encode(first, end); };
-        const Queue::Replay* replay = nullptr;
-        if (is_likely_to_recur(batch)) {
-            const StepShape& shape = resources_.tables.shape();
-            if (!replays_.contains(shape) && replays_.size() == kMostShapes) replays_.clear();
-            std::map<NodeId, Queue::Replay>& turns = replays_[shape];
-            if (!turns.contains(first)) turns[first] = queue_->record(encode);
-            replay = &turns[first];
-        }
-        replay != nullptr&&* replay ? (*replay)() : encode();
+        const Queue::Replay* replay = is_likely_to_recur(batch) ? recording_of(first, encode) : nullptr;
+        replay != nullptr ? (*replay)() : encode();
         queue_->finish();
     }
 
@@ -70,6 +64,15 @@ private:
         return !batch.is_image() && shape.rows[Rows{Rows::Of::Tokens, true}.index()] == tokens &&
                shape.rows[Rows{Rows::Of::Drafts}.index()] <= kFewRows &&
                (tokens <= kFewRows || tokens == shape.sequences);
+    }
+
+    /// Of the turn that starts at `first`, in a step of the present shape. Null if that cannot be recorded.
+    const Queue::Replay* recording_of(NodeId first, const auto& encode) {
+        const StepShape& shape = resources_.tables.shape();
+        if (!replays_.contains(shape) && replays_.size() == kMostShapes) replays_.clear();
+        std::map<NodeId, Queue::Replay>& turns = replays_[shape];
+        if (!turns.contains(first)) turns[first] = queue_->record(encode);
+        return turns[first] ? &turns[first] : nullptr;
     }
 
     /// Rows whose vectors lie end to end go in one copy.

@@ -1,10 +1,9 @@
 #include "backend/cuda/step_tables.h"
 
+#include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "base/error.h"
-#include "base/rounding.h"
 
 namespace quern::cuda {
 
@@ -82,7 +81,7 @@ size_t StepTables::close() {
         const int sequences = Rows::at(kind).of == Rows::Of::Patches ? 1 : std::min(rows, kMostSequences);
         for (const auto& [question, field] : records_[kind].fields) {
             if (question.about == About::Sight)
-                pages += static_cast<size_t>(sequences) * capacity_.state.groups[question.a].pages_in_sight;
+                pages += static_cast<size_t>(sequences) * capacity_.state.groups[question.group].pages_in_sight;
         }
     }
     room_ = sizeof(int) * offsets(largest).pages + sizeof(SeenPage) * pages;
@@ -146,18 +145,17 @@ void StepTables::answer(const Question& question, const Batch& batch, RowSet row
         case About::KeptSlot: return each([](const Row& row) { return row.kept_slot; });
         case About::SuppliedRow: return each([](const Row& row) { return row.supplied != nullptr ? row.origin : -1; });
         case About::IndexAmong:
-            return each([&](const Row& row) { return find_row(batch.rows(Rows::at(question.a)), row); });
+            return each([&](const Row& row) { return find_row(batch.rows(Rows::at(question.among)), row); });
         case About::TableRow:
-            return each([&](const Row& row) {
-                return batch.table_row(static_cast<op::Lookup::By>(question.a), question.b, question.c, row);
-            });
+            return each(
+                [&](const Row& row) { return batch.table_row(question.by, question.label, question.table_rows, row); });
         case About::Strengths:
             for (int adapter = 0; adapter < adapters_; ++adapter, ++fields.data)
                 each([&](const Row& row) { return std::bit_cast<int>(batch.strength({adapter}, row)); });
             return;
         case About::OwnPage:
-            return each([&, cache = cache_in(question.a)](const Row& row) { return batch.page_of(cache, row); });
-        case About::Sight: return answer_sights(question.a, batch, rows, fields);
+            return each([&, cache = cache_in(question.group)](const Row& row) { return batch.page_of(cache, row); });
+        case About::Sight: return answer_sights(question.group, batch, rows, fields);
     }
 }
 

@@ -27,18 +27,21 @@ public:
             Sequence,
             KeptSlot,
             SuppliedRow,  ///< Its origin, or -1 if it came with no vector.
-            IndexAmong,   ///< The same row's, among the kind `a`, or -1.
-            TableRow,     ///< For a Lookup by `a`, with the label `b`, in `c` rows.
+            IndexAmong,   ///< The same row's, among another kind of rows, or -1.
+            TableRow,     ///< The one that a Lookup gives.
             Strengths,    ///< A field for each adapter.
-            OwnPage,      ///< In the group `a`.
-            Sight,        ///< Likewise. Three fields: the first page, the begin and the end.
+            OwnPage,      ///< The one that a Store writes to.
+            Sight,        ///< Three fields: the first page, the begin and the end.
         };
         auto operator<=>(const Question&) const = default;  // NOLINT(modernize-use-nullptr)
 
         About about;
-        int a = 0;
-        int b = 0;
-        int c = 0;
+        int group = 0;  ///< Of pages, for OwnPage and Sight.
+        int among = 0;  ///< A `Rows::index`, for IndexAmong.
+        // For TableRow.
+        op::Lookup::By by{};
+        int label = 0;
+        int table_rows = 0;
     };
 
     StepTables(const Graph& graph, const Capacity& capacity, DeviceMemory& memory);

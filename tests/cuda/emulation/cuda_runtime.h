@@ -1,5 +1,5 @@
 // Stands for CUDA's header, so that src/backend/cuda/device compiles for the host. It has only what that folder uses,
-// under CUDA's names. docs/development.md says what the emulation catches, and what it cannot.
+// under CUDA's names. docs/gpu.md says what the emulation catches, and what it cannot.
 // NOLINTBEGIN(readability-identifier-naming)
 #pragma once
 
