@@ -1,6 +1,4 @@
 // The ops that use caches, against the reference back end.
-#include <algorithm>
-
 #include "backend/ops_fixture.h"
 
 namespace quern {
@@ -55,9 +53,13 @@ TEST_P(Ops, AttentionIgnoresWhatAPageHeldBefore) {
     graph.output = attend(x, cache, 1).node;
     tokens.pop_back();
 
-    const auto backend = make_backend(test::capacity_for(graph, 64, kv_type), 1);
-    ASSERT_TRUE(std::isnan(test::run_graph(*backend, graph, std::vector<Token>(64, 20), 64).back().back()));
-    EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, 7), on_device(7, 1)));
+    // On a GPU, the second takes the kernel for prompts.
+    for (const auto& [type, chunk] : {std::pair{TensorType::F32, 7}, {TensorType::F16, 20}}) {
+        kv_type = type;
+        const auto backend = make_backend(test::capacity_for(graph, 64, kv_type), 1);
+        ASSERT_TRUE(std::isnan(test::run_graph(*backend, graph, std::vector<Token>(64, 20), 64).back().back()));
+        EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, chunk), on_device(chunk, 1)));
+    }
 }
 
 TEST_P(Ops, AttentionWithSlopesAndSinks) {

@@ -1,6 +1,4 @@
 // The ops that use slots, against the reference back end.
-#include <algorithm>
-
 #include "backend/ops_fixture.h"
 
 namespace quern {

@@ -156,20 +156,6 @@ TEST_P(Ops, AttentionForEveryHeadSizeAndCacheType) {
     }
 }
 
-TEST_P(Ops, TiledAttentionIgnoresWhatAPageHeldBefore) {
-    kv_type = F16;
-    std::vector<float> values = test::random_values(21 * 8, random);
-    values.back() = std::nanf("");
-    const Value x = input(8, values);
-    const Cache cache = declare_cache(graph, {1, 8});
-    store(cache, x, x);
-    graph.output = attend(x, cache, 1).node;
-    tokens.pop_back();
-    const auto backend = make_backend(test::capacity_for(graph, 64, kv_type), 1);
-    ASSERT_TRUE(std::isnan(test::run_graph(*backend, graph, std::vector<Token>(64, 20), 64).back().back()));
-    EXPECT_TRUE(test::same_bits(test::run_graph(*backend, graph, tokens, 20), on_device(20, 1)));
-}
-
 TEST_P(Ops, RecurrenceWithLargeHeads) {
     const auto any = [&](float spread) { return random_input(6, 130, spread); };
     check(recur({130, any(1), any(0.3F) + 0.65, any(1), any(1), Recurrence::Removal{any(0.1F), any(0.1F)}}));
