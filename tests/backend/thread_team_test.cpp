@@ -2,10 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <chrono>
 #include <numeric>
-
-#include "backend/cpu/product.h"
+#include <stdexcept>
 
 namespace quern::cpu {
 namespace {
@@ -58,28 +58,38 @@ TEST(ThreadTeam, WakesWorkersThatFellAsleep) {
     }
 }
 
-TEST(ProductTasks, CoverEachRowOfEachBlockOnce) {
-    for (const int workers : {1, 2, 5, 64}) {
-        for (const auto [blocks, bands] : {std::pair{1, 1}, {1, 32}, {8, 12}, {5, 131}}) {
-            const ProductTasks tasks(blocks, bands, workers);
-            std::vector<int> uses(blocks * bands * kBandRows);
-            for (int index = 0; index < tasks.count(); ++index) {
-                const auto [block, band, rows] = tasks.at(index);
-                for (int i = 0; i < rows.count; ++i) ++uses.at((block * bands + band) * kBandRows + rows.first + i);
-            }
-            EXPECT_EQ(uses, std::vector<int>(uses.size(), 1));
+TEST(ThreadTeam, ThrowsAnyWorkersExceptionToTheCallerOnceAllTasksHaveEnded) {
+    constexpr int kSize = 3;
+    ThreadTeam team(kSize);
+    for (int thrower = 0; thrower < kSize; ++thrower) {
+        std::atomic<int> begun = 0;
+        std::atomic<int> ended = 0;
+        const auto task = [&](int /*task*/, int worker) {
+            for (++begun; begun < kSize;) std::this_thread::yield();  // so that each worker has one
+            if (worker == thrower) throw worker;
+            std::this_thread::sleep_for(std::chrono::milliseconds(10));
+            ++ended;
+        };
+        try {
+            team.for_each(kSize, task);
+            ADD_FAILURE() << "nothing was thrown";
+        } catch (const int worker) {
+            EXPECT_EQ(worker, thrower);
+            EXPECT_EQ(ended, kSize - 1);
         }
     }
 }
 
-TEST(ProductTasks, GiveSixtyFourWorkersSomeEachForOneToken) {
-    EXPECT_GE(ProductTasks(1, 2048 / kBandRows, 64).count(), 128);
-}
-
-TEST(ProductTasks, KeepAWorkerToTheBandsThatItPacked) {
-    const ProductTasks tasks(5, 128, 64);
-    for (int index = 0; index < tasks.count(); ++index)
-        EXPECT_EQ((Shares{tasks.count(), 64}.owner(index)), tasks.at(index).band / 2);
+TEST(ThreadTeam, GoesOnAfterALoopInWhichEveryTaskThrew) {
+    for (const int size : {1, 2, 9}) {
+        ThreadTeam team(size);
+        for (int count = 1; count < 40; ++count) {
+            EXPECT_THROW(team.for_each(count, [](int, int) { throw std::logic_error("broken"); }), std::logic_error);
+            std::vector<int> runs(count);
+            team.for_each(count, [&](int task, int /*worker*/) { ++runs[task]; });
+            ASSERT_EQ(runs, std::vector<int>(count, 1));
+        }
+    }
 }
 
 }  // namespace
