@@ -27,7 +27,7 @@ if(CUDAToolkit_FOUND AND QUERN_CUBLAS_HEADER)
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
     set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
     set(CMAKE_CUDA_STANDARD 20)
-    add_library(quern_device STATIC ${QUERN_KERNELS} ${QUERN_DEVICE}/runtime.cpp ${QUERN_DEVICE}/open_library.cpp)
+    add_library(quern_device STATIC ${QUERN_KERNELS} ${QUERN_DEVICE}/runtime.cpp ${QUERN_DEVICE}/open_libraries.cpp)
     # Relaxed constexpr lets kernels call the formats' functions.
     target_compile_options(quern_device PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr --compress-mode=size>)
     target_compile_definitions(quern_device PRIVATE QUERN_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")

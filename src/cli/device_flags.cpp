@@ -166,7 +166,7 @@ DeviceOptions DeviceFlags::choose() const {
     for (const std::string& fault : faults)
         note(fmt::format("quern: {}; using {}", fault, options.gpus.empty() ? "the CPU" : "the other GPUs"));
     if (options.gpus.empty()) return {};
-    if (!options.gpus.front()->facts().has_library) note("quern: cuBLAS is not installed, so prompts will be slower");
+    if (!options.gpus.front()->facts().has_cublas) note("quern: cuBLAS is not installed, so prompts will be slower");
     apply_to(options);
     return options;
 }

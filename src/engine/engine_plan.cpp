@@ -9,6 +9,7 @@
 #include "base/machine.h"
 #include "graph/passes.h"
 #include "graph/predictor.h"
+#include "graph/weight_bytes.h"
 
 namespace quern {
 

@@ -10,6 +10,7 @@
 #include "engine/balance.h"
 #include "graph/passes.h"
 #include "graph/predictor.h"
+#include "graph/weight_bytes.h"
 
 namespace quern {
 

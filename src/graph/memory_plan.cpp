@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
 #include "base/rounding.h"
 
@@ -51,23 +50,7 @@ struct RowSpace {
     size_t size = 0;
 };
 
-size_t count_bytes(const Graph& graph, bool counts_tables) {
-    std::set<const Tensor*> matrices;
-    for (const Node& node : graph.nodes) {
-        const auto* lookup = std::get_if<op::Lookup>(&node.op);
-        if (lookup != nullptr && counts_tables) matrices.insert(lookup->table.get());
-        for (const Matrix& matrix : multiplied_matrices(node.op)) matrices.insert(matrix.get());
-    }
-    size_t bytes = 0;
-    for (const Tensor* matrix : matrices) bytes += stored_bytes(*matrix);
-    return bytes;
-}
-
 }  // namespace
-
-size_t matrix_bytes(const Graph& graph) { return count_bytes(graph, true); }
-
-size_t multiplied_bytes(const Graph& graph) { return count_bytes(graph, false); }
 
 MemoryPlan plan_memory(const Graph& graph, BatchLimits limits) {
     const std::vector<NodeId> last_readers = find_last_readers(graph);

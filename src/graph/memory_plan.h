@@ -38,9 +38,4 @@ struct MemoryPlan {
 
 MemoryPlan plan_memory(const Graph& graph, BatchLimits limits);
 
-/// Of the matrices that a graph multiplies by or looks up in, as they are stored.
-size_t matrix_bytes(const Graph& graph);
-/// Without those that are only looked up in.
-size_t multiplied_bytes(const Graph& graph);
-
 }  // namespace quern

@@ -47,7 +47,7 @@ std::unique_ptr<Backend> Ops::make_backend(const Capacity& capacity, int /*threa
 /// One row, a few and many take different kernels, and so do products without cuBLAS.
 void Ops::expect_result(const Table& reference) const {
     const auto expect_on = [&](const test::TestGpu::Options& options, size_t chunk) {
-        SCOPED_TRACE(testing::Message() << "chunks of " << chunk << (options.has_library ? "" : ", no cuBLAS"));
+        SCOPED_TRACE(testing::Message() << "chunks of " << chunk << (options.has_cublas ? "" : ", no cuBLAS"));
         const auto gpu = make_gpu(options);
         const auto backend = backend_on(gpu, graph, capacity());
         const Table found = test::run_graph(*backend, graph, tokens, chunk, strengths);
@@ -60,9 +60,8 @@ void Ops::expect_result(const Table& reference) const {
         return gpu->tally;
     };
     if (tokens.size() <= 50 || !graph.caches.empty()) expect_on({}, 1);
-    if (tokens.size() > 13) expect_on({.has_library = false}, 13);
-    if (expect_on({}, tokens.size()).count<cuda::LibraryProduct>() > 0)
-        expect_on({.has_library = false}, tokens.size());
+    if (tokens.size() > 13) expect_on({.has_cublas = false}, 13);
+    if (expect_on({}, tokens.size()).count<cuda::CublasProduct>() > 0) expect_on({.has_cublas = false}, tokens.size());
 }
 
 namespace {
@@ -169,7 +168,7 @@ TEST_P(Ops, AMatrixLargerThanAPanel) {
     graph.output = project(x, {matrix, nullptr}).node;
     const auto gpu = make_gpu();
     const Table found = test::run_graph(*backend_on(gpu, graph, capacity()), graph, tokens, 17);
-    EXPECT_EQ(gpu->tally.count<cuda::UnpackPanel>(), gpu->facts().has_library ? 2 : 0);
+    EXPECT_EQ(gpu->tally.count<cuda::UnpackPanel>(), gpu->facts().has_cublas ? 2 : 0);
     const Table on_cpu = test::run_graph(*make_cpu_backend(graph, capacity(), {}), graph, tokens, 17);
     EXPECT_LT(worst_error(found, on_cpu), 4 * 0x1p-11);
 }
@@ -244,10 +243,10 @@ TEST_P(Ops, AStepTakesAtMost1024Sequences) {
 }
 
 TEST(SelfTest, PassesAndTriesEveryKernel) {
-    for (const bool has_library : {true, false}) {
-        const auto gpu = make_gpu({.has_library = has_library});
+    for (const bool has_cublas : {true, false}) {
+        const auto gpu = make_gpu({.has_cublas = has_cublas});
         EXPECT_EQ(cuda::self_test(gpu), std::nullopt);
-        if (gpu->facts().has_library) EXPECT_EQ(std::ranges::count(gpu->tally.by_kind, 0), 0);
+        if (gpu->facts().has_cublas) EXPECT_EQ(std::ranges::count(gpu->tally.by_kind, 0), 0);
         EXPECT_GT(gpu->tally.replays, gpu->tally.recordings);
     }
 }

@@ -37,7 +37,7 @@ public:
     struct Options {
         int index = 0;
         size_t room = size_t{1} << 30;  ///< Besides what is always left spare.
-        bool has_library = true;
+        bool has_cublas = true;
         bool is_turing = false;
     };
 
@@ -101,7 +101,7 @@ private:
 
     private:
         static double roundoff_of(const cuda::Launch& launch) {
-            const auto* product = std::get_if<cuda::LibraryProduct>(&launch);
+            const auto* product = std::get_if<cuda::CublasProduct>(&launch);
             if (product != nullptr && product->type != TensorType::F32)
                 return product->type == TensorType::BF16 ? 0x1p-8 : 0x1p-11;
             return std::holds_alternative<cuda::TiledProduct>(launch) ||
@@ -118,7 +118,7 @@ private:
     static Facts facts_for(const Options& options) {
         Facts facts = first_gpu().facts();
         facts.index = options.index;
-        facts.has_library = facts.has_library && options.has_library;
+        facts.has_cublas = facts.has_cublas && options.has_cublas;
         if (options.is_turing) facts.capability = 75;
         return facts;
     }

@@ -2,6 +2,7 @@
 #include "base/proportion.h"
 #include "checkpoint/random_weights.h"
 #include "graph/passes.h"
+#include "graph/weight_bytes.h"
 #include "support/drafting.h"
 #include "support/errors.h"
 #include "support/thread_ranks.h"

@@ -47,10 +47,10 @@ GpuCeilings measure_gpu_ceilings(const Gpu& gpu) {
     GpuCeilings ceilings;
     ceilings.memory_rate =
         2.0 * static_cast<double>(bytes) / seconds_for(*queue, [&] { queue->copy(to, from, bytes); });
-    if (!gpu.facts().has_library) return ceilings;
+    if (!gpu.facts().has_cublas) return ceilings;
     if (!gpu.facts().multiplies_bfloats()) ceilings.matrix_type = TensorType::F16;
     const auto side = static_cast<int>(size);
-    const LibraryProduct product{
+    const CublasProduct product{
         ceilings.matrix_type, side, side, side, from, size, from + bytes / 2, {reinterpret_cast<float*>(to), size}};
     ceilings.matrix_rate = 2.0 * side * side * side / seconds_for(*queue, [&] { queue->launch(product); });
     return ceilings;

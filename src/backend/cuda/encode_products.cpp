@@ -23,13 +23,13 @@ bool is_whole(ConstView x, int width) {
 }  // namespace
 
 Encoder::Method Encoder::method_for(TensorType type, bool is_expert) const {
-    const bool has_library =
-        resources_.gpu.has_library && !is_expert && (type != TensorType::BF16 || resources_.gpu.multiplies_bfloats());
-    if (count(own_rows()) <= (has_library && is_plain(type) ? kFewPlainRows : kFewRows)) return Method::Direct;
+    const bool has_cublas =
+        resources_.gpu.has_cublas && !is_expert && (type != TensorType::BF16 || resources_.gpu.multiplies_bfloats());
+    if (count(own_rows()) <= (has_cublas && is_plain(type) ? kFewPlainRows : kFewRows)) return Method::Direct;
     // Tensor cores round both sides to 16 bits.
-    if (type == TensorType::F32) return has_library ? Method::Library : Method::Direct;
+    if (type == TensorType::F32) return has_cublas ? Method::Cublas : Method::Direct;
     if (!has_codes(type) && wants_full_precision()) return Method::Direct;
-    return has_library ? Method::Library : Method::Tiled;
+    return has_cublas ? Method::Cublas : Method::Tiled;
 }
 
 /// Adds the form that the matrix wants to `forms`, unless it is there.
@@ -46,7 +46,7 @@ void Encoder::prepare(ConstView x, int width, TensorType type, Method method, Do
         const View padded = scratch<float>(Use::Floats, domain, width);
         add(row::Pad{x, padded, width}, domain);
         forms.floats = padded;
-    } else if (method == Method::Library && type == TensorType::BF16) {
+    } else if (method == Method::Cublas && type == TensorType::BF16) {
         if (forms.bfloats.data != nullptr) return;
         forms.bfloats = scratch<uint16_t>(Use::Bfloats, domain, width);
         add(row::ToBfloats{x, width, forms.bfloats}, domain);
@@ -57,10 +57,10 @@ void Encoder::prepare(ConstView x, int width, TensorType type, Method method, Do
     }
 }
 
-void Encoder::multiply_in_library(const DirectProduct::Part& part, const Activations& x) {
+void Encoder::multiply_in_cublas(const DirectProduct::Part& part, const Activations& x) {
     const DeviceMatrix& matrix = part.matrix;
-    LibraryProduct product{matrix.type,   count(own_rows()), matrix.runs * kRun, matrix.rows,
-                           x.halves.data, x.halves.stride,   matrix.data,        part.y};
+    CublasProduct product{matrix.type,   count(own_rows()), matrix.runs * kRun, matrix.rows,
+                          x.halves.data, x.halves.stride,   matrix.data,        part.y};
     if (matrix.type == TensorType::F32)
         std::tie(product.x, product.x_stride) = std::pair(x.floats.data, x.floats.stride);
     if (matrix.type == TensorType::BF16)
@@ -91,8 +91,8 @@ std::vector<Chain::Link> Encoder::multiply(const DirectProduct::Part& part, cons
             launch(TiledProduct{
                 .rows = rows, .x = x, .part = part, .tile_count = divide_up(rows, TiledProduct::kTileRows)});
             break;
-        case Method::Library:
-            multiply_in_library(part, x);
+        case Method::Cublas:
+            multiply_in_cublas(part, x);
             if (type != TensorType::F32 && type != TensorType::BF16)
                 rest.push_back({Function::Multiply, true, x.factors});
     }

@@ -49,7 +49,7 @@ private:
     };
 
     /// How a matrix is multiplied.
-    enum class Method { Direct, Tiled, Library };
+    enum class Method { Direct, Tiled, Cublas };
 
     // encoder.cpp
     void encode(const op::Supplied& op);
@@ -89,7 +89,7 @@ private:
     void prepare(ConstView x, int width, TensorType type, Method method, Domain domain, Activations& forms);
     /// Returns what is still to be done to the result.
     std::vector<Chain::Link> multiply(const DirectProduct::Part& part, const Activations& x);
-    void multiply_in_library(const DirectProduct::Part& part, const Activations& x);
+    void multiply_in_cublas(const DirectProduct::Part& part, const Activations& x);
     TiledProduct group_visits(ConstView weights, int expert_count, int chosen);
     void multiply_experts(std::span<const DeviceMemory::ExpertTable> tables, ConstView x, int width, Domain from,
                           View y, TiledProduct grouped, int chosen);

@@ -57,7 +57,7 @@ public:
         std::string model;
         int capability = 0;  ///< Such as 75 for Turing.
         int multiprocessors = 0;
-        bool has_library = false;  ///< Whether cuBLAS is there.
+        bool has_cublas = false;
     };
 
     explicit Gpu(Facts facts) : facts_(std::move(facts)) {}

@@ -80,7 +80,7 @@ struct UnpackPanel {
 };
 
 /// y = x weights^T in cuBLAS, where x and the weights have one plain type. All three are stored by rows.
-struct LibraryProduct {
+struct CublasProduct {
     TensorType type = TensorType::F16;
     int rows = 0;
     int inputs = 0;
@@ -204,7 +204,7 @@ struct Recurrence {
     Slots slots;  ///< Each is [head, value, key].
 };
 
-using Launch = std::variant<RowProgram, DirectProduct, TiledProduct, GroupVisits, UnpackPanel, LibraryProduct,
+using Launch = std::variant<RowProgram, DirectProduct, TiledProduct, GroupVisits, UnpackPanel, CublasProduct,
                             SpanAttention, TiledAttention, Selection, Previous, Convolution, StateScan, Recurrence>;
 
 }  // namespace quern::cuda

@@ -7,6 +7,7 @@
 #include "backend/whole_step_watcher.h"
 #include "base/error.h"
 #include "graph/split.h"
+#include "graph/weight_bytes.h"
 
 namespace quern {
 

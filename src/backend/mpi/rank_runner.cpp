@@ -4,6 +4,7 @@
 
 #include "backend/cuda/gpu_share.h"
 #include "base/mapping.h"
+#include "graph/weight_bytes.h"
 
 namespace quern::mpi {
 

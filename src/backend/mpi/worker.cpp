@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "graph/context.h"
 #include "graph/passes.h"
+#include "graph/weight_bytes.h"
 
 namespace quern::mpi {
 

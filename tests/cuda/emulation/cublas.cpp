@@ -1,9 +1,9 @@
-// Stands for cuBLAS, and for device/open_library.cpp.
+// Stands for cuBLAS, and for device/open_libraries.cpp.
 #include <numeric>
 #include <utility>
 #include <vector>
 
-#include "backend/cuda/device/library.h"
+#include "backend/cuda/device/cublas_library.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
@@ -73,9 +73,9 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t on_a, cublasOperati
 
 }  // namespace
 
-std::shared_ptr<const Library> open_library() {
-    return std::make_shared<Library>(Library{cublasCreate_v2, cublasDestroy_v2, cublasSetStream_v2,
-                                             cublasSetWorkspace_v2, cublasGetStatusString, gemm});
+std::shared_ptr<const Cublas> open_cublas() {
+    return std::make_shared<Cublas>(Cublas{cublasCreate_v2, cublasDestroy_v2, cublasSetStream_v2, cublasSetWorkspace_v2,
+                                           cublasGetStatusString, gemm});
 }
 
 }  // namespace quern::cuda

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "backend/cuda/device/cublas_library.h"
 #include "backend/cuda/device/kernels.h"
-#include "backend/cuda/device/library.h"
 #include "backend/cuda/device/nccl_library.h"
 #include "backend/cuda/gpu.h"
 #include "base/byte_size.h"
@@ -27,19 +27,19 @@ void choose(int device) { check(device, cudaSetDevice(device), "be used"); }
 
 class CudaQueue : public Queue {
 public:
-    CudaQueue(int device, std::shared_ptr<const Library> library) : device_(device), library_(std::move(library)) {
+    CudaQueue(int device, std::shared_ptr<const Cublas> cublas) : device_(device), cublas_(std::move(cublas)) {
         choose(device_);
         cudaStream_t stream = nullptr;
         check(device_, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "start a stream");
         stream_.reset(stream, cudaStreamDestroy);
-        if (!library_) return;
+        if (!cublas_) return;
         cublasHandle_t handle = nullptr;
-        check_library(library_->create(&handle));
-        handle_.reset(handle, library_->destroy);
-        check_library(library_->set_stream(handle, stream));
+        check_cublas(cublas_->create(&handle));
+        handle_.reset(handle, cublas_->destroy);
+        check_cublas(cublas_->set_stream(handle, stream));
         // With a workspace of its own, cuBLAS allocates nothing in a step, and gives the same bits on every run.
         constexpr size_t kWorkspaceBytes = size_t{32} << 20;
-        check_library(library_->set_workspace(handle, CudaQueue::allocate(kWorkspaceBytes), kWorkspaceBytes));
+        check_cublas(cublas_->set_workspace(handle, CudaQueue::allocate(kWorkspaceBytes), kWorkspaceBytes));
     }
 
     ~CudaQueue() override {
@@ -113,9 +113,9 @@ public:
     }
 
 private:
-    void check_library(cublasStatus_t status) const {
+    void check_cublas(cublasStatus_t status) const {
         if (status != CUBLAS_STATUS_SUCCESS)
-            fail("CUDA{} cannot use cuBLAS: {}; try --device cpu", device_, library_->describe(status));
+            fail("CUDA{} cannot use cuBLAS: {}; try --device cpu", device_, cublas_->describe(status));
     }
 
     template <class Work>
@@ -124,20 +124,20 @@ private:
     }
 
     /// cuBLAS stores by columns, so it sees each matrix transposed, and computes y^T = weights x^T.
-    void enqueue(const LibraryProduct& product) {
+    void enqueue(const CublasProduct& product) {
         choose(device_);
         cudaDataType type = CUDA_R_32F;
         if (product.type != TensorType::F32) type = product.type == TensorType::F16 ? CUDA_R_16F : CUDA_R_16BF;
         const float one = 1;
         const float zero = 0;
-        check_library(library_->gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, product.outputs, product.rows,
-                                     product.inputs, &one, product.weights, type, product.inputs, product.x, type,
-                                     static_cast<int>(product.x_stride), &zero, product.y.data, CUDA_R_32F,
-                                     static_cast<int>(product.y.stride), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+        check_cublas(cublas_->gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, product.outputs, product.rows,
+                                   product.inputs, &one, product.weights, type, product.inputs, product.x, type,
+                                   static_cast<int>(product.x_stride), &zero, product.y.data, CUDA_R_32F,
+                                   static_cast<int>(product.y.stride), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
     }
 
     int device_;
-    std::shared_ptr<const Library> library_;
+    std::shared_ptr<const Cublas> cublas_;
     Owned<cudaStream_t> stream_;
     std::vector<std::shared_ptr<void>> memory_;
     Owned<cublasHandle_t> handle_;
@@ -177,8 +177,7 @@ private:
 
 class CudaGpu : public Gpu {
 public:
-    CudaGpu(Facts facts, std::shared_ptr<const Library> library)
-        : Gpu(std::move(facts)), library_(std::move(library)) {}
+    CudaGpu(Facts facts, std::shared_ptr<const Cublas> cublas) : Gpu(std::move(facts)), cublas_(std::move(cublas)) {}
 
     size_t free_bytes() const override {
         choose(facts().index);
@@ -188,7 +187,7 @@ public:
         return free;
     }
 
-    std::unique_ptr<Queue> open_queue() const override { return std::make_unique<CudaQueue>(facts().index, library_); }
+    std::unique_ptr<Queue> open_queue() const override { return std::make_unique<CudaQueue>(facts().index, cublas_); }
 
     std::shared_ptr<std::byte> allocate_pinned(size_t bytes) const override {
         choose(facts().index);
@@ -211,7 +210,7 @@ public:
     }
 
 private:
-    std::shared_ptr<const Library> library_;
+    std::shared_ptr<const Cublas> cublas_;
 };
 
 }  // namespace
@@ -225,14 +224,14 @@ FoundGpus find_gpus() {
     if (status != cudaSuccess) return {{}, cudaGetErrorString(status), true};
 
     constexpr int kTuring = 75;
-    const std::shared_ptr<const Library> library = open_library();
+    const std::shared_ptr<const Cublas> cublas = open_cublas();
     FoundGpus found;
     for (int index = 0; index < count; ++index) {
         cudaDeviceProp properties{};
         if (cudaGetDeviceProperties(&properties, index) != cudaSuccess) continue;
         const Gpu::Facts facts{index, properties.name, 10 * properties.major + properties.minor,
-                               properties.multiProcessorCount, library != nullptr};
-        if (facts.capability >= kTuring) found.gpus.push_back(std::make_shared<CudaGpu>(facts, library));
+                               properties.multiProcessorCount, cublas != nullptr};
+        if (facts.capability >= kTuring) found.gpus.push_back(std::make_shared<CudaGpu>(facts, cublas));
     }
     if (found.gpus.empty()) return {{}, "no GPU is as new as Turing (GTX 16, RTX 20)", true};
     return found;

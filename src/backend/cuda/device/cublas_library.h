@@ -9,7 +9,7 @@
 
 namespace quern::cuda {
 
-struct Library {
+struct Cublas {
     /// The header has a second `cublasGemmEx`, for old callers, so this one's type is spelled out.
     using Gemm = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void*,
                                     const void*, cudaDataType, int, const void*, cudaDataType, int, const void*, void*,
@@ -24,6 +24,6 @@ struct Library {
 };
 
 /// Null if it is not installed.
-std::shared_ptr<const Library> open_library();
+std::shared_ptr<const Cublas> open_cublas();
 
 }  // namespace quern::cuda

@@ -3,7 +3,7 @@
 #include <string>
 #include <type_traits>
 
-#include "backend/cuda/device/library.h"
+#include "backend/cuda/device/cublas_library.h"
 #include "backend/cuda/device/nccl_library.h"
 
 #if __has_include(<nccl.h>)
@@ -47,10 +47,10 @@ std::shared_ptr<const Nccl> open_nccl() {
     return is_whole ? nccl : nullptr;
 }
 
-std::shared_ptr<const Library> open_library() {
-    static_assert(std::is_pointer_v<decltype(static_cast<Library::Gemm>(&cublasGemmEx))>, "the header has this type");
+std::shared_ptr<const Cublas> open_cublas() {
+    static_assert(std::is_pointer_v<decltype(static_cast<Cublas::Gemm>(&cublasGemmEx))>, "the header has this type");
     const Module find("libcublas.so." + std::to_string(CUBLAS_VER_MAJOR));
-    auto library = std::make_shared<Library>();
+    auto library = std::make_shared<Cublas>();
     const bool is_whole = find(library->create, "cublasCreate_v2") && find(library->destroy, "cublasDestroy_v2") &&
                           find(library->set_stream, "cublasSetStream_v2") &&
                           find(library->set_workspace, "cublasSetWorkspace_v2") &&
