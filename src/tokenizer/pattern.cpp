@@ -16,6 +16,8 @@ namespace quern::tokenizer {
 
 namespace {
 
+constexpr size_t kLargestStack = size_t{1} << 30;
+
 template <auto Free>
 struct Deleter {
     void operator()(auto* pointer) const { Free(pointer); }
@@ -69,6 +71,8 @@ public:
     explicit Search(const Pattern& pattern)
         : pattern_(pattern), data_(pcre2_match_data_create(1, nullptr)), context_(pcre2_match_context_create(nullptr)) {
         if (!data_ || !context_) throw std::bad_alloc();
+        // An interpreted pattern keeps its frames on the heap instead. This counts in KiB.
+        pcre2_set_heap_limit(context_.get(), kLargestStack >> 10);
     }
 
     void find_all(std::string_view original, std::vector<ByteRange>& matches) {
@@ -105,8 +109,7 @@ private:
 
     // A repeated group keeps a frame for every repetition.
     bool grow_stack() {
-        constexpr size_t kLargest = size_t{1} << 30;
-        if (stack_size_ >= kLargest) return false;
+        if (stack_size_ >= kLargestStack) return false;
         stack_size_ *= 8;
         stack_.reset(pcre2_jit_stack_create(stack_size_, stack_size_, nullptr));
         pcre2_jit_stack_assign(context_.get(), nullptr, stack_.get());

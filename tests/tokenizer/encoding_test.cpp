@@ -167,6 +167,17 @@ TEST(Encoding, AnExplodingPatternIsStopped) {
     EXPECT_ERROR(matcher.find_all(std::string(100, 'a')), "gave up");
 }
 
+TEST(Encoding, AMatchMayTakeAGibibyteOfStackAndNoMore) {
+    // PCRE2's generated code keeps 64 bytes for each repetition: a word for the group, and one for each option.
+    constexpr size_t kFillsTheStack = (size_t{1} << 30) / 64;
+    const auto pattern = tokenizer::Pattern::regex("(?:ab?c?d?e?f?g?h?)+");
+    tokenizer::Matcher matcher(pattern);
+    const std::string text(kFillsTheStack + 1, 'a');
+    EXPECT_ERROR(matcher.find_all(text), "stack limit");
+    const std::string_view fitting = std::string_view(text).substr(100);
+    EXPECT_THAT(matcher.find_all(fitting), testing::ElementsAre(ByteRange{0, fitting.size()}));
+}
+
 TEST(Encoding, ThreadsShareATokenizer) {
     const Tokenizer tokenizer = folder_tokenizer("qwen2");
     const std::string text = read_fixture("texts.json").at(4);
