@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "tokenizer/normalizer.h"
+#include "tokenizer/marks.h"
 #include "tokenizer/unicode.h"
 
 namespace quern::tokenizer {

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "tokenizer/marks.h"
 #include "tokenizer/unicode.h"
 
 namespace quern::tokenizer {
@@ -13,22 +14,6 @@ namespace quern::tokenizer {
 namespace {
 
 using Codes = std::vector<utf8proc_int32_t>;
-
-auto first_mark_past(std::span<const ByteRange> marks, size_t position) {
-    return std::ranges::upper_bound(marks, position, {}, &ByteRange::end);
-}
-
-void append_slice(MarkedText& out, const MarkedText& source, ByteRange range) {
-    if (range.begin == range.end) return;
-    const std::span marks(source.from_input);
-    const auto moved = [&](size_t at) {
-        return out.text.size() + std::clamp(at, range.begin, range.end) - range.begin;
-    };
-    for (auto mark = first_mark_past(marks, range.begin); mark != marks.end() && mark->begin < range.end; ++mark) {
-        out.from_input.push_back({moved(mark->begin), moved(mark->end)});
-    }
-    out.text.append(source.text, range.begin, range.end - range.begin);
-}
 
 int combining_class(utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
@@ -86,17 +71,6 @@ size_t end_of_grapheme(std::string_view text, size_t position) {
 }
 
 }  // namespace
-
-bool touches(std::span<const ByteRange> marks, ByteRange range) {
-    const auto mark = first_mark_past(marks, range.begin);
-    return mark != marks.end() && mark->begin < range.end;
-}
-
-MarkedText slice(const MarkedText& whole, ByteRange range) {
-    MarkedText part;
-    append_slice(part, whole, range);
-    return part;
-}
 
 /// Builds an edited copy of a text from replacements given left to right.
 class Normalizer::Editor {

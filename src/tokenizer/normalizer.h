@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -10,12 +9,6 @@
 #include "tokenizer/pattern.h"
 
 namespace quern::tokenizer {
-
-/// Whether any of the ascending `marks` overlaps `range`.
-bool touches(std::span<const ByteRange> marks, ByteRange range);
-
-/// Part of a text, with its marks.
-MarkedText slice(const MarkedText& whole, ByteRange range);
 
 enum class UnicodeForm { Nfc, Nfd, Nfkc, Nfkd };
 

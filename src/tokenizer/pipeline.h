@@ -48,6 +48,9 @@ struct Pipeline {
     std::optional<Token> turn_separator;
 };
 
+/// `name` is such as "bos_token".
+std::optional<Token> find_named(const Pipeline& pipeline, const std::string& name);
+
 /// The usual end-of-turn tokens that this vocabulary has. Many files name only one of theirs as EOS.
 std::vector<Token> find_end_of_turn_tokens(const Vocabulary& vocabulary);
 

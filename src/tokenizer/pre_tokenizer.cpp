@@ -1,6 +1,7 @@
 #include "tokenizer/pre_tokenizer.h"
 
 #include "base/error.h"
+#include "tokenizer/byte_alphabet.h"
 #include "tokenizer/new_characters.h"
 #include "tokenizer/unicode.h"
 

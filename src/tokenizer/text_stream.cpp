@@ -7,46 +7,6 @@
 
 namespace quern {
 
-namespace tokenizer {
-
-namespace {
-
-std::string with_space_before(const Decoding& decoding, std::string_view spelling) {
-    const std::string& mark = decoding.continuation_mark;
-    if (!mark.empty() && spelling.starts_with(mark)) return std::string(spelling.substr(mark.size()));
-    for (const std::string_view start : {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}) {
-        if (decoding.closes_up_punctuation && spelling.starts_with(start)) return std::string(spelling);
-    }
-    return std::string(" ").append(spelling);
-}
-
-}  // namespace
-
-std::string decode(const Pipeline& pipeline, Token token) {
-    const Decoding& decoding = pipeline.decoding;
-    const auto normalized = decoding.normalized_spellings.find(token);
-    const std::string_view spelling = normalized != decoding.normalized_spellings.end()
-                                          ? std::string_view(normalized->second)
-                                          : pipeline.vocabulary.spelling(token);
-    const TokenKind kind = pipeline.vocabulary.kind(token);
-    if (kind == TokenKind::Unused) return {};
-    if (kind == TokenKind::Control) return std::string(spelling);
-    if (decoding.byte_alphabet) {
-        // Added tokens are plain text, which can look like the byte alphabet: "ü" is not the byte 0xFC.
-        const std::optional<std::string> bytes = from_byte_alphabet(spelling);
-        return bytes && (kind == TokenKind::Normal || is_valid_utf8(*bytes)) ? *bytes : std::string(spelling);
-    }
-    const std::optional<char> byte = decoding.byte_tokens ? parse_byte_token(spelling) : std::nullopt;
-    if (byte) return {*byte};
-    if (decoding.space_before_each) return with_space_before(decoding, spelling);
-    if (decoding.space_mark.empty()) return std::string(spelling);
-    std::string text;
-    append_replacing(text, spelling, decoding.space_mark, " ");
-    return text;
-}
-
-}  // namespace tokenizer
-
 namespace {
 
 constexpr std::string_view kReplacementCharacter = "\uFFFD";

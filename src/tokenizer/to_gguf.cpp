@@ -11,7 +11,6 @@
 #include "tokenizer/json_components.h"
 #include "tokenizer/tokenizer.h"
 #include "tokenizer/tokenizer_json.h"
-#include "tokenizer/unicode.h"
 #include "tokenizer/world.h"
 
 namespace quern {
@@ -103,10 +102,7 @@ private:
         const auto name = [&](const char* key, std::optional<Token> token) {
             if (token && *token < size_) keys[key] = int64_t{*token};
         };
-        const auto named = [&](const char* variable) {
-            const auto found = pipeline_.named_tokens.find(variable);
-            return found != pipeline_.named_tokens.end() ? tokenizer_.find(found->second) : std::nullopt;
-        };
+        const auto named = [&](const char* variable) { return find_named(pipeline_, variable); };
         name("bos_token_id", pipeline_.prefix.empty() ? tokenizer_.bos() : pipeline_.prefix.front());
         name("eos_token_id", pipeline_.suffix.empty() ? tokenizer_.eos() : pipeline_.suffix.front());
         if (is_world) name("eot_token_id", pipeline_.turn_separator);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tokenizer/marks.h"
 #include "tokenizer/pipeline.h"
 
 namespace quern {
@@ -24,51 +25,7 @@ void encode_between_raw_tokens(const Pipeline& pipeline, MarkedText text, bool s
     }
 }
 
-std::optional<Token> find_named(const Tokenizer& tokenizer, const std::string& name) {
-    const auto entry = tokenizer.named_tokens().find(name);
-    return entry == tokenizer.named_tokens().end() ? std::nullopt : tokenizer.find(entry->second);
-}
-
 }  // namespace
-
-std::vector<Token> find_end_of_turn_tokens(const Vocabulary& vocabulary) {
-    constexpr std::string_view kSpellings[] = {"<|endoftext|>",
-                                               "<|end_of_text|>",
-                                               "<|im_end|>",
-                                               "<|eot_id|>",
-                                               "<|eom_id|>",
-                                               "<|eot|>",
-                                               "<|eom|>",
-                                               "<|end|>",
-                                               "<|return|>",
-                                               "<|call|>",
-                                               "<end_of_turn>",
-                                               "<eos>",
-                                               "<turn|>",
-                                               "<|tool_response>",
-                                               "<end_of_utterance>",
-                                               "<seed:eos>",
-                                               "<EOT>",
-                                               "<|EOT|>",
-                                               "[EOT]",
-                                               "[EOS]",
-                                               "[e~[",
-                                               "<｜end▁of▁sentence｜>",
-                                               "<|END_OF_TURN_TOKEN|>"};
-    // In the Harmony format <|end|> closes one message of a reply, and <|return|> the reply.
-    const bool is_harmony = vocabulary.find("<|return|>") != kNoToken;
-    std::vector<Token> tokens;
-    for (const std::string_view spelling : kSpellings) {
-        const Token token = vocabulary.find(spelling);
-        if (token == kNoToken || (is_harmony && spelling == "<|end|>")) continue;
-        const TokenKind kind = vocabulary.kind(token);
-        if (kind == TokenKind::Control || kind == TokenKind::Added) tokens.push_back(token);
-    }
-    // Where it is not a control token, this one is an HTML tag.
-    const Token closing_s = vocabulary.find("</s>");
-    if (closing_s != kNoToken && vocabulary.kind(closing_s) == TokenKind::Control) tokens.push_back(closing_s);
-    return tokens;
-}
 
 }  // namespace tokenizer
 
@@ -108,9 +65,9 @@ const std::vector<Token>& Tokenizer::between_texts() const { return pipeline_->b
 
 int Tokenizer::size() const { return pipeline_->vocabulary.size(); }
 
-std::optional<Token> Tokenizer::bos() const { return tokenizer::find_named(*this, "bos_token"); }
+std::optional<Token> Tokenizer::bos() const { return find_named(*pipeline_, "bos_token"); }
 
-std::optional<Token> Tokenizer::eos() const { return tokenizer::find_named(*this, "eos_token"); }
+std::optional<Token> Tokenizer::eos() const { return find_named(*pipeline_, "eos_token"); }
 
 const std::vector<Token>& Tokenizer::end_tokens() const { return pipeline_->end_tokens; }
 

@@ -76,8 +76,8 @@ struct TokenizerJson::Document {
 TokenizerJson::TokenizerJson(const std::filesystem::path& path)
     : origin_(path.string()), document_(std::make_unique<Document>()) {
     simdjson::padded_string text;
-    if (simdjson::padded_string::load(origin_).get(text) != simdjson::SUCCESS)
-        text = read_file(path);                                            // names the cause
+    // Where simdjson cannot read the file, `read_file` names the cause.
+    if (simdjson::padded_string::load(origin_).get(text) != simdjson::SUCCESS) text = read_file(path);
     const std::string_view json = without_byte_order_mark(text, origin_);  // still ends at the padding
     // The text and the parser's index are freed here, before the vocabulary is built.
     dom::parser parser;

@@ -1,8 +1,7 @@
-// UTF-8 that may be broken, and the byte alphabet of byte-level BPE.
+// UTF-8 that may be broken.
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -45,10 +44,5 @@ size_t skip_spaces(std::string_view text, size_t position);
 size_t skip_spaces_backward(std::string_view text, size_t position);
 
 void append_replacing(std::string& out, std::string_view text, std::string_view from, std::string_view to);
-
-/// Byte-level vocabularies write each byte as one visible character: a space is "Ġ".
-void append_in_byte_alphabet(std::string& out, std::string_view bytes);
-/// The reverse. Empty if a character is not in that alphabet.
-std::optional<std::string> from_byte_alphabet(std::string_view spelling);
 
 }  // namespace quern::tokenizer
