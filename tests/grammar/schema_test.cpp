@@ -122,6 +122,29 @@ TEST(Schema, WhatIsMalformedOrImpossibleIsRefusedByPath) {
     for (const auto& [schema, path] : cases) EXPECT_EQ(refused_path(schema), path);
 }
 
+TEST(Schema, ARequiredNameInAnotherNormalFormIsBlamed) {
+    const auto closed = [](std::string_view declared, std::string_view required) {
+        return fmt::format(
+            R"({{"type": "object", "properties": {{"{}": {{}}}}, "required": ["{}"], "additionalProperties": false}})",
+            declared, required);
+    };
+    const std::string mixed = closed("caf\u00E9", "cafe\u0301");
+    EXPECT_ERROR(json(mixed), "schema.required: 'cafe\u0301' is in another Unicode normal form than in properties");
+    EXPECT_ERROR(tagged(mixed, parameter_tags()), "another Unicode normal form");
+    EXPECT_ERROR(json(closed("\u1112\u1161\u11AB", "\uD55C")), "another Unicode normal form");
+    EXPECT_EQ(refused_path(R"({"type": "object", "required": ["a"], "properties": {"a": )" + mixed + "}}"),
+              "schema.properties.a.required");
+    EXPECT_EQ(refused_path(R"({"type": "array", "minItems": 1, "items": )" + mixed + "}"), "schema.items.required");
+    EXPECT_EQ(refused_path(R"({"allOf": [)" + closed("\u00E9", "\u00E9") + R"(, {"required": ["e\u0301"]}]})"),
+              "schema.allOf[1].required");
+
+    EXPECT_ERROR(json(closed("caf\u00E9", "cafe")), "schema: no value");
+    EXPECT_ERROR(json(R"({"type": "object", "required": ["b"], "properties": {"b": false, "a": )" + mixed + "}}"),
+                 "schema: no value");
+    expect_language(json(R"({"type": "object", "properties": {"\u00E9": {}}, "required": ["e\u0301"]})"),
+                    {"{\"e\u0301\":1}"}, {"{\"\u00E9\":1}"});
+}
+
 TEST(Schema, NotesAndKeywordsThatCannotMatterAreIgnored) {
     expect_language(json(R"({"type": "string", "format": "color", "x-order": 1, "examples": [{"not": 1}],
                              "uniqueItems": true, "$defs": {"unused": {"not": {"const": 1}}}})"),

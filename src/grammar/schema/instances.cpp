@@ -3,6 +3,7 @@
 #include "base/ascii.h"
 #include "grammar/schema/json_values.h"
 #include "grammar/schema/members.h"
+#include "grammar/schema/normal_forms.h"
 #include "grammar/schema/syntax.h"
 
 namespace quern::grammar {
@@ -73,9 +74,9 @@ private:
             pending_.pop_back();
             rules_.define(values_.at(schemas), alternatives(schemas, kAnyType, false));
         }
-        if (!rules_.matches_something(root))
-            refuse(schema_.path, "no value that can be written satisfies it; loosen it");
-        return root;
+        if (rules_.matches_something(root)) return root;
+        blame_normal_forms(root_schema(), shapes_, rules_.budget());
+        refuse(schema_.path, "no value that can be written satisfies it; loosen it");
     }
 
     std::vector<SymbolId> alternatives(const Conjunction& schemas, Types wanted, bool is_closed) {
