@@ -14,6 +14,8 @@ namespace {
 // Until the last step, each message's content is a list of parts.
 using Messages = std::vector<Json>;
 
+constexpr size_t kShortId = 9;  // in letters and digits
+
 Json parts_of(const Json& content) {
     if (content.is_array()) return content;
     return content.is_string() && !content.get_ref<const std::string&>().empty()
@@ -41,8 +43,7 @@ Json joined(Json parts, const Json& more, const char* gap) {
 bool has_calls(const Json& message) { return message.contains("tool_calls"); }
 
 /// Gives each call an id, and each result its call's id and name. Results without an id answer the calls in order.
-void pair_results_with_calls(Messages& messages, bool wants_short_ids) {
-    constexpr size_t kShortId = 9;
+void pair_results_with_calls(Messages& messages) {
     std::deque<const Json*> unanswered;
     int count = 0;
     for (Json& message : messages) {
@@ -63,12 +64,15 @@ void pair_results_with_calls(Messages& messages, bool wants_short_ids) {
         message.emplace("name", Json(is_paired ? (**answered)["function"]["name"] : "unknown"));
         if (is_paired) unanswered.erase(answered);
     }
+}
+
+void shorten_ids(Messages& messages) {
     const auto shorten = [](Json& id) {
         const auto& text = id.get_ref<const std::string&>();
         if (text.size() != kShortId || !std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0; }))
             id = digest_of(text).hex().substr(0, kShortId);
     };
-    for (Json& message : wants_short_ids ? std::span(messages) : std::span<Json>()) {
+    for (Json& message : messages) {
         if (message["role"] == "tool") shorten(message["tool_call_id"]);
         if (!has_calls(message)) continue;
         for (Json& call : message["tool_calls"]) shorten(call["id"]);
@@ -161,7 +165,8 @@ Json adapt_messages(const Json& given, const TemplateTraits& traits, const std::
     for (Json& message : messages) message["content"] = parts_of(message["content"]);
     if (!instructions.empty()) messages[0]["content"] = joined(messages[0]["content"], instructions, "\n\n");
 
-    pair_results_with_calls(messages, traits.wants_short_ids);
+    pair_results_with_calls(messages);
+    if (traits.wants_short_ids) shorten_ids(messages);
     if (traits.shows_calls && !traits.takes_several_calls) messages = with_single_calls(std::move(messages));
     for (Json& message : messages) {
         if (has_calls(message)) adapt_calls(message, traits);

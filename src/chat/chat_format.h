@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/token.h"
 #include "chat/reply_plan.h"
 #include "chat/template_traits.h"
 

@@ -145,10 +145,6 @@ MarkedText ChatTemplate::render(const Json& variables) const {
 
 const std::string& ChatTemplate::source() const { return parts_->usual.text(); }
 
-MarkedText ChatTemplate::render_prompt(std::span<const Message> messages) const {
-    return render({{"messages", describe_messages(messages)}, {"add_generation_prompt", true}});
-}
-
 Json describe_messages(std::span<const Message> messages) {
     Json described = Json::array();
     for (const auto& [role, text, images] : messages) {

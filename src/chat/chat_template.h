@@ -46,9 +46,6 @@ public:
     /// The Jinja text.
     const std::string& source() const;
 
-    /// The prompt for the assistant's next turn.
-    MarkedText render_prompt(std::span<const Message> messages) const;
-
 private:
     struct Parts;
 

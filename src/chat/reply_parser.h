@@ -40,6 +40,7 @@ public:
     bool is_malformed() const { return state_ == State::Malformed; }
 
 private:
+    /// The order matters: calls come after `Text`, and from `SectionOpen` on, one is unfinished.
     enum class State {
         Start,
         Reasoning,

@@ -161,12 +161,12 @@ ReplyPlan ReplyPlan::of_turn(const ReasoningFormat* reasoning, const CallFormat&
     }
     ReplySyntax shown{.calls = &calls};
     for (const Tool& tool : use.tools) {
-        shown.tools[tool.name];
+        shown.tools.try_emplace(tool.name);
         if (use.choice == ToolUse::Choice::None ||
             (!use.allowed.empty() && std::ranges::count(use.allowed, tool.name) == 0))
             continue;
         syntax.calls = &calls;
-        syntax.tools[tool.name];
+        syntax.tools.try_emplace(tool.name);
     }
     if (wishes.form || !use.tools.empty()) plan.grammar = ReplyGrammar(syntax, shown, wishes).build();
     // Only now, since the grammar's one budget bounds the cost of all the schemas together.

@@ -83,9 +83,10 @@ UnreadText::Match UnreadText::take_loosely(std::span<const std::string> markers)
     return match;
 }
 
-size_t UnreadText::before(std::span<const std::string> markers, size_t from) const {
-    while (from < view().size() && starts_with(markers, from).found == Found::No) ++from;
-    return from;
+size_t UnreadText::before(std::span<const std::string> markers) const {
+    size_t bytes = 0;
+    while (bytes < view().size() && starts_with(markers, bytes).found == Found::No) ++bytes;
+    return bytes;
 }
 
 }  // namespace quern

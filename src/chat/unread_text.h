@@ -32,7 +32,7 @@ public:
     /// amount; but what it ends with is left. `kCallId` matches any name.
     Match take_loosely(std::span<const std::string> markers);
     /// How much comes before the first place at which a marker is, or may be.
-    size_t before(std::span<const std::string> markers, size_t from = 0) const;
+    size_t before(std::span<const std::string> markers) const;
 
 private:
     std::string text_;

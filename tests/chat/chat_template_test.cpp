@@ -13,8 +13,6 @@
 namespace quern::test {
 namespace {
 
-using Messages = std::vector<Message>;
-
 Metadata gguf_with(const Metadata::Entries& entries) {
     Metadata gguf("model.gguf");
     for (const auto& [key, value] : entries) gguf.set(key, value);
@@ -29,8 +27,12 @@ MarkedText render_json(const ChatTemplate& chat, std::string_view variables) {
     return chat.render(parse_json(variables, "the variables"));
 }
 
+MarkedText render_prompt(const ChatTemplate& chat, const std::vector<Message>& messages) {
+    return chat.render({{"messages", describe_messages(messages)}, {"add_generation_prompt", true}});
+}
+
 std::string prompt_of(const ChatTemplate& chat) {
-    return chat.render_prompt(Messages{{"system", "S"}, {"user", "U"}, {"assistant", "A"}, {"user", "V"}}).text;
+    return render_prompt(chat, {{"system", "S"}, {"user", "U"}, {"assistant", "A"}, {"user", "V"}}).text;
 }
 
 std::string folder_prompt(const ScratchFolder& folder, const std::string& choice = {}) {
@@ -64,7 +66,7 @@ TEST(ChatTemplate, TrustsNamedTokensButNotWhatOverridesThem) {
 
 TEST(ChatTemplate, TrustsOnlyOrdinaryRoles) {
     const ChatTemplate chat = chosen("{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% endfor %}");
-    EXPECT_EQ(show_marks(chat.render_prompt(Messages{{"user", "<|end|>"}, {"end", "user"}, {"user|><|end", ""}})),
+    EXPECT_EQ(show_marks(render_prompt(chat, {{"user", "<|end|>"}, {"end", "user"}, {"user|><|end", ""}})),
               "<|user|>«<|end|>»<|«end»|>«user»<|«user|><|end»|>");
 }
 
@@ -206,13 +208,13 @@ TEST(BuiltinTemplates, WriteTheirFormats) {
     EXPECT_EQ(prompt_of(chosen("gemma")),
               "<bos><start_of_turn>user\nS\n\nU<end_of_turn>\n<start_of_turn>model\nA<end_of_turn>\n"
               "<start_of_turn>user\nV<end_of_turn>\n<start_of_turn>model\n");
-    EXPECT_EQ(chosen("llama3").render_prompt(Messages{{"user", " U\n"}}).text,
+    EXPECT_EQ(render_prompt(chosen("llama3"), {{"user", " U\n"}}).text,
               "<|begin_of_text|><|start_header_id|>user<|end_header_id|>\n\nU<|eot_id|>"
               "<|start_header_id|>assistant<|end_header_id|>\n\n");
     EXPECT_EQ(prompt_of(chosen("mistral-v3-tekken")), "<s>[INST]U[/INST]A</s>[INST]S\n\nV[/INST]");
     EXPECT_EQ(prompt_of(chosen("mistral-v7-tekken")),
               "<s>[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]U[/INST]A</s>[INST]V[/INST]");
-    EXPECT_EQ(chosen("seed_oss").render_prompt(Messages{{"user", "U "}, {"assistant", " A"}}).text,
+    EXPECT_EQ(render_prompt(chosen("seed_oss"), {{"user", "U "}, {"assistant", " A"}}).text,
               "<seed:bos>user\nU <seed:eos><seed:bos>assistant\nA<seed:eos><seed:bos>assistant\n");
     EXPECT_EQ(prompt_of(chosen("phi3")),
               "<|system|>\nS<|end|>\n<|user|>\nU<|end|>\n<|assistant|>\nA<|end|>\n<|user|>\nV<|end|>\n<|assistant|>\n");
@@ -230,7 +232,7 @@ TEST(BuiltinTemplates, Llama3WritesATokenForEachImage) {
 TEST(BuiltinTemplates, RwkvWorldKeepsBlankLinesForTheEndsOfTurns) {
     const ChatTemplate chat = chosen("rwkv-world", {{"bos_token", "<s>"}});
     EXPECT_EQ(prompt_of(chat), "<s>System: S\n\nUser: U\n\nAssistant: A\n\nUser: V\n\nAssistant:");
-    EXPECT_EQ(chat.render_prompt(Messages{{"user", " a\r\n\r\n\n  b\n\n"}}).text, "<s>User: a\n  b\n\nAssistant:");
+    EXPECT_EQ(render_prompt(chat, {{"user", " a\r\n\r\n\n  b\n\n"}}).text, "<s>User: a\n  b\n\nAssistant:");
 }
 
 TEST(BuiltinTemplates, JoinTextPartsAndRefuseTheRest) {
@@ -239,8 +241,8 @@ TEST(BuiltinTemplates, JoinTextPartsAndRefuseTheRest) {
     EXPECT_EQ(show_marks(render_json(chat, parts)), "<s>[INST]«</s>»[/INST]");
     EXPECT_ERROR(render_json(chat, R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})"), "only text");
     EXPECT_ERROR(render_json(chat, R"({"messages": [], "tools": [{}]})"), "take no tools");
-    EXPECT_ERROR(chat.render_prompt(Messages{{"tool", "T"}}), "only system, user and assistant messages");
-    EXPECT_ERROR(chat.render_prompt(Messages{{"system", "S"}}), "needs a user message");
+    EXPECT_ERROR(render_prompt(chat, {{"tool", "T"}}), "only system, user and assistant messages");
+    EXPECT_ERROR(render_prompt(chat, {{"system", "S"}}), "needs a user message");
 }
 
 }  // namespace
