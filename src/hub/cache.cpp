@@ -1,11 +1,11 @@
 #include "hub/cache.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <set>
 
-#include "base/error.h"
 #include "base/files.h"
 #include "hub/gguf_variants.h"
 #include "hub/names.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/folder_quantization.h"
@@ -40,7 +41,7 @@ public:
             cache_.prepare(commit_, listing_);
             fetch(selection.files);
             cache_.publish(commit_, listing_);
-            return selection.gguf.empty() ? cache_.snapshot(commit_) : cache_.snapshot(commit_) / selection.gguf;
+            return selection.path_in(cache_.snapshot(commit_));
         } catch (const Refusal& refusal) {
             explain(refusal);
             throw;
@@ -112,6 +113,10 @@ private:
                            [&](std::string_view bytes) { start += bytes; });
                 if (auto found = find(std::as_bytes(std::span(start)), file.path)) return *found;
             }
+            if (start.size() < file.size) {
+                fail("the header of {} of {} passes the limit of {} bytes; use another file", file.path, name_.repo,
+                     kLargestDescription);
+            }
             fail("{} of {} is corrupt: its header does not end; use another file", file.path, name_.repo);
         };
         // Writers put the architecture first, so one short read nearly always finds it. The tensors follow the
@@ -126,11 +131,9 @@ private:
         const fs::space_info space = fs::space(cache_.folder(), unknown);
         // Some network file systems report zero for everything.
         if (unknown || space.capacity == 0 || needed <= space.available) return;
-        fail(
-            "{} needs {:.2f} GB more, but the disk of {} has {:.2f} GB free; free some space or set HF_HOME to a "
-            "larger disk",
-            name_.repo, static_cast<double>(needed) / 1e9, cache_.folder().parent_path().string(),
-            static_cast<double>(space.available) / 1e9);
+        fail("{} needs {} more, but the disk of {} has {} free; free some space or set HF_HOME to a larger disk",
+             name_.repo, format_bytes_beside(needed, space.available), cache_.folder().parent_path().string(),
+             format_bytes_beside(space.available, needed));
     }
 
     void fetch(const std::vector<RepoFile>& files) {
@@ -179,8 +182,7 @@ private:
         if (is_denied) {
             fail(
                 "the hub denies access to the files of {} (HTTP {}); if it is gated, accept its terms, and set "
-                "HF_TOKEN "
-                "to a token that may read it",
+                "HF_TOKEN to a token that may read it",
                 name_.repo, refusal.status);
         }
     }

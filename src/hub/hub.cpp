@@ -75,9 +75,8 @@ std::optional<StoredModel> find_complete(const RepoCache& cache, const Snapshot&
                                          Need need) {
     const auto selection = select_in(cache, snapshot, name, need);
     if (!selection || first_missing(cache, snapshot, *selection)) return std::nullopt;
-    const fs::path folder = cache.snapshot(snapshot.commit);
     return StoredModel{spelling(name), "hub", total_bytes(selection->files),
-                       selection->gguf.empty() ? folder : folder / selection->gguf};
+                       selection->path_in(cache.snapshot(snapshot.commit))};
 }
 
 std::vector<StoredModel> models_in(const RepoCache& cache, const std::string& repo) {

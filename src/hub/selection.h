@@ -1,6 +1,7 @@
 // Decides which files of a repository make up the model that was asked for.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -18,6 +19,10 @@ constexpr std::string_view kWorldVocabularyFile = "rwkv_vocab_v20230424.txt";  /
 struct Selection {
     std::string gguf;             ///< The path of the file to open. Empty if the model is the whole folder.
     std::vector<RepoFile> files;  ///< The weights come last.
+
+    std::filesystem::path path_in(const std::filesystem::path& snapshot) const {
+        return gguf.empty() ? snapshot : snapshot / gguf;
+    }
 };
 
 /// Gives the content of a small file that the choice depends on, such as the index of a sharded model.

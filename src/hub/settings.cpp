@@ -7,6 +7,7 @@
 #include <charconv>
 #include <set>
 
+#include "base/ascii.h"
 #include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -58,11 +59,9 @@ std::string read_token(const Environment& environment) {
         if (::access(file.c_str(), R_OK) != 0) return {};
         token = without_byte_order_mark(read_file(file), file.string());
     }
-    constexpr std::string_view kSpace = " \t\r\n";
-    token->erase(0, token->find_first_not_of(kSpace));
-    token->erase(token->find_last_not_of(kSpace) + 1);
-    if (!is_printable(*token)) fail("the hub token holds a control character; set HF_TOKEN to the token alone");
-    return *token;
+    const std::string_view bare = trimmed(*token);
+    if (!is_printable(bare)) fail("the hub token holds a control character; set HF_TOKEN to the token alone");
+    return std::string(bare);
 }
 
 int parse_timeout(const std::string& text) {

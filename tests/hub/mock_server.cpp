@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <sstream>
 
@@ -73,10 +74,13 @@ void MockServer::serve(const FileDescriptor& connection) {
     }
     const Response response = handler_(request);
     std::string text = fmt::format("HTTP/1.1 {} Mock\r\nConnection: close\r\nContent-Length: {}\r\n", response.status,
-                                   response.body.size());
+                                   response.body.size() + response.zeros);
     for (const auto& [name, value] : response.headers) text += fmt::format("{}: {}\r\n", name, value);
     text += "\r\n" + response.body.substr(0, response.cut_after);
     ::send(connection.get(), text.data(), text.size(), MSG_NOSIGNAL);
+    const std::string zeros(std::min(response.zeros, size_t{1} << 20), '\0');
+    for (size_t sent = 0; sent < response.zeros; sent += zeros.size())
+        ::send(connection.get(), zeros.data(), std::min(zeros.size(), response.zeros - sent), MSG_NOSIGNAL);
 }
 
 }  // namespace quern::test

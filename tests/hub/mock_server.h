@@ -23,6 +23,7 @@ struct Response {
     std::string body;
     std::map<std::string, std::string> headers;
     size_t cut_after = std::string::npos;  ///< Bytes of the body to send before hanging up.
+    size_t zeros = 0;                      ///< Follow the body, so that a huge one needs no memory.
 };
 
 /// HTTP/1.1 on a free loopback port: one request per connection, one connection at a time.

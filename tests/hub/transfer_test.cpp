@@ -179,6 +179,32 @@ TEST_F(Transfer, RefusesAPageOrAConfigThatIsTooLarge) {
     EXPECT_ERROR(locate(), "268435457 bytes, too many");
 }
 
+TEST_F(Transfer, ReadsAGgufHeaderUpToItsLimitAndNoFurther) {
+    constexpr size_t kLimit = size_t{256} << 20;
+    // The header ends in a third key, "k", whose value is a long string of zeros.
+    std::string start = gguf_file("llama", std::string("\1\0\0\0\0\0\0\0k\10\0\0\0", 13));
+    start[16] = 3;  // the number of keys
+    const auto serve_header_of = [&](size_t size) {
+        const uint64_t length = size - start.size() - sizeof(uint64_t);
+        files = {{"t.gguf", start + std::string(reinterpret_cast<const char*>(&length), sizeof length)}};
+    };
+    handler = [&](const Request& request) {
+        const std::string& head = files.at("t.gguf");
+        if (request.target.ends_with(".gguf")) return Response{.body = head, .zeros = kLimit + 1 - head.size()};
+        Response page = answer(request);
+        const std::string listed = fmt::format(R"("size": {},)", head.size());
+        if (const size_t at = page.body.find(listed); at != std::string::npos)
+            page.body.replace(at, listed.size(), fmt::format(R"("size": {},)", kLimit + 1));
+        return page;
+    };
+    options.on_progress = [](const hub::Progress&) { fail("the download has begun"); };
+
+    serve_header_of(kLimit);
+    EXPECT_ERROR(locate(), "the download has begun");
+    serve_header_of(kLimit + 1);
+    EXPECT_ERROR(locate(), "the header of t.gguf of acme/tiny passes the limit of 268435456 bytes");
+}
+
 TEST_F(Transfer, GoesThroughAProxyUnlessTheHostIsExempt) {
     const MockServer proxy([&](Request request) {
         request.target.erase(0, server.url().size());
@@ -217,7 +243,7 @@ TEST_F(Transfer, WaitsForTheHolderOfALockAndUsesItsBlob) {
 
 TEST_F(Transfer, RefusesAModelLargerThanTheDisk) {
     edit_tree("\"size\": 300000", "\"size\": 9000000000000000000");
-    EXPECT_ERROR(locate(), "GB free; free some space or set HF_HOME");
+    EXPECT_ERROR(locate(), "B free; free some space or set HF_HOME");
     EXPECT_THAT(weight_ranges(), IsEmpty());
 }
 
