@@ -24,7 +24,7 @@ Config Config::section(Name name) const {
 
 Metadata Config::read_image_settings() const {
     const std::string prefix = own_key("preprocessor.");
-    if (by_format(true, false)) return checkpoint_->settings.section(prefix);
+    if (is_gguf()) return checkpoint_->settings.section(prefix);
     Metadata settings = checkpoint_->read_image_settings();
     if (is_transcribed()) {
         for (const auto& [key, value] : settings.entries()) transcript_->own_settings[prefix + key] = value;
@@ -37,10 +37,8 @@ std::string Config::own_key(std::string_view spelling) const {
 }
 
 std::vector<std::string> Config::keys(Name name) const {
-    const bool is_own = by_format(name.gguf.empty(), false);
-    const std::string prefix = is_own                   ? own_key("")
-                               : by_format(true, false) ? checkpoint_->family() + "." + section_
-                                                        : section_;
+    const bool is_own = is_gguf() && name.gguf.empty();
+    const std::string prefix = is_own ? own_key("") : is_gguf() ? checkpoint_->family() + "." + section_ : section_;
     std::vector<std::string> spellings = name.spellings(is_own ? Checkpoint::Format::Safetensors : checkpoint_->format);
     for (std::string& spelling : spellings) spelling.insert(0, prefix);
     return spellings;
@@ -58,7 +56,7 @@ std::string Config::key(Name name) const {
 
 bool Config::is_null(Name name) const {
     const std::string marker = own_key(name.spellings(Checkpoint::Format::Safetensors).front() + ".is_null");
-    if (by_format(true, false)) return checkpoint_->settings.has(marker);
+    if (is_gguf()) return checkpoint_->settings.has(marker);
     const bool is_null = checkpoint_->settings.entries().contains(key(name)) && !has(name);
     if (is_null && is_transcribed()) transcript_->own_settings[marker] = true;
     return is_null;
@@ -96,15 +94,12 @@ int Config::count(Name name, int fallback, int largest) const {
 }
 
 int Config::largest(Name name, int fallback) const {
-    const auto listed = by_format(true, false) ? find<std::vector<int64_t>>(name) : std::nullopt;
+    const auto listed = is_gguf() ? find<std::vector<int64_t>>(name) : std::nullopt;
     return listed && !listed->empty() ? in_range(name, std::ranges::max(*listed), 0, kLargestSize)
                                       : count(name, fallback);
 }
 
-int Config::layers() const {
-    constexpr int kMostLayers = 4096;
-    return size({"block_count", "num_hidden_layers|n_layer|n_layers"}, {}, kMostLayers);
-}
+int Config::layers() const { return size({"block_count", "num_hidden_layers|n_layer|n_layers"}, {}, kMostLayers); }
 
 void Config::require_layer_count(Name name, size_t entries) const {
     if (std::cmp_not_equal(entries, layers()))
@@ -113,7 +108,11 @@ void Config::require_layer_count(Name name, size_t entries) const {
 
 std::vector<int> Config::layer_sizes(Name name) const {
     const auto listed = get<std::vector<int64_t>>(name);
-    listed.size() == 1 ? note(name, listed.front()) : require_layer_count(name, listed.size());
+    if (listed.size() == 1) {
+        note(name, listed.front());
+    } else {
+        require_layer_count(name, listed.size());
+    }
     std::vector<int> sizes(layers());
     for (size_t layer = 0; layer < sizes.size(); ++layer)
         sizes[layer] = in_range(name, listed[layer % listed.size()], 1, kLargestSize);

@@ -19,6 +19,7 @@ class Config {
 public:
     /// No single size of a model comes near this. It keeps small multiples of a size inside an int.
     static constexpr int kLargestSize = 1 << 24;
+    static constexpr int kMostLayers = 4096;
 
     explicit Config(const Checkpoint& checkpoint, Transcript* transcript = nullptr)
         : checkpoint_(&checkpoint), transcript_(transcript) {}
@@ -83,10 +84,12 @@ public:
         if (const T found = get(name, supported); found != supported) refuse_variant(name, found, supported);
     }
 
+    bool is_gguf() const { return checkpoint_->format == Checkpoint::Format::Gguf; }
+    bool is_folder() const { return !is_gguf(); }
     /// Declares a convention in which the formats differ.
     template <class T>
     T by_format(T gguf, T hf) const {
-        return checkpoint_->format == Checkpoint::Format::Gguf ? std::move(gguf) : std::move(hf);
+        return is_gguf() ? std::move(gguf) : std::move(hf);
     }
 
     /// Declares what GGUF says under a key, where that is not just the folder's setting. A null leaves the key out.
@@ -103,7 +106,7 @@ private:
     static Metadata::Value as_value(const T& value) {
         return std::conditional_t<std::is_same_v<T, int>, int64_t, const T&>(value);
     }
-    bool is_transcribed() const { return transcript_ != nullptr && by_format(false, true); }
+    bool is_transcribed() const { return transcript_ != nullptr && is_folder(); }
     void note(Name name, const Metadata::Value& value) const;
     std::string own_key(std::string_view spelling) const;
 

@@ -48,6 +48,10 @@ AttentionShape AttentionShape::read(const Config& config, std::optional<int> def
 
 float AttentionShape::scale() const { return static_cast<float>(1 / std::sqrt(head_size)); }
 
+Linear::Bias read_attention_bias(const Config& config, bool usual_in_folder) {
+    return bias_if(config.get({"", "attention_bias"}, config.is_folder() && usual_in_folder));
+}
+
 Weights paired_in_gguf(const Weights& projection, int heads, int head_size) {
     if (head_size % 2 != 0) return projection;
     std::vector<int> order(static_cast<size_t>(heads) * head_size);

@@ -26,6 +26,9 @@ struct AttentionShape {
     float scale() const;
 };
 
+/// What a folder's `attention_bias` promises. GGUF has no such key, and lets its tensors imply it.
+Linear::Bias read_attention_bias(const Config& config, bool usual_in_folder = false);
+
 /// Declares that GGUF reorders a projection's rows, so that features j and j + head_size / 2 of a head are adjacent.
 Weights paired_in_gguf(const Weights& projection, int heads, int head_size);
 

@@ -7,6 +7,10 @@ namespace quern {
 
 /// The activation that the setting `name` gives in transformers' spelling.
 Function read_activation(const Config& config, Name name, Function fallback);
+/// The same for `hidden_act`, which is where most families say it.
+inline Function read_hidden_activation(const Config& config, Function fallback = Function::Silu) {
+    return read_activation(config, {"", "hidden_act"}, fallback);
+}
 
 /// y = down(activation(gate(x)) * up(x)), which is SwiGLU when the activation is SiLU.
 class GatedFeedForward {

@@ -37,7 +37,7 @@ LatentShape LatentShape::read(const Config& config) {
     shape.latent = config.size({"attention.kv_lora_rank", "kv_lora_rank"});
     constexpr Name kTurned{"rope.dimension_count", "qk_rope_head_dim"};
     shape.turned = config.size(kTurned);
-    if (config.by_format(true, false)) {
+    if (config.is_gguf()) {
         shape.plain = read_gguf_size(config, "attention.key_length") - shape.turned;
         shape.value = read_gguf_size(config, "attention.value_length");
         if (shape.plain < 1) config.refuse(kTurned, "is no less than a whole head; correct the file or fetch it again");
@@ -56,7 +56,7 @@ LatentShape LatentShape::read(const Config& config) {
 
 LatentAttention::LatentAttention(const Config& config, const Weights& block, const LatentShape& shape)
     : shape_(shape),
-      bias_(bias_if(config.get({"", "attention_bias"}, false))),
+      bias_(read_attention_bias(config)),
       query_(
           block.at(shape.query_rank > 0 ? Name{"attn_q_b", "self_attn.q_b_proj"} : Name{"attn_q", "self_attn.q_proj"}),
           shape.query_rank > 0 ? shape.query_rank : shape.width, shape.heads * (shape.plain + shape.turned)),

@@ -1,9 +1,13 @@
 #pragma once
 
+#include "checkpoint/config.h"
 #include "checkpoint/weights.h"
 #include "graph/trace.h"
 
 namespace quern {
+
+float read_rms_epsilon(const Config& config);
+float read_layer_epsilon(const Config& config, double fallback = 1e-5);
 
 /// Normalises runs of `size` features: a whole row, or each of its heads.
 class Norm {

@@ -25,17 +25,16 @@ struct Key {
 /// The settings for one kind of layer. transformers 5 moved rope_theta and the contents of rope_scaling into
 /// rope_parameters. The older keys, and GGUF's, do not scale the sliding layers.
 struct Settings : Config {
-    Settings(const Config& config, const Rope::Options& chosen)
-        : Config(config), options(chosen), layers_(chosen.layers) {}
+    Settings(const Config& config, const Rope::Options& chosen) : Config(config), options(chosen) {}
 
     Key scaling(std::string_view gguf, std::string_view hf) const {
-        if (layers_ == Rope::Layers::Sliding) return {"", fmt::format("rope_parameters.sliding_attention.{}", hf)};
+        if (is_for_sliding()) return {"", fmt::format("rope_parameters.sliding_attention.{}", hf)};
         return {std::string(gguf), fmt::format("rope_scaling.{0}|rope_parameters.{1}{0}", hf,
-                                               layers_ == Rope::Layers::Global ? "full_attention." : "")};
+                                               options.layers == Rope::Layers::Global ? "full_attention." : "")};
     }
     Key base() const {
         const std::string nested = scaling("", "rope_theta").hf;
-        if (layers_ == Rope::Layers::Sliding)
+        if (is_for_sliding())
             return {"rope.freq_base_swa|rope.freq_base_local|rope.local.freq_base", nested + "|rope_local_base_freq"};
         return {"rope.freq_base|rope.global.freq_base", nested + "|rope_theta"};
     }
@@ -50,22 +49,19 @@ struct Settings : Config {
 
     Key share() const { return {"", scaling("", "partial_rotary_factor").hf + "|partial_rotary_factor"}; }
     Name dimensions() const {
-        if (layers_ == Rope::Layers::Sliding) return {"rope.dimension_count_swa", ""};
+        if (is_for_sliding()) return {"rope.dimension_count_swa", ""};
         return {"rope.dimension_count", options.default_share ? "rotary_dim" : ""};
     }
 
-    bool is_for_sliding() const { return layers_ == Rope::Layers::Sliding; }
-    bool covers_all_layers() const { return layers_ == Rope::Layers::All; }
+    bool is_for_sliding() const { return options.layers == Rope::Layers::Sliding; }
+    bool covers_all_layers() const { return options.layers == Rope::Layers::All; }
     /// GGUF's scaling keys do not describe the sliding layers, whose settings keep the folder's form.
-    bool is_restated() const { return by_format(layers_ != Rope::Layers::Sliding, false); }
+    bool is_restated() const { return is_gguf() && !is_for_sliding(); }
     void restate(std::string_view key, const Metadata::Value& value) const {
-        if (layers_ != Rope::Layers::Sliding) in_gguf(key, value);
+        if (!is_for_sliding()) in_gguf(key, value);
     }
 
     Rope::Options options;
-
-private:
-    Rope::Layers layers_;
 };
 
 /// Radians per position for each pair of features, and the length of the rotated unit vector.
@@ -80,7 +76,7 @@ int rotated_dimensions(const Settings& config, int head_size) {
     double share = 1;
     if (config.options.default_share) {
         share = std::min(config.positive(config.share(), config.options.default_share), 2.0);
-    } else if (config.by_format(false, true) && !config.options.is_for_latent &&
+    } else if (config.is_folder() && !config.options.is_for_latent &&
                config.find<std::string>(config.type()) != "proportional" && config.get(config.share(), 1.0) != 1) {
         // transformers does not apply the key to such a family, so what a config means by it is unclear.
         config.refuse(config.share(), "is not 1, which this family does not support; use another model");
@@ -99,7 +95,7 @@ int rotated_dimensions(const Settings& config, int head_size) {
 /// GGUF writes 0 for no scaling.
 double scaling_factor(const Settings& config) {
     const Key key = config.scaling("rope.scaling.factor|rope.scale_linear", "factor");
-    if (config.by_format(true, false) && config.get(key, 0.0) == 0) return config.options.default_factor;
+    if (config.is_gguf() && config.get(key, 0.0) == 0) return config.options.default_factor;
     return config.positive(key);
 }
 
@@ -190,7 +186,7 @@ void scale_as_proportional(const Settings& config, Spectrum& spectrum) {
 std::vector<float> long_rope_divisors(const Settings& config, const Weights& root, std::string_view kind, int pairs) {
     const std::string name = fmt::format("rope_factors_{}", kind);
     const Weights stored = root.at({name, name});
-    if (config.by_format(true, false)) return stored.vector("weight", pairs);
+    if (config.is_gguf()) return stored.vector("weight", pairs);
     const Key key = config.scaling("", fmt::format("{}_factor", kind));
     const auto listed = config.get<std::vector<double>>(key);
     if (std::ssize(listed) != pairs || !(std::ranges::min(listed) > 0))

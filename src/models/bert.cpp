@@ -11,10 +11,9 @@ namespace {
 
 /// The oldest folders call the gain gamma, and the bias beta.
 Value layer_norm(const Config& config, const Weights& weights, Value x) {
-    return normalize(x,
-                     {op::Norm::Kind::Layer, x.width(), static_cast<float>(config.positive(keys::kLayerEpsilon, 1e-12)),
-                      make_constant(weights.vector({"weight", "weight|gamma"}, x.width())),
-                      make_constant(weights.vector({"bias", "bias|beta"}, x.width()))});
+    return normalize(x, {op::Norm::Kind::Layer, x.width(), read_layer_epsilon(config, 1e-12),
+                         make_constant(weights.vector({"weight", "weight|gamma"}, x.width())),
+                         make_constant(weights.vector({"bias", "bias|beta"}, x.width()))});
 }
 
 Value dense(const Weights& weights, Value x, int outputs) {
@@ -55,7 +54,7 @@ Value block(const Config& config, const Weights& weights, const AttentionShape& 
     x = x + dense(weights.at({"attn_output", "attention.output.dense"}), attended, shape.width);
     x = layer_norm(config, weights.at({"attn_output_norm", "attention.output.LayerNorm"}), x);
 
-    const Value hidden = activate(read_activation(config, {"", "hidden_act"}, Function::GeluErf),
+    const Value hidden = activate(read_hidden_activation(config, Function::GeluErf),
                                   dense(weights.at({"ffn_up", "intermediate.dense"}), x, config.size(keys::kHidden)));
     x = x + dense(weights.at({"ffn_down", "output.dense"}), hidden, shape.width);
     return layer_norm(config, weights.at({"layer_output_norm", "output.LayerNorm"}), x);

@@ -54,12 +54,12 @@ Value bitnet_decoder(Graph& graph, const Config& config, const Weights& root, bo
 
 Value bitnet(Graph& graph, const Config& config, const Weights& root) {
     config.require<std::string>({"", "hidden_act"}, "silu");
-    return bitnet_decoder(graph, config, root, config.by_format(false, true), silu);
+    return bitnet_decoder(graph, config, root, config.is_folder(), silu);
 }
 
 Value bitnet_2b(Graph& graph, const Config& config, const Weights& root) {
     config.require<std::string>({"", "hidden_act"}, "relu2");
-    const bool rounds = config.by_format(false, true) &&
+    const bool rounds = config.is_folder() &&
                         config.get<std::string>({"", "quantization_config.quantization_mode"}, "offline") == "online";
     return bitnet_decoder(graph, config, root, rounds, [](Value gate) { return square(relu(gate)); });
 }

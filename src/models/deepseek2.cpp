@@ -28,7 +28,7 @@ Value with_plain_attention(Graph& graph, const Config& config, const Weights& ro
 
 Mixture::Shape read_v3_mixture(const Config& config) {
     Mixture::Shape shape = Mixture::Shape::read_with_shared(config, op::Route::Gating::Sigmoid);
-    shape.has_choice_bias = config.by_format(false, true);
+    shape.has_choice_bias = config.is_folder();
     return shape;
 }
 
@@ -55,7 +55,7 @@ Value deepseek_v2(Graph& graph, const Config& config, const Weights& root) {
     using enum op::Route::Gating;
     Mixture::Shape mixture = Mixture::Shape::read_with_shared(config, is_biased ? Sigmoid : Softmax, false);
     if (mixture.routing.gating == Softmax) mixture.routing.groups.judged_by = 1;
-    if (config.by_format(false, true)) {
+    if (config.is_folder()) {
         config.require({"", "norm_topk_prob"}, false);  // on which the references disagree
         if (config.get<std::string>({"", "topk_method"}, "greedy") == "greedy") {
             mixture.routing.groups = {.judged_by = 1};

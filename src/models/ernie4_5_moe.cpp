@@ -14,7 +14,7 @@ constexpr Mixture::Names kExpertNames{
 
 Mixture::Shape read_mixture(const Config& config) {
     Mixture::Shape shape = Mixture::Shape::read(config);
-    shape.has_choice_bias = config.by_format(false, true);
+    shape.has_choice_bias = config.is_folder();
     // llama.cpp heeds only the width, and older files have no count.
     constexpr Name kShared{"expert_shared_count", "moe_num_shared_experts"};
     constexpr Name kSharedHidden{"expert_shared_feed_forward_length", ""};

@@ -11,7 +11,7 @@ namespace {
 
 AttentionShape read_shape(const Config& config) {
     AttentionShape shape = AttentionShape::read(config);
-    if (config.by_format(true, false)) return shape;
+    if (config.is_gguf()) return shape;
     constexpr Name kKvHeads{"", "num_kv_heads"};
     if (config.get({"", "new_decoder_architecture"}, false)) {
         shape.kv_heads = config.size(kKvHeads, shape.heads);
@@ -35,7 +35,7 @@ QueryKeyValue project_heads(const Config& config, const Weights& weights, const 
         for (int i = 0; i < shape.kv_heads * count; ++i) order.push_back(i / count * period + first + i % count);
     }
     weights.changed_in_gguf({order});
-    if (config.by_format(true, false)) return QueryKeyValue::split(all, shape);
+    if (config.is_gguf()) return QueryKeyValue::split(all, shape);
     return {slice_heads(all, period, 0, queries), slice_heads(all, period, queries, size),
             slice_heads(all, period, queries + size, size)};
 }
@@ -51,7 +51,7 @@ Value falcon(Graph& graph, const Config& config, const Weights& root) {
     const AttentionShape shape = read_shape(config);
     const int width = shape.width;
     const int hidden = config.size({keys::kHidden.gguf, "ffn_hidden_size"}, 4 * width);
-    const auto epsilon = static_cast<float>(config.positive(keys::kLayerEpsilon, 1e-5));
+    const float epsilon = read_layer_epsilon(config);
     const Function activation = read_activation(config, {"", "activation"}, Function::GeluErf);
     const bool has_two_norms =
         root.implies("blk.0.attn_norm_2.weight") ||

@@ -43,7 +43,7 @@ Value capped(Value x, double cap) { return cap > 0 ? tanh(x / cap) * cap : x; }
 
 Value with_layer_scale(const Config& config, const Weights& block, Value x) {
     constexpr Name kScale{"layer_output_scale.weight", "layer_scalar"};
-    return config.by_format(block.has(kScale), true) ? x * block.vector(kScale, 1).front() : x;
+    return config.is_folder() || block.has(kScale) ? x * block.vector(kScale, 1).front() : x;
 }
 
 std::vector<int> read_listed_windows(const Config& config, int default_period) {

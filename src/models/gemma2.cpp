@@ -19,7 +19,7 @@ LlamaVariant read_variant(const Config& config, int period, int layers_of_larges
     const AttentionShape shape = variant.shape = AttentionShape::read(config, 256);
     const int implied = config.layers() == layers_of_largest ? shape.width / shape.heads : shape.head_size;
     variant.attention.scale = 1 / std::sqrt(config.positive({"", "query_pre_attn_scalar"}, implied));
-    variant.attention.qkv_bias = variant.attention.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    variant.attention.qkv_bias = variant.attention.output_bias = read_attention_bias(config);
     variant.attention.gain = kGain;
     period =
         config.size({"attention.sliding_window_pattern", "sliding_window_pattern|_sliding_window_pattern"}, period);

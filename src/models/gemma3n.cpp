@@ -180,7 +180,7 @@ Value trace_layers(Graph& graph, const Config& config, const Settings& s, const 
                            {.default_base = 1e6, .layers = Rope::Layers::Global});
     const Rope sliding_rope(graph, config, model, s.shape.head_size, {.layers = Rope::Layers::Sliding});
     SelfAttention::Options options;
-    options.qkv_bias = options.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    options.qkv_bias = options.output_bias = read_attention_bias(config);
     options.head_norm_epsilon = s.epsilon;
     options.normalizes_values = true;
     options.scale = 1;

@@ -28,7 +28,7 @@ struct Settings {
           input_width(config.count(kInputWidth, config.by_format(0, 256))),
           keys_are_values(config.get({"", "attention_k_eq_v"}, false)),
           hidden(config.layer_sizes(keys::kHidden)) {
-        if (config.by_format(false, true) && config.get({"", "use_double_wide_mlp"}, false)) {
+        if (config.is_folder() && config.get({"", "use_double_wide_mlp"}, false)) {
             std::for_each(hidden.begin() + first_shared, hidden.end(), [](int& size) { size *= 2; });
             config.in_gguf(keys::kHidden.gguf, std::vector<int64_t>(hidden.begin(), hidden.end()));
         }
@@ -51,7 +51,7 @@ struct Settings {
         const auto first_global = static_cast<int>(std::ranges::find(windows, 0) - windows.begin());
         sliding_size = config.size({"attention.key_length_swa", "head_dim"}, 256);
         std::vector<int> kv_heads = config.layer_sizes(keys::kKvHeads);
-        if (config.by_format(true, false)) {
+        if (config.is_gguf()) {
             global_head_size = config.size(keys::kHeadSize);
         } else {
             global_head_size = global_size(config, "global_head_dim", "head_dim", first_global, 512);
@@ -128,7 +128,7 @@ Value gemma4(Graph& graph, const Config& config, const Weights& root) {
                            {.default_base = 1e6, .layers = Rope::Layers::Global});
     const Rope sliding_rope(graph, config, root, s.sliding_size, {.layers = Rope::Layers::Sliding});
     SelfAttention::Options options;
-    options.qkv_bias = options.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    options.qkv_bias = options.output_bias = read_attention_bias(config);
     options.head_norm_epsilon = read_rms_epsilon(config);
     options.normalizes_values = true;
     options.scale = 1;

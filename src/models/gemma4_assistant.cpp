@@ -51,7 +51,7 @@ Value trace_block(const Config& config, const Weights& block, const Graph& model
 
 /// The tokens of each centroid in turn. A folder has that list, and GGUF has each token's centroid.
 std::vector<int> read_token_order(const Config& config, const Weights& root, int vocabulary, int centroids) {
-    if (config.by_format(false, true)) return root.indices(kOrdering, vocabulary, vocabulary);
+    if (config.is_folder()) return root.indices(kOrdering, vocabulary, vocabulary);
     const std::vector<int> centroid_of = root.indices(kOrdering, vocabulary, centroids);
     std::vector<int> order(vocabulary);
     std::iota(order.begin(), order.end(), 0);

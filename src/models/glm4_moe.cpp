@@ -9,7 +9,7 @@ namespace quern::models {
 Value glm4_moe(Graph& graph, const Config& config, const Weights& root) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config);
-    variant.attention.qkv_bias = bias_if(config.get({"", "attention_bias"}, false));
+    variant.attention.qkv_bias = read_attention_bias(config);
     if (config.get({"", "use_qk_norm"}, false) || root.implies("blk.0.attn_q_norm.weight"))
         variant.attention.head_norm_epsilon = read_rms_epsilon(config);
     variant.rope.default_share = 0.5;

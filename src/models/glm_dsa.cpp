@@ -19,9 +19,9 @@ bool has_indexer(const Config& config, const Weights& block, int layer) {
         return (*listed)[layer] != 0;
     if (const auto pattern = config.get<std::string>({"", "index_topk_pattern"}, ""); layer < std::ssize(pattern))
         return pattern[layer] != 'S';
-    if (block.at(kIndexer).is_empty() && config.by_format(true, false)) return false;
+    if (block.at(kIndexer).is_empty() && config.is_gguf()) return false;
     // GLM-5.2's early GGUF files have indexers that it does not use, and are known only by their context.
-    const bool is_5_2 = config.by_format(true, false) && config.size(keys::kContext) >= 1 << 20;
+    const bool is_5_2 = config.is_gguf() && config.size(keys::kContext) >= 1 << 20;
     const int period = config.size({"", "index_topk_freq"}, is_5_2 ? 4 : 1);
     const int leading = config.count({"", "index_skip_topk_offset"}, is_5_2 ? 3 : 2);
     return std::max(layer + 1 - leading, 0) % period == 0;

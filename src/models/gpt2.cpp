@@ -13,7 +13,7 @@ struct Settings {
     explicit Settings(const Config& config)
         : shape(AttentionShape::read(config)),
           hidden(config.size(keys::kHidden, 4 * shape.width)),
-          epsilon(static_cast<float>(config.positive(keys::kLayerEpsilon, 1e-5))),
+          epsilon(read_layer_epsilon(config)),
           activation(read_activation(config, {"", "activation_function"}, Function::GeluTanh)),
           scale(config.get({"", "scale_attn_weights"}, true) ? shape.scale() : 1),
           scale_falls_with_depth(config.get({"", "scale_attn_by_inverse_layer_idx"}, false)) {

@@ -24,7 +24,7 @@ Mixture::Names expert_names(const Weights& block) {
 /// The gates' and the ups', each [expert, hidden].
 std::array<std::vector<float>, 2> read_hidden_biases(const Config& config, const Weights& block, const Shape& shape) {
     constexpr std::array kLeaves{"ffn_gate_exps.bias", "ffn_up_exps.bias"};
-    if (config.by_format(true, false)) return {block.values(kLeaves[0], shape), block.values(kLeaves[1], shape)};
+    if (config.is_gguf()) return {block.values(kLeaves[0], shape), block.values(kLeaves[1], shape)};
     std::array<std::vector<float>, 2> biases;
     for (size_t i = 0; const float bias : block.values({"", "mlp.experts.gate_up_proj_bias"}, {shape[0], 2 * shape[1]}))
         biases[i++ % 2].push_back(bias);
@@ -64,8 +64,7 @@ Mixture read_mixture(const Config& config, const Weights& block, const Mixture::
 Value gpt_oss(Graph& graph, const Config& config, const Weights& root) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config, 64);
-    variant.attention.qkv_bias = variant.attention.output_bias =
-        bias_if(config.get({"", "attention_bias"}, config.by_format(false, true)));
+    variant.attention.qkv_bias = variant.attention.output_bias = read_attention_bias(config, /*usual_in_folder=*/true);
     variant.windows =
         read_layer_windows(config, config.size(keys::kWindow, 128), [](int layer) { return layer % 2 == 0; });
     variant.feed_forward_norm.gguf = "post_attention_norm";

@@ -25,19 +25,11 @@ Value with_experts(Graph& graph, const Config& config, const Weights& root, Llam
 LlamaVariant read_llama(const Config& config, int window) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config);
-    variant.attention.qkv_bias = variant.attention.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    variant.attention.qkv_bias = variant.attention.output_bias = read_attention_bias(config);
     variant.attention.is_paired_in_gguf = true;
     variant.rope.pairing = config.by_format(RopePairing::Adjacent, RopePairing::Halves);
     variant.windows = read_layer_windows(config, window, [](int /*layer*/) { return true; });
     return variant;
-}
-
-float read_rms_epsilon(const Config& config) {
-    return static_cast<float>(config.positive(keys::kRmsEpsilon, config.by_format<std::optional<double>>({}, 1e-6)));
-}
-
-Function read_hidden_activation(const Config& config) {
-    return read_activation(config, {"", "hidden_act"}, Function::Silu);
 }
 
 /// GGUF counts the others among its layers, and a folder does not.

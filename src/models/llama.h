@@ -33,8 +33,6 @@ struct LlamaVariant {
 /// Llama itself, with one window for all layers.
 LlamaVariant read_llama(const Config& config, int window = 0);
 
-float read_rms_epsilon(const Config& config);
-Function read_hidden_activation(const Config& config);
 /// Without those that only predict further tokens.
 int main_layers(const Config& config);
 

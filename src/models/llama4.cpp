@@ -65,7 +65,7 @@ LlamaVariant read_attention(const Config& config) {
 
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config, config.by_format<std::optional<int>>({}, 128));
-    variant.attention.qkv_bias = variant.attention.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    variant.attention.qkv_bias = variant.attention.output_bias = read_attention_bias(config);
     variant.attention.is_chunked = true;
     variant.rope = {RopePairing::Adjacent, config.by_format(1e4, 5e5)};
     for (int layer = 0; layer < config.layers(); ++layer) {

@@ -22,7 +22,7 @@ struct Settings {
           step_rank(config.size({"ssm.time_step_rank", "time_step_rank"}, divide_up(width, 16))),
           taps(read_taps(config, "conv_kernel")),
           epsilon(static_cast<float>(config.positive({keys::kRmsEpsilon.gguf, "layer_norm_epsilon"}, 1e-5))),
-          activation(read_activation(config, {"", "hidden_act"}, Function::Silu)),
+          activation(read_hidden_activation(config)),
           bias(bias_if(config.get({"", "use_bias"}, false))),
           has_convolution_bias(config.get({"", "use_conv_bias"}, true)) {
         config.product({"ssm.state_size", "state_size"}, states, inner);

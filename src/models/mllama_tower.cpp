@@ -131,8 +131,8 @@ public:
         Value x = outer_norm({"post_ln", "layernorm_post"}, layer_inputs.back());
         x = x + tile_embedding({"post_tile_position_embd", "post_tile_positional_embedding"}, Tile);
         const Weights global = weights_.at({"global.blk", "global_transformer.layers"});
-        for (int layer = 0; layer < config_.size({"global.block_count", "num_global_layers"}, {}, 4096); ++layer)
-            x = block(global.at(layer), x, true);
+        const int global_layers = config_.size({"global.block_count", "num_global_layers"}, {}, Config::kMostLayers);
+        for (int layer = 0; layer < global_layers; ++layer) x = block(global.at(layer), x, true);
 
         constexpr Name kTaps = "intermediate_layers_indices";
         std::vector<Value> taps;
@@ -191,7 +191,7 @@ private:
 
     Value block(const Weights& weights, Value x, bool gated) const {
         const auto norm = [&](Name name, Value input) {
-            const auto epsilon = static_cast<float>(config_.positive(keys::kLayerEpsilon, 1e-5));
+            const float epsilon = read_layer_epsilon(config_);
             return Norm::layer(weights.at(name), shape_.width, epsilon)(input);
         };
         const auto scaled = [&](Name name, Value branch) { return gated ? branch * gate(weights, name) : branch; };
@@ -218,7 +218,7 @@ private:
                         Linear::Bias::Required);
         const Linear down(block.at({is_old ? "ffn_up" : "ffn_down", "mlp.fc2"}), hidden, shape_.width,
                           Linear::Bias::Required);
-        return down(activate(read_activation(config_, {"", "hidden_act"}, Function::GeluErf), up(x)));
+        return down(activate(read_hidden_activation(config_, Function::GeluErf), up(x)));
     }
 
     Graph& graph_;

@@ -35,7 +35,7 @@ Value mpt(Graph& graph, const Config& config, const Weights& root) {
     const int width = shape.width;
     const int hidden = config.size(keys::kHidden, 4 * width);
     config.require({"", "expansion_ratio"}, 4);
-    const auto epsilon = static_cast<float>(config.positive(keys::kLayerEpsilon, 1e-5));
+    const float epsilon = read_layer_epsilon(config);
     const double clip = config.get({"attention.clamp_kqv", "attn_config.clip_qkv"}, 0.0);
     const op::Attend scoring{
         .scale = static_cast<float>(config.positive({"", "attn_config.softmax_scale"}, shape.scale())),

@@ -21,8 +21,8 @@ Value phi2(Graph& graph, const Config& config, const Weights& root) {
     const AttentionShape shape = AttentionShape::read(config);
     const int width = shape.width;
     const int hidden = config.size(keys::kHidden);
-    const auto epsilon = static_cast<float>(config.positive(keys::kLayerEpsilon, 1e-5));
-    const Function activation = read_activation(config, {"", "hidden_act"}, Function::GeluTanh);
+    const float epsilon = read_layer_epsilon(config);
+    const Function activation = read_hidden_activation(config, Function::GeluTanh);
     const Rope rope(graph, config, root, shape.head_size, {.default_share = 0.5});
     const Weights model = root.at({"", "model"});
     const Vocabulary vocabulary(config, model.at({"token_embd", "embed_tokens"}), root.at({"output", "lm_head"}), width,

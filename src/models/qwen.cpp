@@ -27,7 +27,7 @@ std::vector<int> read_upper_windows(const Config& config) {
 LlamaVariant read_qwen3(const Config& config, std::optional<int> default_head_size, std::vector<int> windows) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config, default_head_size);
-    variant.attention.qkv_bias = variant.attention.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    variant.attention.qkv_bias = variant.attention.output_bias = read_attention_bias(config);
     variant.attention.head_norm_epsilon = read_rms_epsilon(config);
     variant.windows = std::move(windows);
     return variant;
@@ -89,7 +89,7 @@ Value qwen2_moe(Graph& graph, const Config& config, const Weights& root) {
     LlamaVariant variant = read_qwen2(config, read_layer_windows(config, read_window(config), [=](int layer) {
                                           return layer % 2 == 0 && layer < sliding_below;
                                       }));
-    variant.attention.qkv_bias = bias_if(config.get({"", "qkv_bias"}, config.by_format(false, true)));
+    variant.attention.qkv_bias = bias_if(config.get({"", "qkv_bias"}, config.is_folder()));
     return with_mixtures(graph, config, root, variant,
                          with_shared_expert(config, read_qwen_mixture(config, false, false)));
 }

@@ -72,7 +72,7 @@ private:
     /// All queries, keys and values, and then the gate of the result.
     Pair project_inputs(const Weights& net, Value x) const {
         const Weights packed = net.at({"ssm_in", "in_proj_qkvz"});
-        if (packing_ == Packing::Apart || (config_.by_format(true, false) && !packed.has("weight")))
+        if (packing_ == Packing::Apart || (config_.is_gguf() && !packed.has("weight")))
             return {Linear(net.at(kInputs), x.width(), 2 * keys_ + values_)(x),
                     Linear(net.at(kGate), x.width(), values_)(x)};
 
@@ -122,7 +122,7 @@ private:
     Value for_value_heads(Value keys) const {
         if (share_ == 1) return keys;
         const bool is_tiled =
-            packing_ == Packing::Apart && config_.get({"ssm.v_head_reordered", ""}, config_.by_format(true, false));
+            packing_ == Packing::Apart && config_.get({"ssm.v_head_reordered", ""}, config_.is_gguf());
         std::vector<int> heads(heads_);
         for (int head = 0; head < heads_; ++head) heads[head] = is_tiled ? head % key_heads_ : head / share_;
         return pick(keys, size_, heads);
@@ -179,7 +179,7 @@ Value hybrid_decoder(Graph& graph, const Config& config, const Weights& root, Pa
     const AttentionShape shape = AttentionShape::read(config, 256);
     constexpr Norm::Gain kGain = Norm::Gain::LessOne;
     SelfAttention::Options options;
-    options.qkv_bias = options.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    options.qkv_bias = options.output_bias = read_attention_bias(config);
     options.head_norm_epsilon = read_rms_epsilon(config);
     options.gain = kGain;
     options.is_gated = true;

@@ -60,7 +60,7 @@ Value rwkv_stack(Graph& graph, const Config& config, const Weights& root, const 
                  int halving_period) {
     const Weights model = root.at({"", "model|rwkv"});
     const int width = config.size(keys::kWidth);
-    const auto epsilon = static_cast<float>(config.positive(keys::kLayerEpsilon, 1e-5));
+    const float epsilon = read_layer_epsilon(config);
     const auto norm = [&](const Weights& weights, Value x) { return Norm::layer(weights, width, epsilon)(x); };
     const Vocabulary vocabulary(config, model.at({"token_embd", "embeddings"}), root.at({"output", "lm_head|head"}),
                                 width);
@@ -72,7 +72,7 @@ Value rwkv_stack(Graph& graph, const Config& config, const Weights& root, const 
         const float factor = std::ldexp(1.0F, halving_period > 0 ? -(layer / halving_period) : 0);
         for (const char* last : {"time_mix_output", "channel_mix_value"})
             block.at(last).changed_in_gguf({.factor = factor});
-        const auto shrunk = [&](Value y) { return config.by_format(false, factor != 1) ? y * factor : y; };
+        const auto shrunk = [&](Value y) { return config.is_folder() && factor != 1 ? y * factor : y; };
         x = x + shrunk(time(block, layer, norm(block.at({"attn_norm", "attn_norm|ln1"}), x)));
         x = x + shrunk(channel(block, layer, norm(block.at({"attn_norm_2", "ffn_norm|ln2"}), x)));
         if (halving_period > 0 && (layer + 1) % halving_period == 0) x = x * 0.5;

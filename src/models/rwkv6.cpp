@@ -131,7 +131,7 @@ AttentionShape read_grouped_heads(const Config& config) {
 Value grouped_time_mix(const Config& config, const Weights& block, AttentionShape shape, Value x) {
     constexpr double kLowestLogDecay = -5;
     const Weights weights = block.at({"", "self_attn"});
-    const auto bias = bias_if(config.get({"", "attention_bias"}, config.by_format(false, true)));
+    const auto bias = read_attention_bias(config, /*usual_in_folder=*/true);
     const auto grouped = [&](Name name, Value input) {
         const Linear linear(weights.at(name), shape.width, shape.kv_heads * shape.head_size, bias);
         return repeat(linear(input), shape.head_size, shape.heads / shape.kv_heads);

@@ -81,7 +81,7 @@ private:
     std::vector<Value> shift(const Weights& weights, Value x, std::string_view letters) const {
         constexpr Name kStacked{kStackedShares, "x_x"};
         std::vector<float> shares;
-        if (config_.by_format(true, weights.has(kStacked))) {
+        if (config_.is_gguf() || weights.has(kStacked)) {
             shares = weights.values(kStacked, {std::ssize(letters), width_});
         } else {
             for (const char letter : letters)

@@ -7,7 +7,7 @@ namespace quern::models {
 Value seed_oss(Graph& graph, const Config& config, const Weights& root) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config, config.by_format<std::optional<int>>({}, 128));
-    variant.attention.qkv_bias = bias_if(config.get({"", "attention_bias"}, config.by_format(false, true)));
+    variant.attention.qkv_bias = read_attention_bias(config, /*usual_in_folder=*/true);
     variant.attention.output_bias = bias_if(config.get({"", "attention_out_bias"}, false));
     variant.windows.resize(config.layers());
     variant.feed_forward_norm.gguf = "post_attention_norm";

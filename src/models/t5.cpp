@@ -13,7 +13,6 @@ namespace {
 
 constexpr Name kEmbedding{"token_embd", "shared|encoder.embed_tokens"};
 constexpr Name kLayers{"block_count", "num_layers"};
-constexpr int kMostLayers = 4096;
 
 struct Settings {
     Settings(const Config& config, const Weights& root)
@@ -121,7 +120,7 @@ Value encoder(const Settings& s, const Config& config, const Weights& root, Valu
                          .of = is_alone ? CacheSpec::Of::Sequence : CacheSpec::Of::Tower,
                          .sees_ahead = is_alone};
     Cache cache;
-    for (int layer = 0; layer < config.size(kLayers, {}, kMostLayers); ++layer) {
+    for (int layer = 0; layer < config.size(kLayers, {}, Config::kMostLayers); ++layer) {
         if (is_alone || layer == 0) cache = declare_cache(*x.graph, spec);
         x = x + self_attention(s, blocks.at(layer), x, cache, scoring);
         x = x + feed_forward(s, blocks.at(layer).at({"", "layer.1"}), x);
@@ -157,7 +156,8 @@ Value t5(Graph& graph, const Config& config, const Weights& root) {
 
     const Weights blocks = root.at({"dec.blk", "decoder.block"});
     const op::Attend scoring = read_scoring(s, blocks, /*is_two_sided=*/false);
-    const int layers = config.size({"decoder_block_count", "num_decoder_layers"}, config.size(kLayers), kMostLayers);
+    const int layers =
+        config.size({"decoder_block_count", "num_decoder_layers"}, config.size(kLayers), Config::kMostLayers);
     // The source's token lies past the table, and so takes the row of the decoder's start.
     Value x = lookup(graph, {.table = vocabulary.table(), .first_row_for_rest = true});
     for (int layer = 0; layer < layers; ++layer) {
