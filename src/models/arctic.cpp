@@ -20,7 +20,7 @@ Value arctic(Graph& graph, const Config& config, const Weights& root) {
     const Mixture::Shape shape = Mixture::Shape::read(config);
     const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+    return decoder_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
         const Value dense = llama_block(config, block, variant, layer, rope, x);
         const Mixture mixture(block, kMixtralExperts, shape, activation);
         return dense + mixture(rms_norm(config, block.at({"ffn_norm_exps", "post_attention_layernorm"}), x));

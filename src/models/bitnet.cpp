@@ -1,9 +1,10 @@
 // BitNet b1.58 is Llama with ternary matrices, and one more norm before the last matrix of each branch. The first
 // models gate with SiLU, and the 2B-4T model with a squared ReLU.
 #include "checkpoint/ternary_weights.h"
+#include "layers/attention.h"
 #include "layers/keys.h"
 #include "models/families.h"
-#include "models/llama.h"
+#include "models/stack.h"
 
 namespace quern::models {
 
@@ -26,7 +27,7 @@ Value bitnet_decoder(Graph& graph, const Config& config, const Weights& root, bo
     const int hidden = config.size(keys::kHidden);
     const Rope rope(graph, config, root, shape.head_size, {});
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
+    return decoder_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
         const auto linear = [&](Name name, Value input, int outputs) {
             return ternary_linear(block.at(name), rounds, input, outputs);
         };

@@ -46,7 +46,7 @@ Value deepseek_decoder(Graph& graph, const Config& config, const Weights& root, 
         const Mixture experts(block, kUsualExperts, mixture, read_hidden_activation(config));
         return x + experts(rms_norm(config, block.at(kFeedForwardNorm), x));
     };
-    return llama_stack(graph, config, root, trace_block, {.predictor = predictor});
+    return decoder_stack(graph, config, root, trace_block, {.predictor = predictor});
 }
 
 /// GGUF files both versions under one name, and some leave V3 to be known by its bias.

@@ -41,7 +41,6 @@ Value ernie4_5_moe(Graph& graph, const Config& config, const Weights& root) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config);
     variant.rope = {RopePairing::Adjacent, config.by_format(1e4, 5e5)};
-    variant.windows.resize(config.layers());
 
     const Mixture::Shape shape = read_mixture(config);
     variant.feed_forward = [&](const Weights& block, int layer, Value x) {

@@ -3,7 +3,8 @@
 
 #include <map>
 
-#include "models/llama.h"
+#include "layers/attention.h"
+#include "models/stack.h"
 
 namespace quern::models {
 

@@ -6,6 +6,7 @@
 #include "layers/keys.h"
 #include "models/families.h"
 #include "models/gemma.h"
+#include "models/llama.h"
 
 namespace quern::models {
 
@@ -40,7 +41,7 @@ Value gemma_decoder(Graph& graph, const Config& config, const Weights& root, con
         x = x + norm(kAfterAttention, attention(norm(kAttentionNorm, x), window > 0 ? &sliding_rope : &global_rope));
         return x + norm(kAfterFeedForward, feed_forward(norm(kBeforeFeedForward, x)));
     };
-    return llama_stack(graph, config, root, trace_block, {.embedding_scale = std::sqrt(width), .gain = kGain});
+    return decoder_stack(graph, config, root, trace_block, {.embedding_scale = std::sqrt(width), .gain = kGain});
 }
 
 }  // namespace

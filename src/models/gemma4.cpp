@@ -150,7 +150,7 @@ Value gemma4(Graph& graph, const Config& config, const Weights& root) {
         return with_layer_scale(config, block, x);
     };
     const Value logits =
-        llama_stack(graph, config, root, trace_block, {.embedding_scale = std::sqrt(config.size(keys::kWidth))});
+        decoder_stack(graph, config, root, trace_block, {.embedding_scale = std::sqrt(config.size(keys::kWidth))});
     return capped(logits, read_cap(config, kFinalCap, 0));
 }
 

@@ -14,7 +14,6 @@ Value glm4_moe(Graph& graph, const Config& config, const Weights& root) {
         variant.attention.head_norm_epsilon = read_rms_epsilon(config);
     variant.rope.default_share = 0.5;
     variant.predictor = PredictorPlace::AfterLayers;
-    variant.windows.resize(config.layers() + 1);
     variant.feed_forward_norm.gguf = "post_attention_norm";
 
     Mixture::Shape shape = Mixture::Shape::read_with_shared(config, op::Route::Gating::Sigmoid);

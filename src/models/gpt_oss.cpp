@@ -74,7 +74,7 @@ Value gpt_oss(Graph& graph, const Config& config, const Weights& root) {
     };
     const Rope rope(graph, config, root, variant.shape.head_size, {.default_base = 150000, .gguf_rounds_yarn = false});
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+    return decoder_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
         variant.attention.sinks =
             make_constant(block.vector({"attn_sinks.weight", "self_attn.sinks"}, variant.shape.heads));
         return llama_block(config, block, variant, layer, rope, x);

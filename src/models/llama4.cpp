@@ -98,7 +98,7 @@ Value llama4(Graph& graph, const Config& config, const Weights& root) {
     }
     const Rope rope(graph, config, root, local.shape.head_size, local.rope);
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+    return decoder_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
         return llama_block(config, block, local.layers_without_rope.contains(layer) ? global : local, layer, rope, x);
     });
 }

@@ -11,7 +11,6 @@ Value minimax_m2(Graph& graph, const Config& config, const Weights& root) {
     variant.attention.head_norm_epsilon = read_rms_epsilon(config);
     variant.attention.norms = SelfAttention::Options::Norms::WholeProjection;
     variant.rope = {.default_base = config.by_format(1e4, 5e6), .default_share = 1};
-    variant.windows.resize(config.layers());
 
     Mixture::Shape shape = Mixture::Shape::read(config);
     shape.routing.gating = read_gating(config, op::Route::Gating::Sigmoid);

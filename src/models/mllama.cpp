@@ -2,10 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
-#include "layers/keys.h"
 #include "models/families.h"
 #include "models/llama.h"
+#include "models/mllama_patches.h"
 #include "models/mllama_tower.h"
 
 namespace quern::models {
@@ -81,7 +80,7 @@ Value mllama(Graph& graph, const Config& config, const Weights& root) {
         block.ignore_all();
         return x;
     };
-    return llama_stack(graph, config, text_model, trace_block, {.extra_inputs = kExtraInputs});
+    return decoder_stack(graph, config, text_model, trace_block, {.extra_inputs = kExtraInputs});
 }
 
 Senses mllama_senses(const Config& config, const Weights& root) {

@@ -1,107 +1,21 @@
-// An image is cut into tiles, and empty tiles make up a fixed number of them. A tile's rows are a class row, its
-// patches, and padding up to a multiple of 8. All tiles pass through the tower as one sequence.
-//
-// Real patches attend to the padding and the empty tiles, so those cannot be left out. Attention does not care about
-// the order of rows, though, so they come last here, which makes the tower's mask two plain ranges.
+// The vision tower of Llama 3.2 Vision: a ViT over all of an image's tiles at once. Local layers come first, and then
+// global ones whose branches are gated. The result also holds the inputs of some local layers, for their finer detail.
 #include "models/mllama_tower.h"
 
 #include <cmath>
 
 #include "base/error.h"
-#include "base/rounding.h"
-#include "image/tiling.h"
 #include "layers/attention.h"
 #include "layers/feed_forward.h"
 #include "layers/keys.h"
+#include "models/mllama_patches.h"
 
 namespace quern::models {
 
 namespace {
 
-constexpr int kChannels = 3;
-constexpr Name kSection{"vision", "vision_config"};
 constexpr Name kTower{"v", "vision_model|model.vision_model"};
 constexpr Name kProjector{"mm.0", "multi_modal_projector|model.multi_modal_projector"};
-
-/// The rows of the tower's tables that a patch takes.
-enum Label { Class, Place, PlaceInGrid, TileIfPatch, Tile, UnlessPadding, LabelCount };
-
-struct Geometry {
-    explicit Geometry(const Config& config)
-        : tile_size(config.size("image_size", 448, 4096)),
-          patch_size(config.size(kPatchSize, 14, tile_size)),
-          tiles(config.size("max_num_tiles", 4, 16)),
-          side(tile_size / patch_size),
-          places(config.product(kPatchSize, side, side) + 1) {
-        config.require("num_channels", kChannels);
-        config.product(kPatchSize, padded_places(), tiles * grids());
-    }
-
-    int padded_places() const { return round_up(places, 8); }
-    int pixels() const { return kChannels * patch_size * patch_size; }
-    int grids() const { return count_grids(tiles) + 1; }  // the tables' first entry is for no image
-
-    static constexpr Name kPatchSize = "patch_size";
-
-    int tile_size;
-    int patch_size;
-    int tiles;
-    int side;    // patches along a tile
-    int places;  // the class row and the patches
-};
-
-Patches to_patches(const Geometry& g, const TiledImage& image) {
-    Patches patches{g.tiles * g.padded_places(), image.tiles * g.places, {}, std::vector<std::vector<int>>(LabelCount)};
-    patches.values.resize(static_cast<size_t>(patches.rows) * g.pixels());
-    const auto add = [&](int tile, int place) {
-        const bool is_padding = place >= g.places;
-        const int tile_in_grid = (image.grid + 1) * g.tiles + tile;
-        float* pixels = &patches.values[patches.labels[Tile].size() * g.pixels()];
-        patches.labels[Class].push_back(place == 0 ? 0 : -1);
-        patches.labels[Place].push_back(is_padding ? -1 : place);
-        patches.labels[PlaceInGrid].push_back(is_padding ? -1 : tile_in_grid * g.places + place);
-        patches.labels[TileIfPatch].push_back(place == 0 ? -1 : tile_in_grid);
-        patches.labels[Tile].push_back(tile_in_grid);
-        patches.labels[UnlessPadding].push_back(is_padding ? -1 : 0);
-        if (is_padding || place == 0 || tile >= image.tiles) return;
-
-        const int top = (place - 1) / g.side * g.patch_size;
-        const int left = (place - 1) % g.side * g.patch_size;
-        for (int line = 0; line < kChannels * g.patch_size; ++line) {
-            const size_t plane = tile * kChannels + line / g.patch_size;
-            const size_t start = (plane * g.tile_size + top + line % g.patch_size) * g.tile_size + left;
-            pixels = std::copy_n(&image.values[start], g.patch_size, pixels);
-        }
-    };
-    for (int row = 0; row < g.tiles * g.places; ++row) add(row / g.places, row % g.places);
-    for (int tile = 0; tile < g.tiles; ++tile) {
-        for (int place = g.places; place < g.padded_places(); ++place) add(tile, place);
-    }
-    return patches;
-}
-
-Tiling read_tiling(const Metadata& preprocessor, const Geometry& g) {
-    const auto require = [&]<class T>(const char* key, T expected) {
-        if (preprocessor.find<T>(key).value_or(expected) == expected) return;
-        fail("{}: {} should be {} for this model; correct the file or fetch it again", preprocessor.origin(), key,
-             expected);
-    };
-    for (const char* step : {"do_resize", "do_pad", "do_rescale", "do_normalize"}) require(step, true);
-    require("size.height", g.tile_size);
-    require("size.width", g.tile_size);
-    require("max_image_tiles", g.tiles);
-    require("resample", 2);  // bilinear
-    require("rescale_factor", 1.0F / 255);
-
-    const auto channels = [&](const char* key, const std::vector<double>& published) {
-        const std::vector<double> values = preprocessor.find<std::vector<double>>(key).value_or(published);
-        if (values.size() != kChannels)
-            fail("{}: {} should have three numbers; correct the file", preprocessor.origin(), key);
-        return std::array{static_cast<float>(values[0]), static_cast<float>(values[1]), static_cast<float>(values[2])};
-    };
-    return {g.tile_size, g.tiles, channels("image_mean", {0.48145466, 0.4578275, 0.40821073}),
-            channels("image_std", {0.26862954, 0.26130258, 0.27577711})};
-}
 
 AttentionShape read_shape(const Config& config) {
     constexpr Name kHeads{keys::kHeads.gguf, "attention_heads|num_attention_heads"};
@@ -117,7 +31,7 @@ public:
         : graph_(graph),
           config_(config),
           weights_(root.at(kTower)),
-          g_(config),
+          geometry_(config),
           shape_(read_shape(config)),
           cache_(declare_cache(graph, {shape_.heads, shape_.head_size, 0, CacheSpec::Of::Tower})) {}
 
@@ -146,6 +60,8 @@ public:
     }
 
 private:
+    using enum PatchLabel;
+
     /// A folder's gate g stands for tanh(g), or for 1 - tanh(g). GGUF stores that result.
     double gate(const Weights& weights, Name leaf, bool is_complement = false) const {
         const float stored = weights.vector(leaf, 1)[0];
@@ -154,13 +70,13 @@ private:
         return config_.by_format(stored, opening);
     }
 
-    Value rows_for(Label label, Tensor table) const {
-        return lookup(graph_, {make_matrix(std::move(table)), op::Lookup::By::Label, label});
+    Value rows_for(PatchLabel label, Tensor table) const {
+        return lookup(graph_, {make_matrix(std::move(table)), op::Lookup::By::Label, static_cast<int>(label)});
     }
 
-    Value tile_embedding(Name name, Label label) const {
+    Value tile_embedding(Name name, PatchLabel label) const {
         const Weights weights = weights_.at(name);
-        const Shape shape{g_.grids(), int64_t{g_.tiles} * shape_.width};
+        const Shape shape{geometry_.grids(), int64_t{geometry_.tiles} * shape_.width};
         return rows_for(label, weights.as_matrix({"weight", "embedding.weight"}, shape, shape_.width)) *
                gate(weights, "gate");
     }
@@ -168,18 +84,18 @@ private:
     Value position_embedding() const {
         const Weights own = weights_.at({"position_embd", "gated_positional_embedding"});
         const Weights in_grid = weights_.at({"tile_position_embd", "gated_positional_embedding"});
-        const Shape grid_shape{g_.grids(), int64_t{g_.tiles} * g_.places * shape_.width};
-        const Value place = rows_for(Place, own.matrix({"weight", "embedding"}, g_.places, shape_.width));
+        const Shape grid_shape{geometry_.grids(), int64_t{geometry_.tiles} * geometry_.places * shape_.width};
+        const Value place = rows_for(Place, own.matrix({"weight", "embedding"}, geometry_.places, shape_.width));
         const Value place_in_grid =
             rows_for(PlaceInGrid, in_grid.as_matrix({"weight", "tile_embedding.weight"}, grid_shape, shape_.width));
         return place * gate(own, "gate", /*is_complement=*/true) + place_in_grid * gate(in_grid, "gate");
     }
 
     Value embed() const {
-        const Shape filters{shape_.width, kChannels, g_.patch_size, g_.patch_size};
+        const Shape filters{shape_.width, TileGeometry::kChannels, geometry_.patch_size, geometry_.patch_size};
         const Linear convolution(
-            weights_.as_matrix({"patch_embd.weight", "patch_embedding.weight"}, filters, g_.pixels()));
-        Value x = convolution(patch_pixels(graph_, g_.pixels()));
+            weights_.as_matrix({"patch_embd.weight", "patch_embedding.weight"}, filters, geometry_.pixels()));
+        Value x = convolution(patch_pixels(graph_, geometry_.pixels()));
         x = x + tile_embedding({"pre_tile_position_embd", "pre_tile_positional_embedding"}, TileIfPatch);
         x = x + rows_for(Class, weights_.matrix({"class_embd|class_embd.weight", "class_embedding"}, 1, shape_.width));
         x = outer_norm({"pre_ln", "layernorm_pre"}, x + position_embedding());
@@ -224,7 +140,7 @@ private:
     Graph& graph_;
     Config config_;
     Weights weights_;
-    Geometry g_;
+    TileGeometry geometry_;
     AttentionShape shape_;
     Cache cache_;  // each layer overwrites the one before
 };
@@ -232,7 +148,7 @@ private:
 }  // namespace
 
 bool has_mllama_tower(const Config& config, const Weights& root) {
-    return config.section(kSection).has(keys::kWidth) && !root.at(kTower).is_empty();
+    return config.section(kVisionSection).has(keys::kWidth) && !root.at(kTower).is_empty();
 }
 
 void ignore_absent_mllama_tower(const Weights& root) {
@@ -242,15 +158,8 @@ void ignore_absent_mllama_tower(const Weights& root) {
 }
 
 Value mllama_tower(Graph& graph, const Config& config, const Weights& root, int text_width) {
-    const Value features = Tower(graph, config.section(kSection), root).features();
+    const Value features = Tower(graph, config.section(kVisionSection), root).features();
     return Linear(root.at(kProjector), features.width(), text_width, Linear::Bias::Required)(features);
-}
-
-Vision mllama_vision(const Config& config, Token token) {
-    const Geometry geometry(config.section(kSection));
-    const Tiling tiling = read_tiling(config.read_image_settings(), geometry);
-    return {token, geometry.tiles * geometry.padded_places(),
-            [=](const Image& image) { return to_patches(geometry, cut_tiles(image, tiling)); }};
 }
 
 }  // namespace quern::models

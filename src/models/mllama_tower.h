@@ -1,10 +1,8 @@
-// The vision tower of Llama 3.2 Vision.
 #pragma once
 
 #include "checkpoint/config.h"
 #include "checkpoint/weights.h"
 #include "graph/trace.h"
-#include "models/senses.h"
 
 namespace quern::models {
 
@@ -15,7 +13,5 @@ void ignore_absent_mllama_tower(const Weights& root);
 
 /// A vector of the text model's width for each real patch.
 Value mllama_tower(Graph& graph, const Config& config, const Weights& root, int text_width);
-
-Vision mllama_vision(const Config& config, Token token);
 
 }  // namespace quern::models

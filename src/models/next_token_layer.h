@@ -3,7 +3,7 @@
 #pragma once
 
 #include "layers/embedding.h"
-#include "models/llama.h"
+#include "models/stack.h"
 
 namespace quern::models {
 

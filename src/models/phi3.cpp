@@ -1,7 +1,8 @@
 // Phi-3 and Phi-4 are Llama with Q, K and V in one matrix, and gate and up in another.
+#include "layers/attention.h"
 #include "layers/keys.h"
 #include "models/families.h"
-#include "models/llama.h"
+#include "models/stack.h"
 
 namespace quern::models {
 
@@ -12,7 +13,7 @@ Value phi3(Graph& graph, const Config& config, const Weights& root) {
     const int window = stated_window < config.size(keys::kContext) ? stated_window : 0;
     const Rope rope(graph, config, root, shape.head_size, {.default_share = 1});
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
+    return decoder_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
         const Linear query_key_value(block.at({"attn_qkv", "self_attn.qkv_proj"}), shape.width,
                                      shape.projected_width());
         const Linear output(block.at({"attn_output", "self_attn.o_proj"}), shape.heads * shape.head_size, shape.width);

@@ -7,11 +7,12 @@
 
 #include "base/error.h"
 #include "checkpoint/made_rows.h"
+#include "layers/attention.h"
 #include "layers/convolution.h"
 #include "layers/keys.h"
 #include "models/families.h"
-#include "models/llama.h"
 #include "models/qwen.h"
+#include "models/stack.h"
 
 namespace quern::models {
 
@@ -194,7 +195,7 @@ Value hybrid_decoder(Graph& graph, const Config& config, const Weights& root, Pa
         return x + (mixture ? qwen_feed_forward(config, *mixture, block, layer, input)
                             : dense_feed_forward(config, block, input));
     };
-    return llama_stack(graph, config, root, trace_block, {.gain = kGain, .predictor = PredictorPlace::Apart});
+    return decoder_stack(graph, config, root, trace_block, {.gain = kGain, .predictor = PredictorPlace::Apart});
 }
 
 Mixture::Shape read_mixture(const Config& config) {

@@ -6,7 +6,7 @@
 #include "layers/embedding.h"
 #include "layers/keys.h"
 #include "layers/norm.h"
-#include "models/llama.h"
+#include "models/stack.h"
 
 namespace quern::models {
 
@@ -29,7 +29,7 @@ void stack_shares_in_gguf(const Weights& weights, const std::vector<float>& shar
 
 Value hybrid_stack(Graph& graph, const Config& config, const Weights& root, const TraceMix& time) {
     config.in_gguf("token_shift_count", 1);
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+    return decoder_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
         x = x + time(block, layer, attention_input(config, block, x));
         return x + feed_forward_branch(config, block, x);
     });

@@ -9,7 +9,6 @@ Value seed_oss(Graph& graph, const Config& config, const Weights& root) {
     variant.shape = AttentionShape::read(config, config.by_format<std::optional<int>>({}, 128));
     variant.attention.qkv_bias = read_attention_bias(config, /*usual_in_folder=*/true);
     variant.attention.output_bias = bias_if(config.get({"", "attention_out_bias"}, false));
-    variant.windows.resize(config.layers());
     variant.feed_forward_norm.gguf = "post_attention_norm";
     return llama_decoder(graph, config, root, variant);
 }

@@ -56,15 +56,12 @@ Value smallthinker(Graph& graph, const Config& config, const Weights& root) {
     const Mixture::Shape shape = read_mixture(config);
     const Rope rope(graph, config, root, variant.shape.head_size, variant.rope);
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
-        const SelfAttention attention(graph, block, variant.shape, variant.windows[layer], variant.attention);
-        const Norm mixture_norm = Norm::rms(block.at(kFeedForwardNorm), shape.width, read_rms_epsilon(config));
+    return decoder_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
         const Mixture mixture(block, kExpertNames, shape, Function::Relu);
 
         const Value weights = mixture.choose(x);
-        x = x +
-            attention(attention_input(config, block, x), variant.layers_without_rope.contains(layer) ? nullptr : &rope);
-        return x + mixture.routed(mixture_norm(x), weights);
+        x = x + llama_attention(config, block, variant, layer, rope, x);
+        return x + mixture.routed(rms_norm(config, block.at(kFeedForwardNorm), x), weights);
     });
 }
 
