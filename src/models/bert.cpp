@@ -20,6 +20,7 @@ Value dense(const Weights& weights, Value x, int outputs) {
     return Linear(weights, x.width(), outputs, Linear::Bias::Required)(x);
 }
 
+/// The sum of a token's, its segment's and its position's embeddings.
 /// The first `unused_positions` rows of a folder's table are for no token, and GGUF leaves them out.
 Value embed(Graph& graph, const Config& config, const Weights& tables, int unused_positions) {
     const int width = config.size(keys::kWidth);
@@ -30,9 +31,9 @@ Value embed(Graph& graph, const Config& config, const Weights& tables, int unuse
     const int vocabulary = config.size("vocab_size", words.rows("weight"));
     Value x = or_supplied(rows_by(op::Lookup::By::TokenId, words.matrix("weight", vocabulary, width)));
     // GGUF stores a table of one row as a vector.
-    const Weights texts = tables.at({"token_types", "token_type_embeddings"});
-    const int types = texts.rows("weight") == width ? 1 : texts.rows("weight").value_or(2);
-    x = x + rows_by(op::Lookup::By::Text, texts.matrix("weight", types, width));
+    const Weights segments = tables.at({"token_types", "token_type_embeddings"});
+    const int types = segments.rows("weight") == width ? 1 : segments.rows("weight").value_or(2);
+    x = x + rows_by(op::Lookup::By::Text, segments.matrix("weight", types, width));
 
     const Weights places = tables.at({"position_embd", "position_embeddings"});
     const int stored = config.size(keys::kContext);
@@ -46,9 +47,9 @@ Value embed(Graph& graph, const Config& config, const Weights& tables, int unuse
 }
 
 Value block(const Config& config, const Weights& weights, const AttentionShape& shape, Value x) {
-    constexpr std::array<Name, 3> kHeads{
+    constexpr std::array<Name, 3> kQueryKeyValue{
         {{"attn_q", "attention.self.query"}, {"attn_k", "attention.self.key"}, {"attn_v", "attention.self.value"}}};
-    const QueryKeyValue projected = QueryKeyValue::project(weights, kHeads, shape, x);
+    const QueryKeyValue projected = QueryKeyValue::project(weights, kQueryKeyValue, shape, x);
     const Value attended = projected.attend({.heads = shape.heads, .head_size = shape.head_size, .sees_ahead = true},
                                             {.scale = shape.scale()});
     x = x + dense(weights.at({"attn_output", "attention.output.dense"}), attended, shape.width);

@@ -1,4 +1,6 @@
-// DeepSeek V2 and V3: latent attention, and many small experts in groups, beside a few that every token uses.
+// DeepSeek V2 and V3: multi-head latent attention, and after a few dense layers DeepSeekMoE, which is many small
+// experts in groups, beside a few that every token uses. V2 routes by a softmax. V3 routes by sigmoids, with a bias
+// that only steers the choice, and has one more layer that predicts a further token.
 #include "models/deepseek2.h"
 
 #include "layers/keys.h"
@@ -26,12 +28,6 @@ Value with_plain_attention(Graph& graph, const Config& config, const Weights& ro
 
 }  // namespace
 
-Mixture::Shape read_v3_mixture(const Config& config) {
-    Mixture::Shape shape = Mixture::Shape::read_with_shared(config, op::Route::Gating::Sigmoid);
-    shape.has_choice_bias = config.is_folder();
-    return shape;
-}
-
 Value deepseek_decoder(Graph& graph, const Config& config, const Weights& root, const Mixture::Shape& mixture,
                        const TraceLatentAttention& attention, PredictorPlace predictor) {
     config.require({"", "moe_layer_freq"}, 1);
@@ -53,7 +49,8 @@ Value deepseek_decoder(Graph& graph, const Config& config, const Weights& root, 
 Value deepseek_v2(Graph& graph, const Config& config, const Weights& root) {
     const bool is_biased = root.at("blk").at(main_layers(config) - 1).implies(kUsualExperts.choice_bias);
     using enum op::Route::Gating;
-    Mixture::Shape mixture = Mixture::Shape::read_with_shared(config, is_biased ? Sigmoid : Softmax, false);
+    Mixture::Shape mixture =
+        Mixture::Shape::read_with_shared(config, is_biased ? Sigmoid : Softmax, /*renormalises_in_folder=*/false);
     if (mixture.routing.gating == Softmax) mixture.routing.groups.judged_by = 1;
     if (config.is_folder()) {
         config.require({"", "norm_topk_prob"}, false);  // on which the references disagree
@@ -63,6 +60,12 @@ Value deepseek_v2(Graph& graph, const Config& config, const Weights& root) {
         }
     }
     return with_plain_attention(graph, config, root, mixture);
+}
+
+Mixture::Shape read_v3_mixture(const Config& config) {
+    Mixture::Shape shape = Mixture::Shape::read_with_shared(config, op::Route::Gating::Sigmoid);
+    shape.has_choice_bias = config.is_folder();
+    return shape;
 }
 
 Value deepseek_v3(Graph& graph, const Config& config, const Weights& root) {

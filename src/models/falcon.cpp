@@ -25,7 +25,7 @@ AttentionShape read_shape(const Config& config) {
 }
 
 /// A folder has, for each cached head, its queries, its key and its value. GGUF has all of each together.
-QueryKeyValue project_heads(const Config& config, const Weights& weights, const AttentionShape& shape, Value x) {
+QueryKeyValue query_key_value(const Config& config, const Weights& weights, const AttentionShape& shape, Value x) {
     const int size = shape.head_size;
     const int queries = shape.heads / shape.kv_heads * size;
     const int period = queries + 2 * size;
@@ -70,8 +70,8 @@ Value falcon(Graph& graph, const Config& config, const Weights& root) {
         const Linear down(block.at({"ffn_down", "mlp.dense_4h_to_h"}), hidden, width);
 
         const Value input = norm({"attn_norm", has_two_norms ? "ln_mlp" : "input_layernorm"});
-        const QueryKeyValue heads = project_heads(config, block.at({"attn_qkv", "self_attention.query_key_value"}),
-                                                  shape, has_two_norms ? norm({"attn_norm_2", "ln_attn"}) : input);
+        const QueryKeyValue heads = query_key_value(config, block.at({"attn_qkv", "self_attention.query_key_value"}),
+                                                    shape, has_two_norms ? norm({"attn_norm_2", "ln_attn"}) : input);
         x = x + output(heads.turned(rope).attend(shape.cache(), {.scale = shape.scale()}));
         x = end_layer(x + down(activate(activation, up(input))));
     }

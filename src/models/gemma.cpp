@@ -46,6 +46,15 @@ Value with_layer_scale(const Config& config, const Weights& block, Value x) {
     return config.is_folder() || block.has(kScale) ? x * block.vector(kScale, 1).front() : x;
 }
 
+SelfAttention::Options read_normed_attention(const Config& config) {
+    SelfAttention::Options options;
+    options.qkv_bias = options.output_bias = read_attention_bias(config);
+    options.head_norm_epsilon = read_rms_epsilon(config);
+    options.normalizes_values = true;
+    options.scale = 1;
+    return options;
+}
+
 std::vector<int> read_listed_windows(const Config& config, int default_period) {
     constexpr Name kPattern{"attention.sliding_window_pattern", ""};
     const bool is_list = config.get(kPattern, std::vector<int64_t>{}).size() > 1;

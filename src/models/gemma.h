@@ -25,6 +25,9 @@ Value capped(Value x, double cap);
 /// Gemma 4 ends each block with a learned factor.
 Value with_layer_scale(const Config& config, const Weights& block, Value x);
 
+/// From Gemma 3n on, each head of Q, K and V is normalised, and the scores are not scaled.
+SelfAttention::Options read_normed_attention(const Config& config);
+
 /// From Gemma 3n on, GGUF lists which layers slide. Otherwise every `default_period`-th is global.
 std::vector<int> read_listed_windows(const Config& config, int default_period);
 

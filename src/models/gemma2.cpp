@@ -14,6 +14,7 @@ namespace {
 
 constexpr Norm::Gain kGain = Norm::Gain::LessOne;
 
+/// The last layer of each `period` is global.
 /// GGUF does not store the scale. Each generation's largest model, known by its layers, has one of its own.
 LlamaVariant read_variant(const Config& config, int period, int layers_of_largest) {
     LlamaVariant variant;
@@ -54,7 +55,7 @@ const char* gemma3_defaults() {
 }
 
 Value gemma2(Graph& graph, const Config& config, const Weights& root) {
-    LlamaVariant variant = read_variant(config, 2, 46);
+    LlamaVariant variant = read_variant(config, /*period=*/2, /*layers_of_largest=*/46);
     variant.attention.cap = static_cast<float>(read_cap(config, "attn_logit_softcapping", 50));
     const Rope rope(graph, config, root, variant.shape.head_size, {});
     return capped(gemma_decoder(graph, config, root, variant, rope, rope), read_cap(config, kFinalCap, 30));
@@ -62,7 +63,7 @@ Value gemma2(Graph& graph, const Config& config, const Weights& root) {
 
 Value gemma3(Graph& graph, const Config& config, const Weights& root) {
     config.require({"", "use_bidirectional_attention"}, false);
-    LlamaVariant variant = read_variant(config, 6, 62);
+    LlamaVariant variant = read_variant(config, /*period=*/6, /*layers_of_largest=*/62);
     variant.attention.head_norm_epsilon = read_rms_epsilon(config);
     // Ollama's first files, known by this key, leave out the scaling that the models with towers have.
     const bool implies_scaling = config.has({"rope.global.freq_base", ""}) && !root.at("v").is_empty();

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "layers/embedding.h"
-#include "layers/feed_forward.h"
 #include "layers/keys.h"
 #include "models/families.h"
 #include "models/gemma.h"
@@ -58,7 +57,6 @@ struct Settings {
           windows(read_listed_windows(config, 5)),
           cutoffs(read_cutoffs(config)) {
         config.product(keys::kWidth, shape.width, streams);
-        config.product(kInputWidth, input_width, config.layers());
         if (first_shared <= 0) first_shared = config.layers();  // as transformers reads it
     }
 
@@ -79,36 +77,37 @@ class Block {
 public:
     Block(const Config& config, const Settings& settings, Weights weights, int layer)
         : config_(config),
-          s_(settings),
+          settings_(settings),
           weights_(std::move(weights)),
           layer_(layer),
           width_(settings.shape.width),
-          router_norm_(Norm::rms(weights_.at({"altup_router_norm", "altup.router_norm"}), width_, s_.epsilon)),
-          router_(weights_.at({"altup_router", "altup.modality_router"}), width_, s_.streams) {}
+          router_norm_(Norm::rms(weights_.at({"altup_router_norm", "altup.router_norm"}), width_, settings_.epsilon)),
+          router_(weights_.at({"altup_router", "altup.modality_router"}), width_, settings_.streams) {}
 
     Value operator()(Value streams, Value own_input, const SelfAttention& attention, const Rope& rope) const {
         const Value predicted = predict(streams);
         const Value x = active(predicted);
-        const Value n = norm(kAttentionNorm, x);
-        const Value attended = x + norm(kAfterAttention, attention(n, &rope));
-        const Value a = (attended + laurel(n)) * (1 / std::numbers::sqrt2);
-        const Value computed = a + feed_forward(a);
+        const Value input = norm(kAttentionNorm, x);
+        const Value attended = x + norm(kAfterAttention, attention(input, &rope));
+        const Value both = (attended + laurel(input)) * (1 / std::numbers::sqrt2);
+        const Value computed = both + feed_forward(both);
         return add_own_input(correct(predicted, computed), own_input);
     }
 
 private:
     Value linear(Name name, Value x, int outputs) const { return Linear(weights_.at(name), x.width(), outputs)(x); }
-    Value norm(Name name, Value x) const { return Norm::rms(weights_.at(name), width_, s_.epsilon)(x); }
-    Value active(Value streams) const { return slice(streams, s_.active * width_, width_); }
+    Value norm(Name name, Value x) const { return Norm::rms(weights_.at(name), width_, settings_.epsilon)(x); }
+    Value active(Value streams) const { return slice(streams, settings_.active * width_, width_); }
     Value modalities(Value x) const { return tanh(router_(router_norm_(x)) * (1.0 / width_)); }
 
+    /// Estimates each stream after the layer as a mix of them all.
     Value predict(Value streams) const {
         const Value matrix = linear({"altup_predict_coef", "altup.prediction_coefs"}, modalities(active(streams)),
-                                    s_.streams * s_.streams);
+                                    settings_.streams * settings_.streams);
         return streams + mix(matrix, streams, width_);
     }
 
-    /// A second, low-rank path around attention.
+    /// A second, low-rank path around attention (LAuReL).
     Value laurel(Value x) const {
         constexpr Name kLeft{"laurel_l", "laurel.linear_left"};
         const int rank = config_.size({"", "laurel_rank"}, weights_.at(kLeft).rows("weight").value_or(64));
@@ -118,23 +117,23 @@ private:
 
     Value feed_forward(Value x) const {
         x = norm(kBeforeFeedForward, x);
-        const Value gate = linear({"ffn_gate", "mlp.gate_proj"}, x, s_.hidden[layer_]);
-        const Value up = linear({"ffn_up", "mlp.up_proj"}, x, s_.hidden[layer_]);
+        const Value gate = linear({"ffn_gate", "mlp.gate_proj"}, x, settings_.hidden[layer_]);
+        const Value up = linear({"ffn_up", "mlp.up_proj"}, x, settings_.hidden[layer_]);
         return norm(kAfterFeedForward, linear({"ffn_down", "mlp.down_proj"}, gated(gate, up), width_));
     }
 
     /// A sparse layer keeps only the gates that are `cutoff` standard deviations above their mean.
     Value gated(Value gate, Value up) const {
-        const double cutoff = s_.cutoffs[layer_];
-        if (!std::isfinite(cutoff)) return activate(s_.activation, gate) * up;
+        const double cutoff = settings_.cutoffs[layer_];
+        if (!std::isfinite(cutoff)) return activate(settings_.activation, gate) * up;
         const Value centred = gate - mean(gate);
-        return times_sparse(up, activate(s_.activation, relu(centred + sqrt(mean(square(centred))) * -cutoff)));
+        return times_sparse(up, activate(settings_.activation, relu(centred + sqrt(mean(square(centred))) * -cutoff)));
     }
 
     /// Moves every stream by some multiple of what the layer did to the active one.
     Value correct(Value predicted, Value computed) const {
         const Value multiples =
-            linear({"altup_correct_coef", "altup.correction_coefs"}, modalities(computed), s_.streams) + 1.0;
+            linear({"altup_correct_coef", "altup.correction_coefs"}, modalities(computed), settings_.streams) + 1.0;
         return predicted + mix(multiples, computed - active(predicted), width_);
     }
 
@@ -144,17 +143,18 @@ private:
             weights_.vector({"altup_correct_scale.weight|altup_correct_scale", "altup.correct_output_scale"}, width_));
         const Value x = config_.get({"altup.correct_scale", "altup_correct_scale"}, true) ? active(streams) * scale
                                                                                           : active(streams);
-        const Value gate = activate(s_.activation, linear({"inp_gate", "per_layer_input_gate"}, x, s_.input_width));
+        const Value gate =
+            activate(settings_.activation, linear({"inp_gate", "per_layer_input_gate"}, x, settings_.input_width));
         const Value added = norm({"post_norm", "post_per_layer_input_norm"},
                                  linear({"proj", "per_layer_projection"}, gate * own_input, width_));
         std::vector<Value> parts{slice(streams, 0, width_)};
-        for (int stream = 1; stream < s_.streams; ++stream)
+        for (int stream = 1; stream < settings_.streams; ++stream)
             parts.push_back(slice(streams, stream * width_, width_) + added);
         return join(parts);
     }
 
     const Config& config_;
-    const Settings& s_;
+    const Settings& settings_;
     Weights weights_;
     int layer_;
     int width_;
@@ -179,11 +179,7 @@ Value trace_layers(Graph& graph, const Config& config, const Settings& s, const 
     const Rope global_rope(graph, config, model, s.shape.head_size,
                            {.default_base = 1e6, .layers = Rope::Layers::Global});
     const Rope sliding_rope(graph, config, model, s.shape.head_size, {.layers = Rope::Layers::Sliding});
-    SelfAttention::Options options;
-    options.qkv_bias = options.output_bias = read_attention_bias(config);
-    options.head_norm_epsilon = s.epsilon;
-    options.normalizes_values = true;
-    options.scale = 1;
+    const SelfAttention::Options options = read_normed_attention(config);
 
     SharedCaches caches(config, s.first_shared);
     for (int layer = 0; layer < config.layers(); ++layer) {

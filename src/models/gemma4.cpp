@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
 #include "layers/keys.h"
 #include "layers/mixture.h"
 #include "models/families.h"
@@ -38,8 +37,8 @@ struct Settings {
     }
 
     /// transformers 5 saves the global layers' sizes layer by layer.
-    static int global_size(const Config& config, std::string_view key, std::string_view own_key, int layer,
-                           int fallback) {
+    static int read_global_size(const Config& config, std::string_view key, std::string_view own_key, int layer,
+                                int fallback) {
         return config.size(
             {"", fmt::format("{0}|per_layer_config.{1}.{2}|per_layer_config.{1:02}.{2}", key, layer, own_key)},
             fallback);
@@ -48,33 +47,34 @@ struct Settings {
     void read_shapes(const Config& config) {
         const int heads = config.size(keys::kHeads);
         const int width = config.size(keys::kWidth);
-        const auto first_global = static_cast<int>(std::ranges::find(windows, 0) - windows.begin());
-        sliding_size = config.size({"attention.key_length_swa", "head_dim"}, 256);
+        const auto first_with = [&](int window) {
+            return static_cast<int>(std::ranges::find(windows, window) - windows.begin());
+        };
+        const int first_global = first_with(0);
+        sliding_head_size = config.size({"attention.key_length_swa", "head_dim"}, 256);
         std::vector<int> kv_heads = config.layer_sizes(keys::kKvHeads);
         if (config.is_gguf()) {
             global_head_size = config.size(keys::kHeadSize);
         } else {
-            global_head_size = global_size(config, "global_head_dim", "head_dim", first_global, 512);
+            global_head_size = read_global_size(config, "global_head_dim", "head_dim", first_global, 512);
             for (int layer = 0; keys_are_values && layer < config.layers(); ++layer) {
                 if (windows[layer] == 0)
-                    kv_heads[layer] = global_size(config, "num_global_key_value_heads", "num_key_value_heads",
-                                                  first_global, kv_heads[layer]);
+                    kv_heads[layer] = read_global_size(config, "num_global_key_value_heads", "num_key_value_heads",
+                                                       first_global, kv_heads[layer]);
             }
         }
-        config.product(keys::kHeads, heads, std::max(sliding_size, global_head_size));
+        config.product(keys::kHeads, heads, std::max(sliding_head_size, global_head_size));
         for (int layer = 0; layer < config.layers(); ++layer) {
-            const int kind = windows[layer] > 0
-                                 ? static_cast<int>(std::ranges::find(windows, windows[layer]) - windows.begin())
-                                 : first_global;
-            if (heads % kv_heads[layer] != 0 || kv_heads[layer] != kv_heads[kind])
+            if (heads % kv_heads[layer] != 0 || kv_heads[layer] != kv_heads[first_with(windows[layer])])
                 config.refuse(
                     keys::kKvHeads,
                     "must divide the heads, and agree among layers of a kind; correct the file or fetch it again");
-            shapes.push_back({width, heads, kv_heads[layer], windows[layer] > 0 ? sliding_size : global_head_size});
+            shapes.push_back(
+                {width, heads, kv_heads[layer], windows[layer] > 0 ? sliding_head_size : global_head_size});
         }
         for (const char* key : {"attention.key_length", "attention.value_length"})
             config.in_gguf(key, global_head_size);
-        config.in_gguf("attention.value_length_swa", sliding_size);
+        config.in_gguf("attention.value_length_swa", sliding_head_size);
         config.in_gguf(keys::kKvHeads.gguf, std::vector<int64_t>(kv_heads.begin(), kv_heads.end()));
     }
 
@@ -84,7 +84,7 @@ struct Settings {
     bool keys_are_values;
     std::vector<int> hidden;
     std::optional<Mixture::Shape> mixture;
-    int sliding_size = 0;
+    int sliding_head_size = 0;
     int global_head_size = 0;
     std::vector<AttentionShape> shapes;
 };
@@ -126,12 +126,8 @@ Value gemma4(Graph& graph, const Config& config, const Weights& root) {
     const Settings s(config);
     const Rope global_rope(graph, config, root, s.global_head_size,
                            {.default_base = 1e6, .layers = Rope::Layers::Global});
-    const Rope sliding_rope(graph, config, root, s.sliding_size, {.layers = Rope::Layers::Sliding});
-    SelfAttention::Options options;
-    options.qkv_bias = options.output_bias = read_attention_bias(config);
-    options.head_norm_epsilon = read_rms_epsilon(config);
-    options.normalizes_values = true;
-    options.scale = 1;
+    const Rope sliding_rope(graph, config, root, s.sliding_head_size, {.layers = Rope::Layers::Sliding});
+    SelfAttention::Options options = read_normed_attention(config);
     SharedCaches caches(config, s.first_shared);
     std::optional<Value> inputs;
 

@@ -62,7 +62,6 @@ std::vector<int> read_token_order(const Config& config, const Weights& root, int
 /// Scores only the tokens of the best few centroids, which spares reading nearly all of the head.
 Value centroid_head(const Config& config, const Weights& root, const Tensor& head, Value x) {
     constexpr Name kCount{"centroid_count|n_centroids", "num_centroids"};
-    constexpr double kHuge = 1e30;
     const auto vocabulary = static_cast<int>(head.rows());
     const int count = config.size(kCount, 2048, op::Route::kMostExperts);
     if (vocabulary % count != 0) config.refuse(kCount, "does not divide the vocabulary; fetch the file again");
@@ -73,6 +72,7 @@ Value centroid_head(const Config& config, const Weights& root, const Tensor& hea
     std::vector<int> places(vocabulary);
     for (int place = 0; place < vocabulary; ++place) places[order[place]] = place;
 
+    constexpr double kHuge = 1e30;  // makes any gate 1, and the logit of a token that is not scored nearly -infinity
     const Value gates = route(Linear(root.at(kCentroids), x.width(), count)(x), best);
     const Value is_chosen = min(gates * kHuge, 1);
     const Value wanted = spread(is_chosen, vocabulary / count);

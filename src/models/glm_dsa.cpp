@@ -1,4 +1,5 @@
-// GLM-5: DeepSeek V3 in which a token attends only to the positions that a small, cheap indexer picks for it.
+// GLM-5: DeepSeek V3 with DeepSeek Sparse Attention. A token attends only to the positions that a small, cheap indexer
+// picks for it, and a layer that has no indexer takes the picks of the last one that had.
 #include "layers/keys.h"
 #include "models/deepseek2.h"
 #include "models/families.h"
@@ -53,20 +54,20 @@ Value pick_positions(const Config& config, const Weights& indexer, const LatentS
 Value glm_dsa(Graph& graph, const Config& config, const Weights& root) {
     const LatentShape shape = LatentShape::read(config);
     std::optional<Value> positions;
-    std::vector<int64_t> kinds;
-    const Value logits = deepseek_decoder(
-        graph, config, root, read_v3_mixture(config), [&](const Weights& block, int layer, const Rope& rope, Value x) {
-            const LatentAttention attention(config, block, shape);
-            const Value query_input = attention.query_input(x);
-            kinds.push_back(layer == 0 || has_indexer(config, block, layer) ? 1 : 0);
-            if (kinds.back() != 0) {
-                positions = pick_positions(config, block.at(kIndexer), shape, rope, x, query_input);
-            } else {
-                block.at(kIndexer).ignore_all();
-            }
-            return attention(x, query_input, rope, positions);
-        });
-    config.in_gguf(kGgufKinds.gguf, kinds);
+    std::vector<int64_t> is_indexed;
+    const auto trace_attention = [&](const Weights& block, int layer, const Rope& rope, Value x) {
+        const LatentAttention attention(config, block, shape);
+        const Value query_input = attention.query_input(x);
+        is_indexed.push_back(layer == 0 || has_indexer(config, block, layer) ? 1 : 0);
+        if (is_indexed.back() != 0) {
+            positions = pick_positions(config, block.at(kIndexer), shape, rope, x, query_input);
+        } else {
+            block.at(kIndexer).ignore_all();
+        }
+        return attention(x, query_input, rope, positions);
+    };
+    const Value logits = deepseek_decoder(graph, config, root, read_v3_mixture(config), trace_attention);
+    config.in_gguf(kGgufKinds.gguf, is_indexed);
     return logits;
 }
 

@@ -1,4 +1,7 @@
-// Mamba: no attention and no feed-forward layer, only a gated state space model whose step size each token chooses.
+// Mamba: no attention and no feed-forward layer, only a gated state space model. It is selective: each token chooses
+// its own step size delta, and the vectors B and C that write and read a feature's states h.
+//
+//     h = exp(delta A) h + delta B x        y = C . h + D x
 #include <cmath>
 
 #include "base/rounding.h"
@@ -19,7 +22,7 @@ struct Settings {
           inner(config.size({"ssm.inner_size", "intermediate_size"},
                             config.product(kExpand, config.size(kExpand, 2), width))),
           states(config.size({"ssm.state_size", "state_size"}, 16)),
-          step_rank(config.size({"ssm.time_step_rank", "time_step_rank"}, divide_up(width, 16))),
+          delta_rank(config.size({"ssm.time_step_rank", "time_step_rank"}, divide_up(width, 16))),
           taps(read_taps(config, "conv_kernel")),
           epsilon(static_cast<float>(config.positive({keys::kRmsEpsilon.gguf, "layer_norm_epsilon"}, 1e-5))),
           activation(read_hidden_activation(config)),
@@ -35,7 +38,7 @@ struct Settings {
     int width;
     int inner;
     int states;
-    int step_rank;
+    int delta_rank;
     int taps;
     float epsilon;
     Function activation;
@@ -46,22 +49,25 @@ struct Settings {
 Value mixer(const Settings& s, const Weights& weights, Value input) {
     const Linear in(weights.at({"ssm_in", "in_proj"}), s.width, 2 * s.inner, s.bias);
     const Weights convolution = weights.at({"ssm_conv1d", "conv1d"});
-    const Linear select(weights.at({"ssm_x", "x_proj"}), s.inner, s.step_rank + 2 * s.states);
-    const Linear step(weights.at({"ssm_dt", "dt_proj"}), s.step_rank, s.inner, Linear::Bias::Required);
-    const auto rates =
-        weights.converted({"ssm_a", "A_log"}, {s.inner, s.states}, [](float log) { return -std::exp(log); });
-    const Constant skip = make_constant(weights.vector({"ssm_d", "D"}, s.inner));
+    const Linear select(weights.at({"ssm_x", "x_proj"}), s.inner, s.delta_rank + 2 * s.states);
+    const Linear widen_delta(weights.at({"ssm_dt", "dt_proj"}), s.delta_rank, s.inner, Linear::Bias::Required);
+    const Constant a = turned_over(
+        weights.converted({"ssm_a", "A_log"}, {s.inner, s.states}, [](float log) { return -std::exp(log); }), s.states);
+    const Constant d = make_constant(weights.vector({"ssm_d", "D"}, s.inner));
     const Linear out(weights.at({"ssm_out", "out_proj"}), s.inner, s.width, s.bias);
 
-    const Value both = in(input);
-    Value x = causal_convolution(convolution, s.taps, slice(both, 0, s.inner));
+    const Value x_and_gate = in(input);
+    Value x = causal_convolution(convolution, s.taps, slice(x_and_gate, 0, s.inner));
     if (s.has_convolution_bias) x = x + make_constant(convolution.vector("bias", s.inner));
     x = activate(s.activation, x);
-    const Value chosen = select(x);
-    const Value y = scan(x, softplus(step(slice(chosen, 0, s.step_rank))), slice(chosen, s.step_rank, s.states),
-                         slice(chosen, s.step_rank + s.states, s.states), turned_over(rates, s.states));
-    const Value gate = silu(slice(both, s.inner, s.inner));
-    return out((y + x * skip) * gate);
+
+    const Value selected = select(x);
+    const Value c = slice(selected, s.delta_rank + s.states, s.states);
+    const Value b = slice(selected, s.delta_rank, s.states);
+    const Value delta = softplus(widen_delta(slice(selected, 0, s.delta_rank)));
+    const Value y = scan(x, delta, b, c, a);
+    const Value gate = silu(slice(x_and_gate, s.inner, s.inner));
+    return out((y + x * d) * gate);
 }
 
 }  // namespace

@@ -14,11 +14,11 @@ Value mistral4(Graph& graph, const Config& config, const Weights& root) {
     config.in_gguf(kPeriod.gguf, period);
     const Value factor = sharpness(graph, {static_cast<float>(growth), period});
 
-    return deepseek_decoder(graph, config, root, mixture,
-                            [&](const Weights& block, int /*layer*/, const Rope& rope, Value x) {
-                                const LatentAttention attention(config, block, shape);
-                                return attention(x, attention.query_input(x), rope, {}, factor);
-                            });
+    const auto trace_attention = [&](const Weights& block, int /*layer*/, const Rope& rope, Value x) {
+        const LatentAttention attention(config, block, shape);
+        return attention(x, attention.query_input(x), rope, {}, factor);
+    };
+    return deepseek_decoder(graph, config, root, mixture, trace_attention);
 }
 
 }  // namespace quern::models

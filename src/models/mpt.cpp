@@ -4,7 +4,6 @@
 
 #include "layers/attention.h"
 #include "layers/embedding.h"
-#include "layers/feed_forward.h"
 #include "layers/keys.h"
 #include "models/families.h"
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr Linear::Bias kBias = Linear::Bias::Required;
 
-constexpr std::array<Name, 3> kHeads{
+constexpr std::array<Name, 3> kQueryKeyValue{
     {{"attn_q", "self_attn.q_proj"}, {"attn_k", "self_attn.k_proj"}, {"attn_v", "self_attn.v_proj"}}};
 
 }  // namespace
@@ -26,7 +26,7 @@ Value phi2(Graph& graph, const Config& config, const Weights& root) {
     const Rope rope(graph, config, root, shape.head_size, {.default_share = 0.5});
     const Weights model = root.at({"", "model"});
     const Vocabulary vocabulary(config, model.at({"token_embd", "embed_tokens"}), root.at({"output", "lm_head"}), width,
-                                0, kBias);
+                                /*extra_inputs=*/0, kBias);
 
     Value x = vocabulary.embed(graph);
     for (int layer = 0; layer < config.layers(); ++layer) {
@@ -36,9 +36,8 @@ Value phi2(Graph& graph, const Config& config, const Weights& root) {
         const Linear down(block.at({"ffn_down", "mlp.fc2"}), hidden, width, kBias);
 
         const Value input = Norm::layer(block.at({"attn_norm", "input_layernorm"}), width, epsilon)(x);
-        x = x + output(QueryKeyValue::project(block, kHeads, shape, input)
-                           .turned(rope)
-                           .attend(shape.cache(), {.scale = shape.scale()}));
+        const QueryKeyValue heads = QueryKeyValue::project(block, kQueryKeyValue, shape, input);
+        x = x + output(heads.turned(rope).attend(shape.cache(), {.scale = shape.scale()}));
         x = end_layer(x + down(activate(activation, up(input))));
     }
     return vocabulary.logits(Norm::layer(model.at({"output_norm", "final_layernorm"}), width, epsilon)(x));

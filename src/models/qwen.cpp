@@ -24,6 +24,14 @@ std::vector<int> read_upper_windows(const Config& config) {
     return read_layer_windows(config, read_window(config), [=](int layer) { return layer >= first_sliding; });
 }
 
+LlamaVariant read_qwen2(const Config& config, std::vector<int> windows) {
+    LlamaVariant variant;
+    variant.shape = AttentionShape::read(config);
+    variant.attention.qkv_bias = Linear::Bias::Required;
+    variant.windows = std::move(windows);
+    return variant;
+}
+
 LlamaVariant read_qwen3(const Config& config, std::optional<int> default_head_size, std::vector<int> windows) {
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config, default_head_size);
@@ -38,14 +46,6 @@ bool is_dense(const Config& config, int layer) {
     return std::ranges::count(listed, layer) > 0 || (layer + 1) % config.size({"", "decoder_sparse_step"}, 1) != 0;
 }
 
-LlamaVariant read_qwen2(const Config& config, std::vector<int> windows) {
-    LlamaVariant variant;
-    variant.shape = AttentionShape::read(config);
-    variant.attention.qkv_bias = Linear::Bias::Required;
-    variant.windows = std::move(windows);
-    return variant;
-}
-
 Value with_mixtures(Graph& graph, const Config& config, const Weights& root, LlamaVariant variant,
                     const Mixture::Shape& shape) {
     variant.feed_forward = [&](const Weights& block, int layer, Value x) {
@@ -56,11 +56,11 @@ Value with_mixtures(Graph& graph, const Config& config, const Weights& root, Lla
 
 }  // namespace
 
-Mixture::Shape read_qwen_mixture(const Config& config, bool renormalises_in_gguf, bool renormalises_in_folder) {
+Mixture::Shape read_qwen_mixture(const Config& config, Renormalises usually) {
     // Old GGUF files leave an expert's width to be worked out.
     const int share_of_dense = config.get(keys::kHidden, 0) / config.size({"expert_used_count", "num_experts_per_tok"});
     Mixture::Shape shape = Mixture::Shape::read(config, config.by_format<std::optional<int>>(share_of_dense, {}));
-    shape.routing.renormalises = config.folder_switch("norm_topk_prob", renormalises_in_gguf, renormalises_in_folder);
+    shape.routing.renormalises = config.folder_switch("norm_topk_prob", usually.in_gguf, usually.in_folder);
     return shape;
 }
 
@@ -77,7 +77,8 @@ Value qwen_feed_forward(const Config& config, const Mixture::Shape& shape, const
     const Linear gate(block.at({"ffn_gate_inp_shexp", "mlp.shared_expert_gate"}), shape.width, 1);
     const Value routed = mixture.routed(x, mixture.choose(x));
     const Value share = spread(sigmoid(gate(x)), shape.width);
-    return routed + (*mixture.shared)(x)*share;
+    const Value shared = (*mixture.shared)(x);
+    return routed + shared * share;
 }
 
 Value qwen2(Graph& graph, const Config& config, const Weights& root) {
@@ -86,12 +87,11 @@ Value qwen2(Graph& graph, const Config& config, const Weights& root) {
 
 Value qwen2_moe(Graph& graph, const Config& config, const Weights& root) {
     const int sliding_below = config.get({"", "max_window_layers"}, 28);
-    LlamaVariant variant = read_qwen2(config, read_layer_windows(config, read_window(config), [=](int layer) {
-                                          return layer % 2 == 0 && layer < sliding_below;
-                                      }));
+    const auto slides = [=](int layer) { return layer % 2 == 0 && layer < sliding_below; };
+    LlamaVariant variant = read_qwen2(config, read_layer_windows(config, read_window(config), slides));
     variant.attention.qkv_bias = bias_if(config.get({"", "qkv_bias"}, config.is_folder()));
     return with_mixtures(graph, config, root, variant,
-                         with_shared_expert(config, read_qwen_mixture(config, false, false)));
+                         with_shared_expert(config, read_qwen_mixture(config, {.in_gguf = false, .in_folder = false})));
 }
 
 Value qwen3(Graph& graph, const Config& config, const Weights& root) {
@@ -101,7 +101,8 @@ Value qwen3(Graph& graph, const Config& config, const Weights& root) {
 
 Value qwen3_moe(Graph& graph, const Config& config, const Weights& root) {
     const LlamaVariant variant = read_qwen3(config, {}, std::vector(config.layers(), read_window(config)));
-    return with_mixtures(graph, config, root, variant, read_qwen_mixture(config, true, false));
+    return with_mixtures(graph, config, root, variant,
+                         read_qwen_mixture(config, {.in_gguf = true, .in_folder = false}));
 }
 
 }  // namespace quern::models

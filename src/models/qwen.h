@@ -6,7 +6,12 @@
 namespace quern::models {
 
 /// Whether the chosen experts' weights sum to 1 is not stored in GGUF, and what a folder means by silence varies.
-Mixture::Shape read_qwen_mixture(const Config& config, bool renormalises_in_gguf, bool renormalises_in_folder);
+struct Renormalises {
+    bool in_gguf;
+    bool in_folder;
+};
+
+Mixture::Shape read_qwen_mixture(const Config& config, Renormalises usually);
 /// The same, with an expert that every token uses, behind a gate of its own.
 Mixture::Shape with_shared_expert(const Config& config, Mixture::Shape shape);
 

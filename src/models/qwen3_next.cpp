@@ -26,17 +26,17 @@ public:
     DeltaNet(const Config& config, Packing packing)
         : config_(config),
           packing_(packing),
-          size_(config.size({"ssm.state_size", "linear_key_head_dim"}, 128)),
+          head_size_(config.size({"ssm.state_size", "linear_key_head_dim"}, 128)),
           key_heads_(config.size({"ssm.group_count", "linear_num_key_heads"}, 16)),
-          heads_(config.size(kHeads, 32)),
-          share_(heads_ / key_heads_),
-          keys_(config.product(kHeads, key_heads_, size_)),
-          values_(config.product(kHeads, heads_, size_)) {
-        if (heads_ % key_heads_ != 0)
-            config.refuse(kHeads, "is no multiple of the key heads; correct the file or fetch it again");
-        config.require({"", "linear_value_head_dim"}, size_);
-        config.require({"ssm.inner_size", ""}, values_);
-        config.in_gguf("ssm.inner_size", values_);
+          value_heads_(config.size(kValueHeads, 32)),
+          values_per_key_(value_heads_ / key_heads_),
+          key_width_(config.product(kValueHeads, key_heads_, head_size_)),
+          value_width_(config.product(kValueHeads, value_heads_, head_size_)) {
+        if (value_heads_ % key_heads_ != 0)
+            config.refuse(kValueHeads, "is no multiple of the key heads; correct the file or fetch it again");
+        config.require({"", "linear_value_head_dim"}, head_size_);
+        config.require({"ssm.inner_size", ""}, value_width_);
+        config.in_gguf("ssm.inner_size", value_width_);
     }
 
     Value operator()(const Weights& block, Value x) const {
@@ -46,23 +46,29 @@ public:
         const auto [beta, alpha] = project_gates(net, x);
         const Value qkv =
             silu(causal_convolution(net.at(kConvolution), read_taps(config_, "linear_conv_kernel_dim"), mixed));
-        const Value q = for_value_heads(with_length(slice(qkv, 0, keys_), 1 / std::sqrt(size_)));
-        const Value k = for_value_heads(with_length(slice(qkv, keys_, keys_), 1));
+        const Value q = for_value_heads(with_length(slice(qkv, 0, key_width_), 1 / std::sqrt(head_size_)));
+        const Value k = for_value_heads(with_length(slice(qkv, key_width_, key_width_), 1));
 
-        const Constant step_bias = make_constant(net.vector({"ssm_dt.bias|ssm_dt", "dt_bias"}, heads_));
-        const Value decay = spread(exp(softplus(alpha + step_bias) * read_rates(net)), size_);
-        const Value written = k * spread(sigmoid(beta), size_);
-        const Value y = recur({size_, q, decay, written, slice(qkv, 2 * keys_, values_), {{-(k * decay), written}}});
+        const Constant step_bias = make_constant(net.vector({"ssm_dt.bias|ssm_dt", "dt_bias"}, value_heads_));
+        const Value decay = spread(exp(softplus(alpha + step_bias) * read_rates(net)), head_size_);
+        const Value beta_k = k * spread(sigmoid(beta), head_size_);
+        const Value v = slice(qkv, 2 * key_width_, value_width_);
+        const Value y = recur({.head_size = head_size_,
+                               .query = q,
+                               .decay = decay,
+                               .key = beta_k,
+                               .value = v,
+                               .removal = {{-(k * decay), beta_k}}});
 
-        const Norm norm = Norm::rms(net.at({"ssm_norm", "norm"}), size_, read_rms_epsilon(config_));
+        const Norm norm = Norm::rms(net.at({"ssm_norm", "norm"}), head_size_, read_rms_epsilon(config_));
         const Value normed = norm(y);
-        return Linear(net.at(kOutput), values_, x.width())(silu(z) * normed);
+        return Linear(net.at(kOutput), value_width_, x.width())(silu(z) * normed);
     }
 
 private:
     using Pair = std::array<Value, 2>;
 
-    static constexpr Name kHeads{"ssm.time_step_rank", "linear_num_value_heads"};
+    static constexpr Name kValueHeads{"ssm.time_step_rank", "linear_num_value_heads"};
     static constexpr Name kInputs{"attn_qkv", "in_proj_qkv"};
     static constexpr Name kGate{"attn_gate", "in_proj_z"};
     static constexpr Name kBeta{"ssm_beta", "in_proj_b"};
@@ -74,75 +80,79 @@ private:
     Pair project_inputs(const Weights& net, Value x) const {
         const Weights packed = net.at({"ssm_in", "in_proj_qkvz"});
         if (packing_ == Packing::Apart || (config_.is_gguf() && !packed.has("weight")))
-            return {Linear(net.at(kInputs), x.width(), 2 * keys_ + values_)(x),
-                    Linear(net.at(kGate), x.width(), values_)(x)};
+            return {Linear(net.at(kInputs), x.width(), 2 * key_width_ + value_width_)(x),
+                    Linear(net.at(kGate), x.width(), value_width_)(x)};
 
         // For each key head: its query, its key, its values, and their gates.
-        const int period = 2 + 2 * share_;
+        const int period = 2 + 2 * values_per_key_;
         const auto heads_at = [&](int first, int count) {
             std::vector<int> heads(static_cast<size_t>(key_heads_) * count);
             for (int i = 0; i < std::ssize(heads); ++i) heads[i] = i / count * period + first + i % count;
             return heads;
         };
         std::vector<int> inputs = heads_at(0, 1);
-        for (const std::vector<int>& more : {heads_at(1, 1), heads_at(2, share_)})
+        for (const std::vector<int>& more : {heads_at(1, 1), heads_at(2, values_per_key_)})
             inputs.insert(inputs.end(), more.begin(), more.end());
-        const std::vector<int> gates = heads_at(2 + share_, share_);
-        const Tensor matrix = packed.matrix("weight", 2 * (keys_ + values_), x.width());
+        const std::vector<int> gates = heads_at(2 + values_per_key_, values_per_key_);
+        const Tensor matrix = packed.matrix("weight", 2 * (key_width_ + value_width_), x.width());
         packed.in_gguf("weight", std::nullopt);
-        net.at(kInputs).in_gguf("weight", reordered(matrix, features_of(inputs, size_)));
-        net.at(kGate).in_gguf("weight", reordered(matrix, features_of(gates, size_)));
+        net.at(kInputs).in_gguf("weight", reordered(matrix, features_of(inputs, head_size_)));
+        net.at(kGate).in_gguf("weight", reordered(matrix, features_of(gates, head_size_)));
         const Value all = Linear(matrix)(x);
-        return {pick(all, size_, inputs), pick(all, size_, gates)};
+        return {pick(all, head_size_, inputs), pick(all, head_size_, gates)};
     }
 
     /// Beta and the step size, before their functions.
     Pair project_gates(const Weights& net, Value x) const {
         if (packing_ == Packing::Apart)
-            return {Linear(net.at(kBeta), x.width(), heads_)(x), Linear(net.at(kAlpha), x.width(), heads_)(x)};
-        const Value both = Linear(net.at({"ssm_ba", "in_proj_ba"}), x.width(), 2 * heads_)(x);
-        return {slice_heads(both, 2 * share_, 0, share_), slice_heads(both, 2 * share_, share_, share_)};
+            return {Linear(net.at(kBeta), x.width(), value_heads_)(x),
+                    Linear(net.at(kAlpha), x.width(), value_heads_)(x)};
+        const Value both = Linear(net.at({"ssm_ba", "in_proj_ba"}), x.width(), 2 * value_heads_)(x);
+        return {slice_heads(both, 2 * values_per_key_, 0, values_per_key_),
+                slice_heads(both, 2 * values_per_key_, values_per_key_, values_per_key_)};
     }
 
     Constant read_rates(const Weights& net) const {
         std::vector<float> rates =
-            net.converted({"ssm_a", "A_log"}, {heads_}, [](float log) { return -std::exp(log); });
+            net.converted({"ssm_a", "A_log"}, {value_heads_}, [](float log) { return -std::exp(log); });
         if (packing_ == Packing::Apart)
-            net.in_gguf("ssm_a", GgufChange{tiled_order(1)}.applied_to(Tensor::of_floats({heads_}, rates)));
+            net.in_gguf("ssm_a", GgufChange{tiled_order(1)}.applied_to(Tensor::of_floats({value_heads_}, rates)));
         return make_constant(std::move(rates));
     }
 
     /// Scales each head to that length.
     Value with_length(Value heads, double length) const {
         constexpr float kEpsilon = 1e-6F;  // on the sum of squares
-        return Norm::rms(std::vector(size_, static_cast<float>(length / std::sqrt(size_))),
-                         kEpsilon / static_cast<float>(size_))(heads);
+        return Norm::rms(std::vector(head_size_, static_cast<float>(length / std::sqrt(head_size_))),
+                         kEpsilon / static_cast<float>(head_size_))(heads);
     }
 
     /// Adjacent value heads share a key head, except in Qwen3.5's GGUF files, where they take turns.
     Value for_value_heads(Value keys) const {
-        if (share_ == 1) return keys;
+        if (values_per_key_ == 1) return keys;
         const bool is_tiled =
             packing_ == Packing::Apart && config_.get({"ssm.v_head_reordered", ""}, config_.is_gguf());
-        std::vector<int> heads(heads_);
-        for (int head = 0; head < heads_; ++head) heads[head] = is_tiled ? head % key_heads_ : head / share_;
-        return pick(keys, size_, heads);
+        std::vector<int> heads(value_heads_);
+        for (int head = 0; head < value_heads_; ++head)
+            heads[head] = is_tiled ? head % key_heads_ : head / values_per_key_;
+        return pick(keys, head_size_, heads);
     }
 
     void declare_tiling(const Weights& net) const {
-        std::vector<int> inputs(2 * static_cast<size_t>(keys_));
+        std::vector<int> inputs(2 * static_cast<size_t>(key_width_));
         std::iota(inputs.begin(), inputs.end(), 0);
-        for (const int feature : tiled_order(size_)) inputs.push_back(2 * keys_ + feature);
+        for (const int feature : tiled_order(head_size_)) inputs.push_back(2 * key_width_ + feature);
         for (const Name name : {kInputs, kConvolution}) net.at(name).changed_in_gguf({inputs});
         for (const Name name : {kBeta, kAlpha, Name{"ssm_dt", ""}}) net.at(name).changed_in_gguf({tiled_order(1)});
-        net.at(kGate).changed_in_gguf({tiled_order(size_)});
-        if (share_ > 1) net.at(kOutput).changed_in_gguf({.column_order = tiled_order(size_)});
+        net.at(kGate).changed_in_gguf({tiled_order(head_size_)});
+        if (values_per_key_ > 1) net.at(kOutput).changed_in_gguf({.column_order = tiled_order(head_size_)});
     }
 
     /// For value heads of `size` features, the folder's feature at each of GGUF's places.
     std::vector<int> tiled_order(int size) const {
-        std::vector<int> heads(heads_);
-        for (int head = 0; head < heads_; ++head) heads[head] = head % key_heads_ * share_ + head / key_heads_;
+        std::vector<int> heads(value_heads_);
+        for (int head = 0; head < value_heads_; ++head)
+            heads[head] = head % key_heads_ * values_per_key_ + head / key_heads_;
         return features_of(heads, size);
     }
 
@@ -154,12 +164,12 @@ private:
 
     const Config& config_;
     Packing packing_;
-    int size_;  // of any head
+    int head_size_;
     int key_heads_;
-    int heads_;  // of values
-    int share_;  // of those, for each key head
-    int keys_;   // features in all
-    int values_;
+    int value_heads_;
+    int values_per_key_;  // in heads
+    int key_width_;
+    int value_width_;
 };
 
 bool attends(const Config& config, int layer) {
@@ -199,7 +209,7 @@ Value hybrid_decoder(Graph& graph, const Config& config, const Weights& root, Pa
 }
 
 Mixture::Shape read_mixture(const Config& config) {
-    return with_shared_expert(config, read_qwen_mixture(config, true, true));
+    return with_shared_expert(config, read_qwen_mixture(config, {.in_gguf = true, .in_folder = true}));
 }
 
 /// Qwen3.5 has three positions for a token, which for text are all alike. llama.cpp still wants to know their shares.

@@ -10,7 +10,7 @@
 
 namespace quern::models {
 
-int read_head_size(const Config& config, std::optional<int> fallback) {
+int read_rwkv_head_size(const Config& config, std::optional<int> fallback) {
     constexpr Name kHeadSize{"wkv.head_size", "head_size|head_dim"};
     constexpr int kLargest = 4096;  // a head's state is this squared
     const int size = config.size(kHeadSize, fallback, kLargest);
@@ -27,7 +27,7 @@ void stack_shares_in_gguf(const Weights& weights, const std::vector<float>& shar
     weights.in_gguf(kStackedShares, Tensor::of_floats({std::ssize(shares) / width, 1, 1, width}, shares));
 }
 
-Value hybrid_stack(Graph& graph, const Config& config, const Weights& root, const TraceMix& time) {
+Value qwen2_stack(Graph& graph, const Config& config, const Weights& root, const TraceMix& time) {
     config.in_gguf("token_shift_count", 1);
     return decoder_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
         x = x + time(block, layer, attention_input(config, block, x));

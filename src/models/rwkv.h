@@ -9,7 +9,7 @@
 namespace quern::models {
 
 /// The size of a head, which the width must divide into.
-int read_head_size(const Config& config, std::optional<int> fallback = {});
+int read_rwkv_head_size(const Config& config, std::optional<int> fallback = {});
 
 /// The tensor in which GGUF keeps how far each of the time mix's inputs moves towards the previous token.
 constexpr const char* kStackedShares = "time_mix_lerp_fused.weight";
@@ -33,6 +33,6 @@ Value rwkv_stack(Graph& graph, const Config& config, const Weights& root, const 
                  int halving_period = 0);
 
 /// Qwen2's forward pass, with a time mix in the place of attention.
-Value hybrid_stack(Graph& graph, const Config& config, const Weights& root, const TraceMix& time);
+Value qwen2_stack(Graph& graph, const Config& config, const Weights& root, const TraceMix& time);
 
 }  // namespace quern::models

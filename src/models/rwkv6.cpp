@@ -1,11 +1,16 @@
-// RWKV-6, and QRWKV6 (rwkv6qwen2), which puts a changed time mix in the place of Qwen2's attention.
+// RWKV-6 (Finch). The tokens decide how far each input of the time mix moves towards the previous token, and how much
+// of a head's state S is kept, w. A token's own key and value count with a learned bonus u, and not through the state:
+//
+//     y = (S + v (u k)^T) r        S = S diag(w) + v k^T
+//
+// QRWKV6 (rwkv6qwen2) puts such a time mix in the place of Qwen2's attention. It has grouped keys and values, no bonus
+// and no group norm, and writes 1 - w of each key.
 #include <map>
 
 #include "base/error.h"
 #include "layers/attention.h"
 #include "layers/keys.h"
 #include "models/families.h"
-
 #include "models/rwkv.h"
 
 namespace quern::models {
@@ -45,9 +50,10 @@ GgufChange in_gguf_order(std::string_view folder_order, int rows) {
     return {order};
 }
 
-/// The inputs by letter. Each is x moved towards the previous token's, by a share that depends on both.
+/// The inputs by letter. Each is x moved towards the previous token's, by a share that depends on both (a
+/// data-dependent lerp).
 /// `folder_order` is that of the letters' low-rank matrices there.
-std::map<char, Value> shift(const Config& config, const Weights& weights, Value x, std::string_view folder_order) {
+std::map<char, Value> ddlerp(const Config& config, const Weights& weights, Value x, std::string_view folder_order) {
     constexpr Name kDown{"time_mix_w1.weight", "time_maa_w1"};
     const int width = x.width();
     const int rank = config.size({"time_mix_extra_dim", "lora_rank_tokenshift"},
@@ -61,13 +67,13 @@ std::map<char, Value> shift(const Config& config, const Weights& weights, Value 
     const std::vector<float> shares = read_shares(weights, width);
 
     const Value towards_previous = previous(x) - x;
-    const Value u = tanh(down(x + towards_previous * first_share));
+    const Value narrow = tanh(down(x + towards_previous * first_share));
     std::map<char, Value> shifted;
     for (int i = 0; i < kInputs; ++i) {
         const char letter = config.by_format(kLetters, folder_order)[i];
         const float* share = &shares[kLetters.find(letter) * width];
         const Linear up(ups[i], make_constant({share, share + width}));
-        shifted[letter] = x + up(slice(u, i * rank, rank)) * towards_previous;
+        shifted[letter] = x + up(slice(narrow, i * rank, rank)) * towards_previous;
     }
     return shifted;
 }
@@ -87,24 +93,23 @@ Value log_decay(const Config& config, const Weights& weights, Value x_w) {
 Value time_mix(const Config& config, const Weights& block, Value x) {
     const Weights weights = block.at({"", "attention"});
     const int width = x.width();
-    const int head_size = read_head_size(config, 64);
+    const int head_size = read_rwkv_head_size(config, 64);
     const auto linear = [&](Name name) { return Linear(weights.at(name), width, width); };
-    const Constant first =
+    const Constant u =
         make_constant(weights.values({"time_mix_first.weight", "time_faaaa"}, {width / head_size, head_size}));
 
-    const std::map<char, Value> shifted = shift(config, weights, x, kLetters);
+    const std::map<char, Value> shifted = ddlerp(config, weights, x, kLetters);
     const Value r = linear({"time_mix_receptance", "receptance"})(shifted.at('r'));
     const Value k = linear({"time_mix_key", "key"})(shifted.at('k'));
     const Value v = linear({"time_mix_value", "value"})(shifted.at('v'));
-    const Value g = activate(Function::Silu, linear({"time_mix_gate", "gate"})(shifted.at('g')));
+    const Value g = silu(linear({"time_mix_gate", "gate"})(shifted.at('g')));
     const Value w = exp(log_decay(config, weights, shifted.at('w')));
 
-    // The token's own key and value count with the weight `first`, not through the state.
     const Value past = recur(
         {.head_size = head_size, .query = r, .decay = w, .key = k, .value = v, .read = op::Recur::Read::BeforeUpdate});
-    const Value y = past + v * sum(r * k * first, head_size);
-    return linear({"time_mix_output", "output"})(group_norm(config, weights.at({"time_mix_ln", "ln_x"}), y, head_size) *
-                                                 g);
+    const Value y = past + v * sum(r * k * u, head_size);
+    const Value normed = group_norm(config, weights.at({"time_mix_ln", "ln_x"}), y, head_size);
+    return linear({"time_mix_output", "output"})(normed * g);
 }
 
 Value gated_channel_mix(const Config& config, const Weights& block, Value x) {
@@ -113,12 +118,13 @@ Value gated_channel_mix(const Config& config, const Weights& block, Value x) {
     const Constant share = make_constant(weights.vector({"channel_mix_lerp_r.weight", "time_maa_r"}, x.width()));
     const Value towards_previous = previous(x) - x;
     const Value gate = sigmoid(receptance(x + towards_previous * share));
-    return channel_mix(config, block, x, towards_previous, x.width() * 7 / 2 / 32 * 32) * gate;
+    const int usual_hidden = x.width() * 7 / 2 / 32 * 32;  // 3.5 times as wide, rounded down
+    return channel_mix(config, block, x, towards_previous, usual_hidden) * gate;
 }
 
 AttentionShape read_grouped_heads(const Config& config) {
     const int width = config.size(keys::kWidth);
-    const int head_size = read_head_size(config, width / config.size({"", keys::kHeads.hf}, 1));
+    const int head_size = read_rwkv_head_size(config, width / config.size({"", keys::kHeads.hf}, 1));
     const int heads = width / head_size;
     const int kv_heads = config.size(keys::kKvHeads, heads);
     if (heads % kv_heads != 0) {
@@ -141,7 +147,7 @@ Value grouped_time_mix(const Config& config, const Weights& block, AttentionShap
     const Linear output(weights.at({"time_mix_output", "o_proj"}), shape.width, shape.width,
                         bias_if(config.get({"", "attention_output_bias"}, false)));
 
-    const std::map<char, Value> shifted = shift(config, weights, x, "rkvwg");
+    const std::map<char, Value> shifted = ddlerp(config, weights, x, "rkvwg");
     const Value r = receptance(shifted.at('r')) * shape.scale();
     const Value w = exp(max(log_decay(config, weights, shifted.at('w')), kLowestLogDecay));
     const Value v = grouped({"time_mix_value", "v_proj"}, shifted.at('v'));
@@ -167,7 +173,7 @@ Value rwkv6qwen2(Graph& graph, const Config& config, const Weights& root) {
     config.require({"", "use_tokenshift"}, true);
     config.require({"", "balance_state"}, true);
     const AttentionShape shape = read_grouped_heads(config);
-    return hybrid_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
+    return qwen2_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
         return grouped_time_mix(config, block, shape, x);
     });
 }

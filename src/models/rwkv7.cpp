@@ -1,13 +1,16 @@
-// RWKV-7, and ARWKV-7, which puts its time mix in the place of Qwen2's attention.
+// RWKV-7 (Goose), a generalised delta rule. A head's state S decays by w. At the in-context learning rate a, it also
+// forgets what it holds along the removal key kappa, a unit vector, and learns the replacement key k:
+//
+//     S = S (diag(w) - kappa (a kappa)^T) + v k^T        y = S r
+//
+// ARWKV-7 puts this time mix in the place of Qwen2's attention.
 #include <cmath>
 #include <numeric>
 
 #include "base/error.h"
 #include "checkpoint/made_rows.h"
 #include "layers/keys.h"
-#include "layers/norm.h"
 #include "models/families.h"
-
 #include "models/rwkv.h"
 
 namespace quern::models {
@@ -46,12 +49,11 @@ public:
         const Value v = blend_with_first(weights, linear({"time_mix_value", "v_proj|value"})(x_v), x_v, rate.rank);
         const Value raw_k = linear({"time_mix_key", "k_proj|key"})(x_k);
 
-        // At the rate a, the state forgets what it holds along a unit vector, and learns the new key.
-        const Value along = raw_k * vector({"time_mix_k_k.weight", "k_k"});
-        const Value unit = along / max(sqrt(sum(square(along), head_size_)), 1e-12);
+        const Value raw_kappa = raw_k * vector({"time_mix_k_k.weight", "k_k"});
+        const Value kappa = raw_kappa / max(sqrt(sum(square(raw_kappa), head_size_)), 1e-12);
         const Value k = raw_k * ((a - 1.0) * vector({"time_mix_k_a.weight", "k_a"}) + 1.0);
         Value y = recur(
-            {.head_size = head_size_, .query = r, .decay = w, .key = k, .value = v, .removal = {{-unit, unit * a}}});
+            {.head_size = head_size_, .query = r, .decay = w, .key = k, .value = v, .removal = {{-kappa, kappa * a}}});
 
         const Weights norm = weights.at({"time_mix_ln", "g_norm|ln_x"});
         if (has_part({"", "wkv_has_group_norm"}, norm.has("weight"))) y = group_norm(config_, norm, y, head_size_);
@@ -148,7 +150,7 @@ Value rwkv7(Graph& graph, const Config& config, const Weights& root) {
     config.require({"", "norm_first"}, true);
     config.require({"", "norm_bias"}, true);
     const int heads = config.get({"", "num_heads"}, 0);
-    TimeMix time_mix(config, read_head_size(config, heads > 0 ? config.size(keys::kWidth) / heads : 64));
+    TimeMix time_mix(config, read_rwkv_head_size(config, heads > 0 ? config.size(keys::kWidth) / heads : 64));
     return rwkv_stack(
         graph, config, root, [&](const Weights& block, int /*layer*/, Value x) { return time_mix(block, x); },
         [&](const Weights& block, int /*layer*/, Value x) {
@@ -163,9 +165,9 @@ Value arwkv7(Graph& graph, const Config& config, const Weights& root) {
     std::iota(every_layer.begin(), every_layer.end(), 0);
     if (constexpr Name kLayers{"", "wkv_layers"}; config.get(kLayers, every_layer) != every_layer)
         config.refuse(kLayers, "leaves some layers with attention, which is not supported; use another model");
-    TimeMix time_mix(config, read_head_size(config, 64));
-    return hybrid_stack(graph, config, root,
-                        [&](const Weights& block, int /*layer*/, Value x) { return time_mix(block, x); });
+    TimeMix time_mix(config, read_rwkv_head_size(config, 64));
+    return qwen2_stack(graph, config, root,
+                       [&](const Weights& block, int /*layer*/, Value x) { return time_mix(block, x); });
 }
 
 }  // namespace quern::models

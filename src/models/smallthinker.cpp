@@ -1,4 +1,5 @@
-// SmallThinker: every layer is a mixture of ReLU experts, which are chosen before attention.
+// SmallThinker: every layer is a mixture of ReLU experts, which are chosen before attention, so that they can be read
+// from disk meanwhile. Layers with a window and RoPE may take turns with global ones that have no position embedding.
 #include "layers/keys.h"
 #include "layers/mixture.h"
 #include "models/families.h"
@@ -9,10 +10,10 @@ namespace quern::models {
 namespace {
 
 constexpr Mixture::Names kExpertNames{
-    .router = {"ffn_gate_inp.weight", "block_sparse_moe.primary_router.weight"},
-    .gate = {"ffn_gate_exps.weight", "block_sparse_moe.experts.#.gate.weight"},
-    .up = {"ffn_up_exps.weight", "block_sparse_moe.experts.#.up.weight"},
-    .down = {"ffn_down_exps.weight", "block_sparse_moe.experts.#.down.weight"},
+    .router = {kUsualExperts.router.gguf, "block_sparse_moe.primary_router.weight"},
+    .gate = {kUsualExperts.gate.gguf, "block_sparse_moe.experts.#.gate.weight"},
+    .up = {kUsualExperts.up.gguf, "block_sparse_moe.experts.#.up.weight"},
+    .down = {kUsualExperts.down.gguf, "block_sparse_moe.experts.#.down.weight"},
 };
 
 Mixture::Shape read_mixture(const Config& config) {
@@ -31,7 +32,7 @@ LlamaVariant read_attention(const Config& config) {
     constexpr Name kWindow{keys::kWindow.gguf, "sliding_window_size"};
     constexpr int kPeriod = 4;
     const auto slides = config.per_layer<int64_t>({"", "sliding_window_layout"});
-    const auto turns = config.per_layer<int64_t>({"", "rope_layout"});
+    const auto uses_rope = config.per_layer<int64_t>({"", "rope_layout"});
     const bool implied = !slides && config.get({kWindow.gguf, ""}, 0) != 0;
 
     config.require({"attention.sliding_window_pattern", ""}, kPeriod);
@@ -43,7 +44,7 @@ LlamaVariant read_attention(const Config& config) {
     for (int layer = 0; layer < config.layers(); ++layer) {
         const bool is_first = layer % kPeriod == 0;
         variant.windows.push_back((slides ? (*slides)[layer] != 0 : implied && !is_first) ? config.size(kWindow) : 0);
-        if (turns ? (*turns)[layer] == 0 : implied && is_first) variant.layers_without_rope.insert(layer);
+        if (uses_rope ? (*uses_rope)[layer] == 0 : implied && is_first) variant.layers_without_rope.insert(layer);
     }
     return variant;
 }

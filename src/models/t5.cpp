@@ -1,4 +1,5 @@
-// T5: an encoder, and a decoder that attends to it. Positions count only as a learned gain for each distance.
+// T5: an encoder, and a decoder that attends to it. There is no position embedding. Instead each head adds to its
+// scores a learned bias for the bucket that the distance falls in.
 #include <cmath>
 
 #include "layers/attention.h"
@@ -13,21 +14,22 @@ namespace {
 
 constexpr Name kEmbedding{"token_embd", "shared|encoder.embed_tokens"};
 constexpr Name kLayers{"block_count", "num_layers"};
+constexpr Name kHeads{keys::kHeads.gguf, "num_heads"};
+constexpr Name kBuckets{"attention.relative_buckets_count", "relative_attention_num_buckets"};
 
 struct Settings {
     Settings(const Config& config, const Weights& root)
         : width(config.size(keys::kWidth)),
-          heads(config.size({keys::kHeads.gguf, "num_heads"})),
+          heads(config.size(kHeads)),
           head_size(config.size({keys::kHeadSize.gguf, "d_kv"})),
           hidden(config.size({keys::kHidden.gguf, "d_ff"})),
-          buckets(config.size({"attention.relative_buckets_count", "relative_attention_num_buckets"}, 32)),
+          buckets(config.size(kBuckets, 32)),
           reach(config.size({"", "relative_attention_max_distance"}, 128, 1 << 16)),
           epsilon(static_cast<float>(config.positive({keys::kRmsEpsilon.gguf, "layer_norm_epsilon"}, 1e-6))) {
-        config.product({keys::kHeads.gguf, "num_heads"}, heads, std::max(head_size, 2 * reach + 1));
+        config.product(kHeads, heads, std::max(head_size, 2 * reach + 1));
         config.in_gguf("attention.value_length", head_size);
         if (buckets < 4 || buckets / 2 >= reach)
-            config.refuse({"attention.relative_buckets_count", "relative_attention_num_buckets"},
-                          "does not suit the farthest distance; correct the file or fetch it again");
+            config.refuse(kBuckets, "does not suit the farthest distance; correct the file or fetch it again");
         constexpr Name kKind{"", "feed_forward_proj"};
         const std::string kind =
             config.get<std::string>(kKind, root.has({"enc.blk.0.ffn_gate.weight", ""}) ? "gated-gelu" : "relu");
@@ -62,14 +64,14 @@ op::Attend read_scoring(const Settings& s, const Weights& blocks, bool is_two_si
                                          .at({"attn_rel_b", "layer.0.SelfAttention.relative_attention_bias"})
                                          .values("weight", {s.buckets, s.heads});
     const int side = is_two_sided ? s.buckets / 2 : s.buckets;
-    std::vector<float> gains;
+    std::vector<float> biases;
     for (int head = 0; head < s.heads; ++head) {
         for (int after = -s.reach; after <= s.reach; ++after) {
             const int bucket = bucket_of(std::abs(after), side, s.reach) + (is_two_sided && after > 0 ? side : 0);
-            gains.push_back(table[bucket * s.heads + head]);
+            biases.push_back(table[bucket * s.heads + head]);
         }
     }
-    return {.by_distance = make_constant(std::move(gains)), .reach = s.reach};
+    return {.by_distance = make_constant(std::move(biases)), .reach = s.reach};
 }
 
 Value norm(const Settings& s, const Weights& weights, Value x) { return Norm::rms(weights, s.width, s.epsilon)(x); }
@@ -91,6 +93,7 @@ Value self_attention(const Settings& s, const Weights& block, Value x, Cache cac
     return attention(s, block, "attn_", "layer.0.SelfAttention.", x, x, cache, scoring);
 }
 
+/// Unlike the other branches, it returns the sum with `x`.
 Value cross_attention(const Settings& s, const Weights& block, Value x, Value source) {
     block.ignore({"cross_attn_rel_b.weight", "layer.1.EncDecAttention.relative_attention_bias.weight"});
     const Cache cache = declare_cache(*x.graph, {s.heads, s.head_size, 0, CacheSpec::Of::Image});
