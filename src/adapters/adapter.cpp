@@ -2,7 +2,6 @@
 // strength of zero those nodes add exact zeros.
 #include "adapters/adapter.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "checkpoint/made_rows.h"

@@ -28,7 +28,6 @@ Checkpoint Checkpoint::open_settings(const fs::path& path) {
     checkpoint.format = Format::Safetensors;
     checkpoint.settings = read_if_present(path / "config.json");
     checkpoint.generation = read_if_present(path / "generation_config.json");
-
     return checkpoint;
 }
 

@@ -12,6 +12,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// GGUF's numbers.
+constexpr int64_t kMean = 1;
+constexpr int64_t kFirst = 2;
+constexpr int64_t kLast = 3;
 constexpr int64_t kRank = 4;
 
 /// Older files have a switch for each mode, and newer ones name it.
@@ -24,9 +28,9 @@ int64_t read_pooling_type(const fs::path& file) {
         if (key.starts_with(kSwitch) && pooling.get<bool>(key))
             mode += (mode.empty() ? "" : "+") + key.substr(kSwitch.size());
     }
-    if (mode == "mean" || mode == "mean_tokens") return 1;
-    if (mode == "cls" || mode == "cls_token") return 2;
-    if (mode == "lasttoken") return 3;
+    if (mode == "mean" || mode == "mean_tokens") return kMean;
+    if (mode == "cls" || mode == "cls_token") return kFirst;
+    if (mode == "lasttoken") return kLast;
     fail("{} pools by {}, which is not supported; use a model that pools by the mean, the first token or the last",
          file.string(), quote(mode));
 }

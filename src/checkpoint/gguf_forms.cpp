@@ -63,8 +63,7 @@ Tensor with_row_scales(const Tensor& weights, const Tensor& scales, const std::s
             to = std::copy_n(weights.bytes.data() + row * size, size, to);
         }
     };
-    return made_from(weights, TensorType::NVFP4_SCALED, weights.shape,
-                     {make, [=](int64_t first, int64_t count) { weights.release_rows(first, count); }});
+    return made_row_by_row(weights, TensorType::NVFP4_SCALED, make);
 }
 
 void replace(Tensor& stored, Tensor made) {

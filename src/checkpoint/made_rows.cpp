@@ -48,6 +48,11 @@ Tensor made_from(const Tensor& source, TensorType type, Shape shape, RowMaker ma
     return tensor;
 }
 
+Tensor made_row_by_row(const Tensor& source, TensorType type, decltype(RowMaker::make) make) {
+    return made_from(source, type, source.shape,
+                     {std::move(make), [=](int64_t first, int64_t count) { source.release_rows(first, count); }});
+}
+
 Tensor reshaped(const Tensor& tensor, Shape shape) {
     Tensor result = tensor;
     result.shape = std::move(shape);
@@ -139,8 +144,7 @@ Tensor with_columns(const Tensor& tensor, std::vector<int> order) {
             for (const int column : order) to = std::copy_n(&from[column * element], element, to);
         }
     };
-    return made_from(tensor, tensor.type, tensor.shape,
-                     {make, [=](int64_t first, int64_t count) { tensor.release_rows(first, count); }});
+    return made_row_by_row(tensor, tensor.type, make);
 }
 
 Tensor stacked(std::vector<Tensor> parts) {
@@ -181,8 +185,7 @@ Tensor unquantized(const Tensor& tensor) {
         std::ranges::transform(values, halves.begin(), [](float value) { return float_to_half(value); });
         std::ranges::copy(std::as_bytes(std::span(halves)), to);
     };
-    return made_from(tensor, TensorType::F16, tensor.shape,
-                     {make, [=](int64_t first, int64_t count) { tensor.release_rows(first, count); }});
+    return made_row_by_row(tensor, TensorType::F16, make);
 }
 
 Tensor scaled(const Tensor& tensor, float factor) {
@@ -192,8 +195,7 @@ Tensor scaled(const Tensor& tensor, float factor) {
         for (float& value : values) value *= factor;
         std::ranges::copy(std::as_bytes(std::span(values)), to);
     };
-    return made_from(tensor, TensorType::F32, tensor.shape,
-                     {make, [=](int64_t first, int64_t count) { tensor.release_rows(first, count); }});
+    return made_row_by_row(tensor, TensorType::F32, make);
 }
 
 }  // namespace quern

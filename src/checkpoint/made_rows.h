@@ -9,6 +9,8 @@ namespace quern {
 
 /// Takes its name from `source`.
 Tensor made_from(const Tensor& source, TensorType type, Shape shape, RowMaker maker);
+/// Of the same shape, with each row made from that row of `source`.
+Tensor made_row_by_row(const Tensor& source, TensorType type, decltype(RowMaker::make) make);
 
 /// The same values in another shape. Blocks never straddle rows, so a new row must hold whole ones.
 Tensor reshaped(const Tensor& tensor, Shape shape);

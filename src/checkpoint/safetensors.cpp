@@ -122,18 +122,16 @@ TensorMap read_safetensors_file(const fs::path& path) {
 }
 
 TensorMap read_safetensors(const fs::path& folder) {
+    if (const fs::path single = folder / "model.safetensors"; fs::exists(single)) return read_safetensors_file(single);
+    const fs::path index = folder / "model.safetensors.index.json";
+    if (!fs::exists(index)) fail_no_weights(folder);
     TensorMap tensors;
-    if (const fs::path single = folder / "model.safetensors"; fs::exists(single)) {
-        read_shard(single, tensors);
-    } else if (const fs::path index = folder / "model.safetensors.index.json"; fs::exists(index)) {
-        for (const std::string& shard : listed_shards(index)) {
-            if (!fs::exists(folder / shard))
-                fail("{} is missing; fetch all of the model's shards", (folder / shard).string());
-            read_shard(folder / shard, tensors);
-        }
-    } else {
-        fail_no_weights(folder);
+    for (const std::string& shard : listed_shards(index)) {
+        if (!fs::exists(folder / shard))
+            fail("{} is missing; fetch all of the model's shards", (folder / shard).string());
+        read_shard(folder / shard, tensors);
     }
+
     return tensors;
 }
 

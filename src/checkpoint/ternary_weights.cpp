@@ -63,8 +63,7 @@ Tensor ternarized(const Tensor& matrix) {
             to = write_row(signs, scale->value, to);
         }
     };
-    return made_from(matrix, type_for(matrix.columns()), matrix.shape,
-                     {make, [=](int64_t first, int64_t count) { matrix.release_rows(first, count); }});
+    return made_row_by_row(matrix, type_for(matrix.columns()), make);
 }
 
 Tensor from_packed_ternary(const Tensor& codes, float scale, const std::string& origin) {

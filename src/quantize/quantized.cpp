@@ -39,8 +39,7 @@ Tensor encoded(const Tensor& source, TensorType type, std::vector<ColumnWeights:
             }
         });
     };
-    return made_from(source, type, source.shape,
-                     {std::move(make), [=](int64_t first, int64_t count) { source.release_rows(first, count); }});
+    return made_row_by_row(source, type, std::move(make));
 }
 
 /// What an earlier quantization said of itself is dropped.

@@ -11,7 +11,6 @@
 #include "quant/decode.h"
 #include "quantize/for_each_row.h"
 #include "quantize/made_in_order.h"
-#include "quantize/mixes.h"
 
 namespace quern {
 
