@@ -45,11 +45,11 @@ Recipe::Override parse_override(const std::string& text) {
 }
 
 /// Adds what a folder keeps in its other files, and returns warnings.
-std::vector<std::string> make_self_contained(Checkpoint& gguf, const std::string& model) {
+std::vector<std::string> make_self_contained(Checkpoint& gguf, const Model& model, const std::string& name) {
     if (!fs::is_directory(gguf.path)) return {};
     gguf.settings.set("general.name",
-                      (fs::is_directory(model) ? fs::canonical(model) : fs::path(model)).filename().string());
-    std::vector<std::string> warnings = add_text_settings(gguf);
+                      (fs::is_directory(name) ? fs::canonical(name) : fs::path(name)).filename().string());
+    std::vector<std::string> warnings = add_text_settings(gguf, model);
     if (const std::vector<std::string> keys = own_keys(gguf.settings); !keys.empty()) {
         warnings.push_back(fmt::format(
             "GGUF has no key for some of this model's settings, so other engines will not run it the same: {}",
@@ -91,9 +91,9 @@ std::string tensor_table(const Checkpoint& source, const Checkpoint& result, con
     return table;
 }
 
-void note_fallbacks(const Checkpoint& source, const Recipe& recipe) {
+void note_fallbacks(const TypeChoices& choices) {
     std::map<std::pair<TensorType, TensorType>, int> counts;
-    for (const auto& [name, choice] : choose_types(source, recipe)) {
+    for (const auto& [name, choice] : choices) {
         if (choice.type != choice.wanted) ++counts[{choice.wanted, choice.type}];
     }
     for (const auto& [types, count] : counts) {
@@ -113,11 +113,12 @@ std::string size_of(const Checkpoint& model) {
 }
 
 void quantize(const Arguments& arguments, const QuantizeFlags& own) {
-    Checkpoint source = as_gguf(open_with_projector(arguments));
+    auto [source, model] = as_traced_gguf(open_with_projector(arguments));
     require_not_an_input(own.output, arguments, source.path, {own.quant.imatrix});
-    const std::vector<std::string> warnings = make_self_contained(source, arguments.model);
+    const std::vector<std::string> warnings = make_self_contained(source, model, arguments.model);
     const Recipe recipe = own.quant.complete(own.recipe);
-    const Checkpoint result = quantized(source, recipe);
+    const TypeChoices types = choose_types(source, recipe);
+    const Checkpoint result = quantized(source, recipe, model.graph, types);
 
     Deviations deviations;
     if (!own.dry_run) {
@@ -126,7 +127,7 @@ void quantize(const Arguments& arguments, const QuantizeFlags& own) {
     }
     if (own.dry_run || own.report) print(tensor_table(source, result, deviations));
     for (const std::string& warning : warnings) note("quern: " + warning);
-    note_fallbacks(source, recipe);
+    note_fallbacks(types);
     note(fmt::format("{} {}: {}", own.dry_run ? "Would write" : "Wrote", own.output, size_of(result)));
 }
 

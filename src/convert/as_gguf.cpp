@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "checkpoint/made_rows.h"
 #include "graph/compare.h"
-#include "models/model.h"
 
 namespace quern {
 
@@ -59,45 +58,54 @@ bool sees_the_same(const std::optional<Vision>& a, const std::optional<Vision>& 
     return a->token == b->token && a->prepare(probe) == b->prepare(probe);
 }
 
-bool is_read_as(const Checkpoint& checkpoint, const Model& expected) {
+/// The checkpoint's model, if that is the one expected.
+std::optional<Model> trace_if_same(const Checkpoint& checkpoint, const Model& expected) {
     try {
-        const Model found = Model::trace(checkpoint);
-        return computes_the_same(found.graph, expected.graph) && found.pooling == expected.pooling &&
-               sees_the_same(found.senses.vision, expected.senses.vision);
+        Model found = Model::trace(checkpoint);
+        if (computes_the_same(found.graph, expected.graph) && found.pooling == expected.pooling &&
+            sees_the_same(found.senses.vision, expected.senses.vision))
+            return found;
     } catch (const Error&) {
-        return false;
+        // It lacks a setting that it cannot do without.
     }
+    return std::nullopt;
 }
 
 /// Most settings that GGUF has no key for say only what it implies. Tracing without them shows which say more.
-void add_needed_own_settings(Checkpoint& gguf, const Metadata::Entries& own) {
-    const Checkpoint plain = gguf;
+TracedGguf with_needed_own_settings(const Checkpoint& plain, const Metadata::Entries& own) {
+    Checkpoint gguf = plain;
     for (const auto& [key, value] : own) set_own(gguf.settings, key, value);
-    const Model expected = Model::trace(gguf);
-    if (is_read_as(plain, expected)) {
-        gguf = plain;
-        return;
-    }
+    Model model = Model::trace(gguf);
+    if (own.empty()) return {plain, std::move(model)};
+    if (std::optional<Model> same = trace_if_same(plain, model)) return {plain, *std::move(same)};
     for (const auto& [key, value] : own) {
         gguf.settings.set(key, {});
-        if (!is_read_as(gguf, expected)) set_own(gguf.settings, key, value);
+        if (std::optional<Model> same = trace_if_same(gguf, model)) {
+            model = *std::move(same);
+        } else {
+            set_own(gguf.settings, key, value);
+        }
     }
+    return {std::move(gguf), std::move(model)};
 }
 
 }  // namespace
 
 Checkpoint as_gguf(const Checkpoint& checkpoint) {
-    if (checkpoint.format == Checkpoint::Format::Gguf) return checkpoint;
+    return checkpoint.format == Checkpoint::Format::Gguf ? checkpoint : as_traced_gguf(checkpoint).checkpoint;
+}
+
+TracedGguf as_traced_gguf(const Checkpoint& checkpoint) {
+    if (checkpoint.format == Checkpoint::Format::Gguf) return {checkpoint, Model::trace(checkpoint)};
     const Transcript transcript = Model::trace(checkpoint).transcript;
     Checkpoint gguf;
     gguf.path = checkpoint.path;
     gguf.settings = convert_settings(checkpoint, transcript);
     gguf.tensors = convert_tensors(transcript);
-    add_needed_own_settings(gguf, transcript.own_settings);
     gguf.generation = checkpoint.generation;
     if (constexpr const char* kEnd = "eos_token_id"; !gguf.generation.has(kEnd) && checkpoint.settings.has(kEnd))
         gguf.generation.set(kEnd, checkpoint.settings.entries().at(kEnd));
-    return gguf;
+    return with_needed_own_settings(gguf, transcript.own_settings);
 }
 
 std::vector<std::string> own_keys(const Metadata& gguf) {

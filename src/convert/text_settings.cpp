@@ -4,7 +4,6 @@
 
 #include "chat/template_sources.h"
 #include "engine/model_defaults.h"
-#include "models/model.h"
 #include "tokenizer/to_gguf.h"
 
 namespace quern {
@@ -63,9 +62,8 @@ void add_count_of_texts(const Model& model, Metadata& settings) {
 
 }  // namespace
 
-std::vector<std::string> add_text_settings(Checkpoint& gguf) {
+std::vector<std::string> add_text_settings(Checkpoint& gguf, const Model& model) {
     const Checkpoint folder = Checkpoint::open_settings(gguf.path);
-    const Model model = Model::trace(gguf);
     std::vector<std::string> warnings = tokenizer_to_gguf(gguf.path, model.input_tokens, gguf.settings);
     if (Tokenizer::present_in(gguf.settings)) add_end_tokens(folder, gguf.settings);
     add_count_of_texts(model, gguf.settings);

@@ -64,10 +64,15 @@ Metadata described(const Metadata& settings, const Recipe& recipe) {
 }  // namespace
 
 Checkpoint quantized(const Checkpoint& gguf, const Recipe& recipe) {
-    const ColumnWeights weights(gguf, Model::trace(gguf).graph, recipe.importance.get());
+    const Graph graph = Model::trace(gguf).graph;
+    return quantized(gguf, recipe, graph, choose_types(gguf, recipe));
+}
+
+Checkpoint quantized(const Checkpoint& gguf, const Recipe& recipe, const Graph& graph, const TypeChoices& types) {
+    const ColumnWeights weights(gguf, graph, recipe.importance.get());
     Checkpoint result = gguf;
     result.settings = described(gguf.settings, recipe);
-    for (const auto& [name, choice] : choose_types(gguf, recipe)) {
+    for (const auto& [name, choice] : types) {
         Tensor& tensor = result.tensors.at(name);
         if (choice.type == tensor.type) continue;
         tensor = is_quantized(choice.type) ? encoded(tensor, choice.type, weights.of(tensor))

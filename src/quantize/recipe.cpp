@@ -187,10 +187,10 @@ private:
 
 }  // namespace
 
-std::map<std::string, TypeChoice> choose_types(const Checkpoint& gguf, const Recipe& recipe) {
+TypeChoices choose_types(const Checkpoint& gguf, const Recipe& recipe) {
     QUERN_ASSERT(gguf.format == Checkpoint::Format::Gguf);
     Chooser chooser(gguf, recipe);
-    std::map<std::string, TypeChoice> choices;
+    TypeChoices choices;
     for (const auto& [name, tensor] : gguf.tensors) {
         require_runnable(tensor, gguf.path.string());
         const TensorType wanted = chooser.wanted_for(tensor);

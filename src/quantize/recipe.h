@@ -36,7 +36,10 @@ struct TypeChoice {
     TensorType type;  ///< Has smaller blocks than `wanted` if the tensor's rows do not divide into those.
 };
 
-/// By the name of each tensor of a GGUF model. A part of the recipe that applies to no tensor is an error.
-std::map<std::string, TypeChoice> choose_types(const Checkpoint& gguf, const Recipe& recipe);
+/// By the name of each tensor of a GGUF model.
+using TypeChoices = std::map<std::string, TypeChoice>;
+
+/// A part of the recipe that applies to no tensor is an error.
+TypeChoices choose_types(const Checkpoint& gguf, const Recipe& recipe);
 
 }  // namespace quern

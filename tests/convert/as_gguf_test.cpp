@@ -167,8 +167,8 @@ TEST(AsGguf, CarriesTemplatesEndTokensAndSampling) {
     folder.write("additional_chat_templates/tool_use.jinja", "{{ 2 }}");
     folder.write("generation_config.json",
                  R"({"do_sample": true, "temperature": 0.25, "repetition_penalty": 1.5, "eos_token_id": [3]})");
-    Checkpoint gguf = as_gguf(Checkpoint::open(folder.path()));
-    EXPECT_THAT(add_text_settings(gguf), testing::IsEmpty());
+    auto [gguf, model] = as_traced_gguf(Checkpoint::open(folder.path()));
+    EXPECT_THAT(add_text_settings(gguf, model), testing::IsEmpty());
 
     const Checkpoint file = written_and_read(gguf, folder.path() / "own.gguf");
     const Tokenizer tokenizer = load_tokenizer(file);
