@@ -102,7 +102,7 @@ bool Connection::read_head(HttpRequest& request) {
     parser_ = std::make_unique<Parser>();
     parser_->header_limit(HttpLimits::kHeadBytes);
     parser_->body_limit(std::numeric_limits<uint64_t>::max());  // checked later, so that the error knows its route
-    parse(false);
+    parse(/*whole=*/false);
 
     const auto& message = parser_->get();
     request.method = view(message.method_string());
@@ -113,7 +113,7 @@ bool Connection::read_head(HttpRequest& request) {
         if (!is_new) header->second.append(", ").append(view(field.value()));
     }
     is_head_only_ = request.method == "HEAD";
-    is_chunked_ = message.version() >= 11;
+    speaks_http_1_1_ = message.version() >= 11;
     if (request.header("transfer-encoding") && !parser_->chunked())
         throw HttpError(400, "the Transfer-Encoding is not chunked; send the body as it is");
     return true;
@@ -127,10 +127,10 @@ void Connection::read_body(HttpRequest& request) {
     if (parser_->content_length().value_or(0) > limits_.body_bytes) refuse_size();
     if (ascii_lower(request.header("content-encoding").value_or("identity")) != "identity")
         throw HttpError(415, "the body has a Content-Encoding; send it uncompressed");
-    if (ascii_lower(request.header("expect").value_or("")) == "100-continue" && is_chunked_)
+    if (ascii_lower(request.header("expect").value_or("")) == "100-continue" && speaks_http_1_1_)
         socket_.send("HTTP/1.1 100 Continue\r\n\r\n", limits_.timeout);
     parser_->body_limit(limits_.body_bytes);
-    parse(true);
+    parse(/*whole=*/true);
     if (!parser_->is_done()) refuse_size();
     request.body = std::move(parser_->get().body());
     traffic_ += request.body.size();
@@ -142,7 +142,7 @@ void Connection::add_header(std::string_view name, std::string_view value) {
 
 std::string Connection::head(int status, std::string_view content_type) {
     status_ = status;
-    is_open_ = parser_ && parser_->is_done() && parser_->keep_alive() && is_chunked_ && !has_rung(closing_);
+    is_open_ = parser_ && parser_->is_done() && parser_->keep_alive() && speaks_http_1_1_ && !has_rung(closing_);
     if (!content_type.empty()) add_header("Content-Type", content_type);
     if (!is_open_) add_header("Connection", "close");
     add_header("X-Content-Type-Options", "nosniff");
@@ -157,7 +157,7 @@ void Connection::reply(int status, std::string_view content_type, std::string_vi
 }
 
 void Connection::begin_stream(std::string_view content_type) {
-    if (is_chunked_) add_header("Transfer-Encoding", "chunked");
+    if (speaks_http_1_1_) add_header("Transfer-Encoding", "chunked");
     add_header("Cache-Control", "no-cache");
     add_header("X-Accel-Buffering", "no");  // or nginx holds the stream back
     is_streaming_ = true;
@@ -167,12 +167,13 @@ void Connection::begin_stream(std::string_view content_type) {
 void Connection::send(std::string_view part) {
     QUERN_ASSERT(is_streaming_ && !part.empty());
     traffic_ += part.size();
-    socket_.send(is_chunked_ ? fmt::format("{:x}\r\n{}\r\n", part.size(), part) : std::string(part), limits_.timeout);
+    socket_.send(speaks_http_1_1_ ? fmt::format("{:x}\r\n{}\r\n", part.size(), part) : std::string(part),
+                 limits_.timeout);
 }
 
 void Connection::end_stream() {
     is_streaming_ = false;
-    if (is_chunked_) socket_.send("0\r\n\r\n", limits_.timeout);
+    if (speaks_http_1_1_) socket_.send("0\r\n\r\n", limits_.timeout);
 }
 
 }  // namespace quern::server

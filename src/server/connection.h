@@ -76,7 +76,7 @@ private:
     int status_ = 0;
     size_t traffic_ = 0;
     bool is_head_only_ = false;
-    bool is_chunked_ = true;
+    bool speaks_http_1_1_ = true;
     bool is_streaming_ = false;
     bool is_open_ = true;  // to another request
 };

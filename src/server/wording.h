@@ -14,9 +14,16 @@ namespace quern::server {
 std::string new_id(std::string_view prefix);
 /// Such as 2001-02-03T04:05:06Z.
 std::string rfc3339(std::time_t time);
+/// As Ollama gives durations.
+inline int64_t nanoseconds(double seconds) { return static_cast<int64_t>(1e9 * seconds); }
 
 /// "length" for a reply that was cut short, and otherwise "stop".
 const char* stop_or_length(Finish finish);
+
+/// Reasoning or text, as against any part of a call.
+inline bool is_prose(ReplyPiece::Kind kind) {
+    return kind == ReplyPiece::Kind::Reasoning || kind == ReplyPiece::Kind::Text;
+}
 
 /// Whether it has ended in order to have its calls made.
 bool awaits_results(const Report& whole);

@@ -1,6 +1,7 @@
 // Anthropic's Messages API.
 #include "server/answer.h"
 #include "server/api/routes.h"
+#include "server/chat.h"
 #include "server/reply_fields.h"
 #include "server/wording.h"
 
@@ -130,7 +131,7 @@ Json describe_blocks(const Report& whole) {
     Json blocks = Json::array();
     const std::vector<ToolCall> calls = calls_in(whole.pieces);
     for (auto call = calls.begin(); const auto& [kind, text] : whole.pieces) {
-        if (kind <= Kind::Text) blocks.push_back(describe_block(kind, text));
+        if (is_prose(kind)) blocks.push_back(describe_block(kind, text));
         if (kind != Kind::CallEnd) continue;
         blocks.emplace_back(describe_block(Kind::Call, call->name))["input"] = Json::parse(call->arguments);
         ++call;
@@ -145,7 +146,7 @@ public:
 
     void add(const ReplyPiece& piece) {
         const auto& [kind, text] = piece;
-        if (kind == Kind::Call || (kind <= Kind::Text && open_ != kind)) start(kind, kind == Kind::Call ? text : "");
+        if (kind == Kind::Call || (is_prose(kind) && open_ != kind)) start(kind, kind == Kind::Call ? text : "");
         if (kind == Kind::Reasoning) send_delta("thinking_delta", "thinking", text);
         if (kind == Kind::Text) send_delta("text_delta", "text", text);
         if (kind == Kind::Arguments) send_delta("input_json_delta", "partial_json", text);
@@ -242,8 +243,8 @@ void show_model(Call& call) { call.reply(describe_model(call.model_in_path())); 
 std::vector<Route> anthropic_routes() {
     return {{"POST", "/v1/messages", messages, &kDialect},
             {"POST", "/v1/messages/count_tokens", count_tokens, &kDialect},
-            {"GET", "/v1/models", list_models, &kDialect, true, "anthropic-version"},
-            {"GET", "/v1/models/*", show_model, &kDialect, true, "anthropic-version"}};
+            {"GET", "/v1/models", list_models, &kDialect, /*needs_key=*/true, "anthropic-version"},
+            {"GET", "/v1/models/*", show_model, &kDialect, /*needs_key=*/true, "anthropic-version"}};
 }
 
 }  // namespace quern::server

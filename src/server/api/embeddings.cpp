@@ -5,6 +5,7 @@
 #include "base/base64.h"
 #include "server/answer.h"
 #include "server/api/routes.h"
+#include "server/wording.h"
 
 namespace quern::server {
 
@@ -18,8 +19,9 @@ struct Pooled {
     double wait_seconds = 0;
 };
 
-/// `sources` says where each input came from. They go in waves, so that a long list does not fill the queue.
-Pooled pool(Call& call, const ServedModel& model, std::vector<PoolingInput> inputs, const std::vector<Field>& sources) {
+/// `sources` says where each input came from, so that a refusal names the request's own field.
+void require_lengths_fit(const ServedModel& model, const std::vector<PoolingInput>& inputs,
+                         const std::vector<Field>& sources) {
     const int context = model.plan().context();
     for (size_t i = 0; i < inputs.size(); ++i) {
         const auto length = std::ssize(inputs[i].tokens);
@@ -29,6 +31,11 @@ Pooled pool(Call& call, const ServedModel& model, std::vector<PoolingInput> inpu
                 fmt::format("takes {} tokens, and the limit is {}; shorten it, or set truncate", length, context));
         }
     }
+}
+
+/// The inputs go in waves, so that a long list does not fill the queue.
+Pooled pool(Call& call, const ServedModel& model, std::vector<PoolingInput> inputs, const std::vector<Field>& sources) {
+    require_lengths_fit(model, inputs, sources);
     Pooled pooled;
     for (auto next = inputs.begin(); next != inputs.end();) {
         Query query(model);
@@ -63,7 +70,7 @@ Pooled pool_input(Call& call, const ServedModel& model, const Field& input, std:
         }
         if (!source.is_list()) source.refuse_as_not("a string, or a list of token ids");
         std::vector<Token>& tokens = inputs.emplace_back().tokens;
-        for (const Field& id : source.items()) tokens.push_back(id.whole(0, model.plan().input_tokens() - 1));
+        for (const Field& id : source.items()) tokens.push_back(read_token(model, id));
         if (limit) model.pooling.truncate(tokens, *limit);
     }
     return pool(call, model, std::move(inputs), sources);
@@ -112,8 +119,8 @@ void ollama_embed(Call& call) {
         call.body()["input"].is_empty() ? Pooled() : embed(call, model, /*truncates_by_default=*/true);
     call.reply({{"model", model.name},
                 {"embeddings", pooled.vectors},
-                {"total_duration", static_cast<int64_t>(1e9 * watch.seconds())},
-                {"load_duration", static_cast<int64_t>(1e9 * pooled.wait_seconds)},
+                {"total_duration", nanoseconds(watch.seconds())},
+                {"load_duration", nanoseconds(pooled.wait_seconds)},
                 {"prompt_eval_count", pooled.tokens}});
 }
 
@@ -122,7 +129,8 @@ void ollama_embeddings(Call& call) {
     const ServedModel& model = model_that_embeds(call);
     const Field prompt = call.body()["prompt"];
     if (prompt.text_or("").empty()) return call.reply({{"embedding", Json::array()}});
-    call.reply({{"embedding", pool_input(call, model, prompt, read_limit(model, call.body(), true)).vectors.front()}});
+    const std::optional<int> limit = read_limit(model, call.body(), /*truncates_by_default=*/true);
+    call.reply({{"embedding", pool_input(call, model, prompt, limit).vectors.front()}});
 }
 
 void rerank(Call& call) {

@@ -79,12 +79,8 @@ Json describe_ending(const Query& query, int index, const Report& whole) {
 /// The prompt may also be an object that brings images.
 std::vector<Prompt> read_prompts(const ServedModel& model, const Field& prompt) {
     if (!prompt.is_object()) return Prompt::read_all(model, prompt);
-    std::vector<SharedPatches> images;
-    if (const Field data = prompt["multimodal_data"]) {
-        for (const Field& image : data.items(0, model.plan().most_images())) images.push_back(read_image(model, image));
-    }
+    std::vector<SharedPatches> images = read_images(model, prompt["multimodal_data"]);
     std::string text = prompt["prompt_string"].text();
-
     for (size_t i = 0, at = 0; i < images.size() && (at = text.find(kMarker, at)) != std::string::npos; ++i)
         text.replace(at, kMarker.size(), model.tokenizer.bytes_of(model.plan().senses().vision->token));
     return {Prompt::of_text(model, text, std::move(images))};

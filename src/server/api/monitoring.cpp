@@ -89,8 +89,8 @@ void health(Call& call) { call.reply({{"status", "ok"}}); }
 }  // namespace
 
 std::vector<Route> monitoring_routes() {
-    return {{"GET", "/health", health, &kOpenAiDialect, false},
-            {"GET", "/v1/health", health, &kOpenAiDialect, false},
+    return {{"GET", "/health", health, &kOpenAiDialect, /*needs_key=*/false},
+            {"GET", "/v1/health", health, &kOpenAiDialect, /*needs_key=*/false},
             {"GET", "/metrics", metrics, &kOpenAiDialect}};
 }
 

@@ -5,6 +5,7 @@
 
 #include "server/answer.h"
 #include "server/api/routes.h"
+#include "server/chat.h"
 #include "server/reply_fields.h"
 #include "server/wording.h"
 
@@ -31,8 +32,6 @@ void read_content(Chat& chat, const Field& text, const Field& images) {
     }
     if (!text.text_or("").empty()) chat.add_text(text.text());
 }
-
-int64_t nanoseconds(double seconds) { return static_cast<int64_t>(1e9 * seconds); }
 
 /// The two routes differ only in where the text goes.
 using PlaceText = Json (*)(const Report& report);
@@ -146,16 +145,12 @@ void chat(Call& call) {
         }
         query.prompts = {chat.prompt(query.form)};
     }
-    answer_query(call, query, place_in_message, false);
+    answer_query(call, query, place_in_message, /*returns_context=*/false);
 }
 
 Prompt read_raw_prompt(const ServedModel& model, const Field& body) {
     body["system"].refuse_unless();
-    std::vector<SharedPatches> images;
-    if (body["images"]) {
-        for (const Field& image : body["images"].items(0, model.plan().most_images()))
-            images.push_back(read_image(model, image));
-    }
+    std::vector<SharedPatches> images = read_images(model, body["images"]);
     return Prompt::of_text(model, body["prompt"].text_or(""), std::move(images));
 }
 
@@ -173,7 +168,7 @@ Prompt read_templated_prompt(const Query& query, const Field& body) {
 /// `context` holds the tokens of an earlier exchange.
 void put_after(Prompt& prompt, const ServedModel& model, const Field& context) {
     std::vector<Token> tokens;
-    for (const Field& token : context.items()) tokens.push_back(token.whole(0, model.loadable->model.input_tokens - 1));
+    for (const Field& token : context.items()) tokens.push_back(read_token(model, token));
     const bool starts_again = !prompt.tokens.empty() && prompt.tokens.front() == model.tokenizer.bos();
     tokens.insert(tokens.end(), prompt.tokens.begin() + (starts_again ? 1 : 0), prompt.tokens.end());
     prompt.tokens = std::move(tokens);
@@ -183,15 +178,14 @@ void put_after(Prompt& prompt, const ServedModel& model, const Field& context) {
 void generate(Call& call) {
     const Field body = call.body();
     Query query = read_query(call);
-    body["suffix"].refuse_unless();
-    for (const char* name : {"template", "tools"}) body[name].refuse_unless();
+    for (const char* name : {"suffix", "template", "tools"}) body[name].refuse_unless();
     const bool is_raw = body["raw"].flag_or(false);
     if (!body["prompt"].text_or("").empty() || !body["images"].is_empty()) {
         const bool has_template = !is_raw && query.model.chat;
         query.prompts = {has_template ? read_templated_prompt(query, body) : read_raw_prompt(query.model, body)};
         if (!body["context"].is_empty()) put_after(query.prompts[0], query.model, body["context"]);
     }
-    answer_query(call, query, place_in_response, !is_raw);
+    answer_query(call, query, place_in_response, /*returns_context=*/!is_raw);
 }
 
 Json describe_details(const ServedModel& model) {

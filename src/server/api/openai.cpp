@@ -58,7 +58,7 @@ Json describe_message(const Report& whole) {
 /// Null for a piece that says nothing here. `calls` counts those of the choice so far.
 Json describe_delta(const ReplyPiece& piece, int& calls) {
     if (piece.kind == Kind::CallEnd) return nullptr;
-    if (piece.kind <= Kind::Text) return {{piece.kind == Kind::Text ? "content" : "reasoning_content", piece.text}};
+    if (is_prose(piece.kind)) return {{piece.kind == Kind::Text ? "content" : "reasoning_content", piece.text}};
     if (piece.kind == Kind::Call) ++calls;
     Json call =
         piece.kind == Kind::Call ? describe_call({piece.text}) : Json{{"function", {{"arguments", piece.text}}}};

@@ -1,8 +1,8 @@
 // What other APIs borrow from OpenAI's.
 #pragma once
 
+#include "server/chat.h"
 #include "server/http_error.h"
-#include "server/prompt.h"
 
 namespace quern::server {
 

@@ -33,9 +33,9 @@ void send_file(Call& call) {
 }  // namespace
 
 std::vector<Route> page_routes() {
-    std::vector<Route> routes{{"GET", "/", send_file, &kOpenAiDialect, false}};
+    std::vector<Route> routes{{"GET", "/", send_file, &kOpenAiDialect, /*needs_key=*/false}};
     for (const PageFile& file : page_files())
-        routes.push_back({"GET", fmt::format("/{}", file.name), send_file, &kOpenAiDialect, false});
+        routes.push_back({"GET", fmt::format("/{}", file.name), send_file, &kOpenAiDialect, /*needs_key=*/false});
     return routes;
 }
 

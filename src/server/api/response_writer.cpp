@@ -115,7 +115,7 @@ void ResponseWriter::add(const Report& report) {
     }
     unsent_scores_.insert(unsent_scores_.end(), report.scores.begin(), report.scores.end());
     for (const auto& [kind, text] : report.pieces) {
-        if (kind == Kind::Call || (kind <= Kind::Text && kind_ != kind)) open_item(kind, text);
+        if (kind == Kind::Call || (is_prose(kind) && kind_ != kind)) open_item(kind, text);
         if (kind == Kind::CallEnd) close_item("completed");
         if (kind != Kind::Call && kind != Kind::CallEnd) add_text(text);
     }
