@@ -131,7 +131,6 @@ TensorMap read_safetensors(const fs::path& folder) {
             fail("{} is missing; fetch all of the model's shards", (folder / shard).string());
         read_shard(folder / shard, tensors);
     }
-
     return tensors;
 }
 

@@ -94,7 +94,8 @@ Value llama4(Graph& graph, const Config& config, const Weights& root) {
     }
     if (config.get({"", "attn_temperature_tuning"}, true)) {
         const auto growth = static_cast<float>(config.get({"", "attn_scale"}, 0.1));
-        global.attention.sharpness = sharpness(graph, {growth, config.size({"", "floor_scale"}, kUsualChunk), 1});
+        const int period = config.size({"", "floor_scale"}, kUsualChunk);
+        global.attention.sharpness = sharpness(graph, {.growth = growth, .period = period, .offset = 1});
     }
     const Rope rope(graph, config, root, local.shape.head_size, local.rope);
 

@@ -62,9 +62,9 @@ Value mixer(const Settings& s, const Weights& weights, Value input) {
     x = activate(s.activation, x);
 
     const Value selected = select(x);
-    const Value c = slice(selected, s.delta_rank + s.states, s.states);
-    const Value b = slice(selected, s.delta_rank, s.states);
     const Value delta = softplus(widen_delta(slice(selected, 0, s.delta_rank)));
+    const Value b = slice(selected, s.delta_rank, s.states);
+    const Value c = slice(selected, s.delta_rank + s.states, s.states);
     const Value y = scan(x, delta, b, c, a);
     const Value gate = silu(slice(x_and_gate, s.inner, s.inner));
     return out((y + x * d) * gate);

@@ -40,13 +40,13 @@ public:
         std::vector<Value> layer_inputs{embed()};
         const Weights local = weights_.at({"blk", "transformer.layers"});
         for (int layer = 0; layer < config_.layers(); ++layer)
-            layer_inputs.push_back(block(local.at(layer), layer_inputs.back(), false));
+            layer_inputs.push_back(block(local.at(layer), layer_inputs.back(), /*gated=*/false));
 
         Value x = outer_norm({"post_ln", "layernorm_post"}, layer_inputs.back());
         x = x + tile_embedding({"post_tile_position_embd", "post_tile_positional_embedding"}, Tile);
         const Weights global = weights_.at({"global.blk", "global_transformer.layers"});
         const int global_layers = config_.size({"global.block_count", "num_global_layers"}, {}, Config::kMostLayers);
-        for (int layer = 0; layer < global_layers; ++layer) x = block(global.at(layer), x, true);
+        for (int layer = 0; layer < global_layers; ++layer) x = block(global.at(layer), x, /*gated=*/true);
 
         constexpr Name kTaps = "intermediate_layers_indices";
         std::vector<Value> taps;
