@@ -41,6 +41,7 @@ from engines import (
 )
 from plan import DECODE, PREFILL, START, Plan, Row, Work, read_plan
 from results import OURS, Record, Results, Setup, load, save
+from rounds import in_turn
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -114,9 +115,8 @@ class Contest:
         for peer in self.peers_for(row):
             if phases := [phase for phase in row.goals if record.is_contending(peer.name, phase)]:
                 turns.append((peer, phases))
-        first = len(record.rounds) % len(turns)
         runs: dict[str, Figures] = {}
-        for engine, phases in turns[first:] + turns[:first]:
+        for engine, phases in in_turn(turns, len(record.rounds)):
             label = f"{row.name}, round {len(record.rounds) + 1}, {engine.name}"
             try:
                 figures = engine.measure(model, record.setup.work, phases)

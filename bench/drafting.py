@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engines import BenchError, read_into_cache
+from rounds import in_turn, ratio_cell
 from serving import PATIENCE, running
 
 FILE = '''import csv
@@ -73,7 +74,7 @@ def table_row(task: str, draft: str, replies: list[Reply], plain: list[Reply]) -
         raise BenchError(f"--draft {draft} changed the reply; report this as a bug")
     ratios = [own.tokens_per_second / other.tokens_per_second for own, other in zip(replies, plain, strict=True)]
     speed = statistics.median(reply.tokens_per_second for reply in replies)
-    ratio = f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+    ratio = ratio_cell(ratios)
     accepted = f"{sum(reply.accepted for reply in replies)} of {sum(reply.drafted for reply in replies)}"
     return f"| {task} | `{Path(draft).name}` | {speed:.1f} | " + (
         "| |" if draft == "none" else f"{ratio} | {accepted} |"
@@ -97,7 +98,7 @@ def main() -> None:
     for task, prompt in PROMPTS.items():
         replies: dict[str, list[Reply]] = {draft: [] for draft in drafts}
         for index in range(arguments.rounds):
-            for draft in drafts[index % len(drafts) :] + drafts[: index % len(drafts)]:
+            for draft in in_turn(drafts, index):
                 # Each reply has a new server, which has learned nothing about its drafts.
                 command = [arguments.quern, "serve", str(arguments.model), "-t", arguments.t, "--draft", draft]
                 with running(command) as port:

@@ -18,8 +18,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from engines import BenchError, read_into_cache
+from results import OURS
+from rounds import in_turn, ratio_cell
 
-OURS = "quern"
 PATIENCE = 600
 
 
@@ -116,7 +117,7 @@ def table(rounds: list[dict[str, Figures]]) -> str:
     for name in rounds[0]:
         runs = [figures[name] for figures in rounds]
         ratios = [figures[OURS].tokens_per_second / figures[name].tokens_per_second for figures in rounds]
-        ratio = f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+        ratio = ratio_cell(ratios)
         speed, first, gap = (statistics.median(values) for values in zip(*map(astuple, runs), strict=True))
         lines.append(f"| {name} | {speed:.1f} | {'' if name == OURS else ratio} | {first:.2f} | {gap:.2f} |")
     return "\n".join(lines)
@@ -143,11 +144,10 @@ def main() -> None:
         commands[name] = [*shlex.split(peer), "-m", str(arguments.model), "-t", arguments.t, *room]
 
     read_into_cache(arguments.model)
-    names = list(commands)
     rounds = []
     for index in range(arguments.rounds):
         figures = {}
-        for name in names[index % len(names) :] + names[: index % len(names)]:
+        for name in in_turn(list(commands), index):
             with running(commands[name]) as port:
                 figures[name] = measure(port, load)
             print(f"round {index + 1}, {name}: {figures[name]}", file=sys.stderr, flush=True)
