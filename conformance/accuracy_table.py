@@ -18,7 +18,8 @@ import numpy as np
 import real_models
 import texts
 import torch
-from quantization_table import QUERN, Comparison, run
+from programs import QUERN, run
+from quantization_table import Comparison
 from tiny_models.case import Array
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 

@@ -5,12 +5,11 @@ Usage: kv_divergence.py [--chunks N] MODEL...
 
 import argparse
 import json
-import os
 import subprocess
 
 import texts
+from programs import QUERN
 
-QUERN = os.environ.get("QUERN", "build/quern")
 BITS = {"f16": 16.0, "q8_0": 8.5, "q4_0": 4.5}
 PAIRS = [("f16", "f16"), ("q8_0", "q8_0"), ("q8_0", "q4_0"), ("q4_0", "q8_0"), ("q4_0", "q4_0")]
 

@@ -20,6 +20,7 @@ BUILD = 9222
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quern"
 LIBRARY = CACHE / f"llama.cpp-{BUILD}" / "lib" / "libllama.so"
+PROGRAMS = LIBRARY.parents[1] / "bin"
 
 # From 32 rows on, ggml hands products to MKL or a GPU, whose rounding differs from machine to machine.
 ROWS_A_STEP = 16

@@ -9,24 +9,15 @@ import argparse
 import hashlib
 import json
 import os
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import llama_cpp
 import texts
+from programs import QUERN, run
 
-QUERN = os.environ.get("QUERN", "build/quern")
-PROGRAMS = llama_cpp.LIBRARY.parents[1] / "bin"
 TYPES = ["Q8_0", "Q6_K", "Q5_1", "Q5_K_M", "Q5_0", "Q4_1", "Q4_K_M", "Q4_0", "IQ4_NL", "IQ4_XS", "Q3_K_M", "Q2_K"]
 CALIBRATION_CHUNKS = 8
-
-
-def run(*command: object) -> str:
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
-    if result.returncode != 0:
-        raise RuntimeError(f"{command[0]} failed:\n{result.stderr[-2000:]}")
-    return result.stdout
 
 
 @dataclass(frozen=True)
@@ -35,7 +26,7 @@ class Comparison:
     folder: Path
     chunks: int
     threads: int
-    programs: Path = PROGRAMS
+    programs: Path = llama_cpp.PROGRAMS
 
     def kept(self, name: str) -> Path:
         return self.folder / f"{self.model.stem}-{name}"

@@ -11,8 +11,9 @@ import pytest
 import real_models
 import tiny_models
 import torch
+from programs import QUERN
 from safetensors.torch import load_file, save_file
-from test_models import QUERN, quern_logits
+from test_models import quern_logits
 from tiny_models import experts, gemma3n
 from tiny_models.case import Random, worst_error
 from tiny_models.files import write_json, write_safetensors
@@ -115,7 +116,7 @@ def test_published_model(model, tmp_path):
     assert "quern:" not in convert(model, file)
     text = Path("docs/tokenizers.md").read_text()
     ids = AutoTokenizer.from_pretrained(model).encode(text)
-    command = [llama_cpp.LIBRARY.parents[1] / "bin" / "llama-tokenize", "-m", file, "--stdin", "--ids", "--no-escape"]
+    command = [llama_cpp.PROGRAMS / "llama-tokenize", "-m", file, "--stdin", "--ids", "--no-escape"]
     assert json.loads(subprocess.run(command, input=text, check=True, capture_output=True, text=True).stdout) == ids
 
     error = worst_error(quern_logits(file, ids[:64], tmp_path), quern_logits(model, ids[:64], tmp_path))

@@ -7,7 +7,7 @@ import llama_cpp
 import numpy as np
 import pytest
 import torch
-from test_models import QUERN
+from programs import QUERN
 from tokenizer_styles import SENTENCES
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
@@ -92,7 +92,7 @@ def test_greedy_text(name, tmp_path):
 
 
 def run_llama_cpp(program, file, *flags):
-    command = [llama_cpp.LIBRARY.parents[1] / "bin" / program, "-m", file, *flags]
+    command = [llama_cpp.PROGRAMS / program, "-m", file, *flags]
     return subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
 
 

@@ -8,7 +8,7 @@ import gguf
 import llama_cpp
 import numpy as np
 import pytest
-from test_models import QUERN
+from programs import QUERN
 from tiny_models import smallthinker
 from tiny_models.case import Random
 from tiny_models.files import finish, value_type
@@ -18,6 +18,8 @@ LETTERS = "abcdefghijklmnopqrstuvwxyz"
 # Narrow batches and F32 state, for the reasons that llama_cpp.py gives.
 PLAIN = ["-b", CHUNK, "-ub", llama_cpp.ROWS_A_STEP, "-t", 1, "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
 
+pytestmark = pytest.mark.usefixtures("needs_llama_cpp")
+
 
 def run(*command):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
@@ -26,11 +28,7 @@ def run(*command):
 
 
 def peer(tool, *arguments):
-    try:
-        llama_cpp.require()
-    except llama_cpp.NotInstalled as error:
-        pytest.skip(f"llama-{tool} is NOT compared: {error}")
-    return run(llama_cpp.LIBRARY.parents[1] / "bin" / f"llama-{tool}", *arguments)
+    return run(llama_cpp.PROGRAMS / f"llama-{tool}", *arguments)
 
 
 @pytest.fixture

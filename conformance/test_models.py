@@ -1,7 +1,6 @@
 """quern's logits and greedy output against transformers and llama.cpp, live."""
 
 import json
-import os
 import subprocess
 
 import llama_cpp
@@ -9,9 +8,8 @@ import numpy as np
 import pytest
 import real_models
 import tiny_models
+from programs import QUERN
 from tiny_models.case import worst_error
-
-QUERN = os.environ.get("QUERN", "build/quern")
 
 
 def quern_logits(model, ids, folder, *options):

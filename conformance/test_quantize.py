@@ -8,7 +8,7 @@ import gguf
 import llama_cpp
 import numpy as np
 import pytest
-from quantization_table import PROGRAMS, QUERN, run
+from programs import QUERN, run
 
 BLOCK_TYPES = ["Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS", "TQ2_0"] + [f"Q{n}_K" for n in range(2, 7)]
 MIXES = [*BLOCK_TYPES, "F16", "Q5_K_S", "Q4_K_S", "Q3_K_L", "Q3_K_S", "Q2_K_S"]
@@ -59,7 +59,9 @@ def write_model(path, layers, key_heads, width=256, hidden=256, tied=False, expe
 
 
 def their_types(*arguments):
-    log = subprocess.run([PROGRAMS / "llama-quantize", "--dry-run", *arguments], capture_output=True, check=True)
+    log = subprocess.run(
+        [llama_cpp.PROGRAMS / "llama-quantize", "--dry-run", *arguments], capture_output=True, check=True
+    )
     lines = re.findall(r"\] (\S+) +- \[.*type = +(\w+),.*?(?:\((\w+)\))?$", log.stderr.decode(), re.MULTILINE)
     return {name: (new or old).upper() for name, old, new in lines}
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
+from programs import QUERN
 from template_reference import all_variables, apply_template, tokenizer_without_tokens
 from transformers import AutoTokenizer
 
-QUERN = os.environ.get("QUERN", "build/quern")
 TEMPLATE_DIR = os.environ.get("QUERN_TEMPLATE_DIR")
 NO_TEMPLATES = pytest.param(None, marks=pytest.mark.skip(reason="QUERN_TEMPLATE_DIR names no folder of .jinja files"))
 TEMPLATE_FILES = sorted(Path(TEMPLATE_DIR).glob("*.jinja")) if TEMPLATE_DIR else []

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
+from programs import QUERN
 from tokenizer_styles import ADDED_TEXTS, PRESETS, STYLES, Style, mixed_text, write_folder
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-QUERN = os.environ.get("QUERN", "build/quern")
 MEGABYTE = 1 << 20
 PUBLISHED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google/flan-t5-small"]
 PUBLISHED += ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-cased"]
