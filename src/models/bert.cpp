@@ -11,16 +11,16 @@ namespace {
 
 /// The oldest folders call the gain gamma, and the bias beta.
 Value layer_norm(const Config& config, const Weights& weights, Value x) {
-    return normalize(x,
-                     {op::Norm::Kind::Layer, x.width(), static_cast<float>(config.positive(keys::kLayerEpsilon, 1e-12)),
-                      make_constant(weights.vector({"weight", "weight|gamma"}, x.width())),
-                      make_constant(weights.vector({"bias", "bias|beta"}, x.width()))});
+    return normalize(x, {op::Norm::Kind::Layer, x.width(), read_layer_epsilon(config, 1e-12),
+                         make_constant(weights.vector({"weight", "weight|gamma"}, x.width())),
+                         make_constant(weights.vector({"bias", "bias|beta"}, x.width()))});
 }
 
 Value dense(const Weights& weights, Value x, int outputs) {
     return Linear(weights, x.width(), outputs, Linear::Bias::Required)(x);
 }
 
+/// The sum of a token's, its segment's and its position's embeddings.
 /// The first `unused_positions` rows of a folder's table are for no token, and GGUF leaves them out.
 Value embed(Graph& graph, const Config& config, const Weights& tables, int unused_positions) {
     const int width = config.size(keys::kWidth);
@@ -31,9 +31,9 @@ Value embed(Graph& graph, const Config& config, const Weights& tables, int unuse
     const int vocabulary = config.size("vocab_size", words.rows("weight"));
     Value x = or_supplied(rows_by(op::Lookup::By::TokenId, words.matrix("weight", vocabulary, width)));
     // GGUF stores a table of one row as a vector.
-    const Weights texts = tables.at({"token_types", "token_type_embeddings"});
-    const int types = texts.rows("weight") == width ? 1 : texts.rows("weight").value_or(2);
-    x = x + rows_by(op::Lookup::By::Text, texts.matrix("weight", types, width));
+    const Weights segments = tables.at({"token_types", "token_type_embeddings"});
+    const int types = segments.rows("weight") == width ? 1 : segments.rows("weight").value_or(2);
+    x = x + rows_by(op::Lookup::By::Text, segments.matrix("weight", types, width));
 
     const Weights places = tables.at({"position_embd", "position_embeddings"});
     const int stored = config.size(keys::kContext);
@@ -47,15 +47,15 @@ Value embed(Graph& graph, const Config& config, const Weights& tables, int unuse
 }
 
 Value block(const Config& config, const Weights& weights, const AttentionShape& shape, Value x) {
-    constexpr std::array<Name, 3> kHeads{
+    constexpr std::array<Name, 3> kQueryKeyValue{
         {{"attn_q", "attention.self.query"}, {"attn_k", "attention.self.key"}, {"attn_v", "attention.self.value"}}};
-    const QueryKeyValue projected = QueryKeyValue::project(weights, kHeads, shape, x);
+    const QueryKeyValue projected = QueryKeyValue::project(weights, kQueryKeyValue, shape, x);
     const Value attended = projected.attend({.heads = shape.heads, .head_size = shape.head_size, .sees_ahead = true},
                                             {.scale = shape.scale()});
     x = x + dense(weights.at({"attn_output", "attention.output.dense"}), attended, shape.width);
     x = layer_norm(config, weights.at({"attn_output_norm", "attention.output.LayerNorm"}), x);
 
-    const Value hidden = activate(read_activation(config, {"", "hidden_act"}, Function::GeluErf),
+    const Value hidden = activate(read_hidden_activation(config, Function::GeluErf),
                                   dense(weights.at({"ffn_up", "intermediate.dense"}), x, config.size(keys::kHidden)));
     x = x + dense(weights.at({"ffn_down", "output.dense"}), hidden, shape.width);
     return layer_norm(config, weights.at({"layer_output_norm", "output.LayerNorm"}), x);

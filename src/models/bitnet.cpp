@@ -1,9 +1,10 @@
 // BitNet b1.58 is Llama with ternary matrices, and one more norm before the last matrix of each branch. The first
 // models gate with SiLU, and the 2B-4T model with a squared ReLU.
 #include "checkpoint/ternary_weights.h"
+#include "layers/attention.h"
 #include "layers/keys.h"
 #include "models/families.h"
-#include "models/llama.h"
+#include "models/stack.h"
 
 namespace quern::models {
 
@@ -26,7 +27,7 @@ Value bitnet_decoder(Graph& graph, const Config& config, const Weights& root, bo
     const int hidden = config.size(keys::kHidden);
     const Rope rope(graph, config, root, shape.head_size, {});
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
+    return decoder_stack(graph, config, root, [&](const Weights& block, int /*layer*/, Value x) {
         const auto linear = [&](Name name, Value input, int outputs) {
             return ternary_linear(block.at(name), rounds, input, outputs);
         };
@@ -54,12 +55,12 @@ Value bitnet_decoder(Graph& graph, const Config& config, const Weights& root, bo
 
 Value bitnet(Graph& graph, const Config& config, const Weights& root) {
     config.require<std::string>({"", "hidden_act"}, "silu");
-    return bitnet_decoder(graph, config, root, config.by_format(false, true), silu);
+    return bitnet_decoder(graph, config, root, config.is_folder(), silu);
 }
 
 Value bitnet_2b(Graph& graph, const Config& config, const Weights& root) {
     config.require<std::string>({"", "hidden_act"}, "relu2");
-    const bool rounds = config.by_format(false, true) &&
+    const bool rounds = config.is_folder() &&
                         config.get<std::string>({"", "quantization_config.quantization_mode"}, "offline") == "online";
     return bitnet_decoder(graph, config, root, rounds, [](Value gate) { return square(relu(gate)); });
 }

@@ -6,6 +6,7 @@
 #include "layers/keys.h"
 #include "models/families.h"
 #include "models/gemma.h"
+#include "models/llama.h"
 
 namespace quern::models {
 
@@ -13,13 +14,14 @@ namespace {
 
 constexpr Norm::Gain kGain = Norm::Gain::LessOne;
 
+/// The last layer of each `period` is global.
 /// GGUF does not store the scale. Each generation's largest model, known by its layers, has one of its own.
 LlamaVariant read_variant(const Config& config, int period, int layers_of_largest) {
     LlamaVariant variant;
     const AttentionShape shape = variant.shape = AttentionShape::read(config, 256);
     const int implied = config.layers() == layers_of_largest ? shape.width / shape.heads : shape.head_size;
     variant.attention.scale = 1 / std::sqrt(config.positive({"", "query_pre_attn_scalar"}, implied));
-    variant.attention.qkv_bias = variant.attention.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    variant.attention.qkv_bias = variant.attention.output_bias = read_attention_bias(config);
     variant.attention.gain = kGain;
     period =
         config.size({"attention.sliding_window_pattern", "sliding_window_pattern|_sliding_window_pattern"}, period);
@@ -40,7 +42,7 @@ Value gemma_decoder(Graph& graph, const Config& config, const Weights& root, con
         x = x + norm(kAfterAttention, attention(norm(kAttentionNorm, x), window > 0 ? &sliding_rope : &global_rope));
         return x + norm(kAfterFeedForward, feed_forward(norm(kBeforeFeedForward, x)));
     };
-    return llama_stack(graph, config, root, trace_block, {.embedding_scale = std::sqrt(width), .gain = kGain});
+    return decoder_stack(graph, config, root, trace_block, {.embedding_scale = std::sqrt(width), .gain = kGain});
 }
 
 }  // namespace
@@ -53,7 +55,7 @@ const char* gemma3_defaults() {
 }
 
 Value gemma2(Graph& graph, const Config& config, const Weights& root) {
-    LlamaVariant variant = read_variant(config, 2, 46);
+    LlamaVariant variant = read_variant(config, /*period=*/2, /*layers_of_largest=*/46);
     variant.attention.cap = static_cast<float>(read_cap(config, "attn_logit_softcapping", 50));
     const Rope rope(graph, config, root, variant.shape.head_size, {});
     return capped(gemma_decoder(graph, config, root, variant, rope, rope), read_cap(config, kFinalCap, 30));
@@ -61,7 +63,7 @@ Value gemma2(Graph& graph, const Config& config, const Weights& root) {
 
 Value gemma3(Graph& graph, const Config& config, const Weights& root) {
     config.require({"", "use_bidirectional_attention"}, false);
-    LlamaVariant variant = read_variant(config, 6, 62);
+    LlamaVariant variant = read_variant(config, /*period=*/6, /*layers_of_largest=*/62);
     variant.attention.head_norm_epsilon = read_rms_epsilon(config);
     // Ollama's first files, known by this key, leave out the scaling that the models with towers have.
     const bool implies_scaling = config.has({"rope.global.freq_base", ""}) && !root.at("v").is_empty();

@@ -1,4 +1,5 @@
-// GLM-5: DeepSeek V3 in which a token attends only to the positions that a small, cheap indexer picks for it.
+// GLM-5: DeepSeek V3 with DeepSeek Sparse Attention. A token attends only to the positions that a small, cheap indexer
+// picks for it, and a layer that has no indexer takes the picks of the last one that had.
 #include "layers/keys.h"
 #include "models/deepseek2.h"
 #include "models/families.h"
@@ -19,9 +20,9 @@ bool has_indexer(const Config& config, const Weights& block, int layer) {
         return (*listed)[layer] != 0;
     if (const auto pattern = config.get<std::string>({"", "index_topk_pattern"}, ""); layer < std::ssize(pattern))
         return pattern[layer] != 'S';
-    if (block.at(kIndexer).is_empty() && config.by_format(true, false)) return false;
+    if (block.at(kIndexer).is_empty() && config.is_gguf()) return false;
     // GLM-5.2's early GGUF files have indexers that it does not use, and are known only by their context.
-    const bool is_5_2 = config.by_format(true, false) && config.size(keys::kContext) >= 1 << 20;
+    const bool is_5_2 = config.is_gguf() && config.size(keys::kContext) >= 1 << 20;
     const int period = config.size({"", "index_topk_freq"}, is_5_2 ? 4 : 1);
     const int leading = config.count({"", "index_skip_topk_offset"}, is_5_2 ? 3 : 2);
     return std::max(layer + 1 - leading, 0) % period == 0;
@@ -53,20 +54,20 @@ Value pick_positions(const Config& config, const Weights& indexer, const LatentS
 Value glm_dsa(Graph& graph, const Config& config, const Weights& root) {
     const LatentShape shape = LatentShape::read(config);
     std::optional<Value> positions;
-    std::vector<int64_t> kinds;
-    const Value logits = deepseek_decoder(
-        graph, config, root, read_v3_mixture(config), [&](const Weights& block, int layer, const Rope& rope, Value x) {
-            const LatentAttention attention(config, block, shape);
-            const Value query_input = attention.query_input(x);
-            kinds.push_back(layer == 0 || has_indexer(config, block, layer) ? 1 : 0);
-            if (kinds.back() != 0) {
-                positions = pick_positions(config, block.at(kIndexer), shape, rope, x, query_input);
-            } else {
-                block.at(kIndexer).ignore_all();
-            }
-            return attention(x, query_input, rope, positions);
-        });
-    config.in_gguf(kGgufKinds.gguf, kinds);
+    std::vector<int64_t> is_indexed;
+    const auto trace_attention = [&](const Weights& block, int layer, const Rope& rope, Value x) {
+        const LatentAttention attention(config, block, shape);
+        const Value query_input = attention.query_input(x);
+        is_indexed.push_back(layer == 0 || has_indexer(config, block, layer) ? 1 : 0);
+        if (is_indexed.back() != 0) {
+            positions = pick_positions(config, block.at(kIndexer), shape, rope, x, query_input);
+        } else {
+            block.at(kIndexer).ignore_all();
+        }
+        return attention(x, query_input, rope, positions);
+    };
+    const Value logits = deepseek_decoder(graph, config, root, read_v3_mixture(config), trace_attention);
+    config.in_gguf(kGgufKinds.gguf, is_indexed);
     return logits;
 }
 

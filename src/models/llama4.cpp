@@ -65,7 +65,7 @@ LlamaVariant read_attention(const Config& config) {
 
     LlamaVariant variant;
     variant.shape = AttentionShape::read(config, config.by_format<std::optional<int>>({}, 128));
-    variant.attention.qkv_bias = variant.attention.output_bias = bias_if(config.get({"", "attention_bias"}, false));
+    variant.attention.qkv_bias = variant.attention.output_bias = read_attention_bias(config);
     variant.attention.is_chunked = true;
     variant.rope = {RopePairing::Adjacent, config.by_format(1e4, 5e5)};
     for (int layer = 0; layer < config.layers(); ++layer) {
@@ -94,11 +94,12 @@ Value llama4(Graph& graph, const Config& config, const Weights& root) {
     }
     if (config.get({"", "attn_temperature_tuning"}, true)) {
         const auto growth = static_cast<float>(config.get({"", "attn_scale"}, 0.1));
-        global.attention.sharpness = sharpness(graph, {growth, config.size({"", "floor_scale"}, kUsualChunk), 1});
+        const int period = config.size({"", "floor_scale"}, kUsualChunk);
+        global.attention.sharpness = sharpness(graph, {.growth = growth, .period = period, .offset = 1});
     }
     const Rope rope(graph, config, root, local.shape.head_size, local.rope);
 
-    return llama_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
+    return decoder_stack(graph, config, root, [&](const Weights& block, int layer, Value x) {
         return llama_block(config, block, local.layers_without_rope.contains(layer) ? global : local, layer, rope, x);
     });
 }
