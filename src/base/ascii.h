@@ -13,6 +13,12 @@ inline std::string ascii_lower(std::string_view text) {
     return lower;
 }
 
+inline std::string ascii_upper(std::string_view text) {
+    std::string upper(text);
+    for (char& c : upper) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+    return upper;
+}
+
 /// Without spaces, tabs and line ends on either side.
 inline std::string_view trimmed(std::string_view text) {
     const size_t first = text.find_first_not_of(kAsciiSpaces);

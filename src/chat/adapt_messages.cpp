@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/digest.h"
+#include "chat/call_writer.h"
 
 namespace quern {
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "chat/adapt_messages.h"
+#include "chat/call_writer.h"
 #include "tokenizer/tokenizer.h"
 
 namespace quern {

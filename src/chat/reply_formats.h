@@ -54,9 +54,4 @@ std::span<const ReasoningFormat> reasoning_formats();
 /// The first is the generic one.
 std::span<const CallFormat> call_formats();
 
-/// `calls` is a list of {id, function: {name, arguments}}, whose arguments are objects.
-std::string write_calls(const CallFormat& format, const Json& calls);
-/// With a space after each comma and colon, as templates write it.
-std::string spaced_json(const Json& value);
-
 }  // namespace quern

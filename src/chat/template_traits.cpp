@@ -4,6 +4,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "chat/call_writer.h"
 
 namespace quern {
 

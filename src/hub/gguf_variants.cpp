@@ -5,6 +5,7 @@
 #include <charconv>
 #include <map>
 
+#include "base/ascii.h"
 #include "base/error.h"
 
 namespace quern::hub {
@@ -36,7 +37,7 @@ bool starts_with_type(std::string_view word) {
 
 /// The last type in a path such as "Q8_0/model", "model.i1-IQ4_XS" or "model_q4_0".
 std::string quant_in(std::string_view stem) {
-    const std::string upper = upper_case(stem);
+    const std::string upper = ascii_upper(stem);
     std::string quant;
     for (size_t start = 0; start < upper.size();) {
         const size_t end = std::min(upper.find_first_of("-./ ", start), upper.size());
@@ -85,7 +86,7 @@ std::vector<RepoFile> parts_from(const RepoFile& file, const PartName& name, con
 }
 
 bool is_model_file(std::string_view path) {
-    const std::string name = upper_case(file_name(path));
+    const std::string name = ascii_upper(file_name(path));
     const bool is_importance_matrix = name.ends_with("IMATRIX.GGUF") || name.starts_with("IMATRIX");
     return path.ends_with(kExtension) && is_printable(path) && name.find("MMPROJ") == std::string::npos &&
            !(is_importance_matrix && quant_in(name).empty());
@@ -121,11 +122,11 @@ std::vector<GgufVariant> gguf_variants(const Listing& listing) {
 }
 
 std::optional<GgufVariant> find_variant(const std::vector<GgufVariant>& variants, std::string_view quant) {
-    const std::string wanted = upper_case(quant);
+    const std::string wanted = ascii_upper(quant);
     std::vector<GgufVariant> matches;
     for (const GgufVariant& variant : variants) {
         if (variant.parts[0].path == quant) return variant;
-        const std::string path = upper_case(variant.parts[0].path);
+        const std::string path = ascii_upper(variant.parts[0].path);
         if (wanted == variant.quant || wanted == path || wanted == file_name(path)) matches.push_back(variant);
     }
     return matches.size() == 1 ? std::optional(matches[0]) : std::nullopt;

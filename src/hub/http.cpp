@@ -9,6 +9,7 @@
 #include <map>
 #include <thread>
 
+#include "base/ascii.h"
 #include "hub/names.h"
 
 namespace quern::hub {
@@ -36,7 +37,7 @@ public:
     std::string host() const { return part(CURLUPART_HOST); }
     bool is_secure() const { return part(CURLUPART_SCHEME) == "https"; }
     std::string origin() const {
-        return upper_case(
+        return ascii_upper(
             fmt::format("{}://{}:{}", part(CURLUPART_SCHEME), host(), part(CURLUPART_PORT, CURLU_DEFAULT_PORT)));
     }
 
@@ -135,7 +136,7 @@ struct HttpClient::Exchange {
             std::from_chars(line.data(), line.data() + line.size(), exchange.status);
         } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
             const size_t value = std::min(line.find_first_not_of(" \t", colon + 1), line.size());
-            exchange.headers[upper_case(line.substr(0, colon))] = line.substr(value);
+            exchange.headers[ascii_upper(line.substr(0, colon))] = line.substr(value);
         }
         return size;
     }

@@ -59,14 +59,6 @@ bool is_printable(std::string_view text) {
     return std::ranges::none_of(text, [](unsigned char byte) { return byte < 0x20 || byte == 0x7F; });
 }
 
-std::string upper_case(std::string_view text) {
-    std::string upper(text);
-    for (char& c : upper) {
-        if (c >= 'a' && c <= 'z') c = static_cast<char>(c - 'a' + 'A');
-    }
-    return upper;
-}
-
 std::string escape_url_path(std::string_view path) {
     std::string escaped;
     for (const char c : path) {

@@ -29,9 +29,6 @@ bool is_contained_path(std::string_view path);
 /// Free of control characters, and so fit for a terminal or an HTTP header.
 bool is_printable(std::string_view text);
 
-/// Changes ASCII letters only.
-std::string upper_case(std::string_view text);
-
 /// Percent-encodes all but slashes and unreserved characters.
 std::string escape_url_path(std::string_view path);
 

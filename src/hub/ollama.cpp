@@ -4,6 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "hub/cache.h"
@@ -53,7 +54,7 @@ std::map<std::string, Manifest> manifests(const Options& options) {
             if (entry.depth() != kTagDepth) continue;
             const fs::path parts = entry->path().lexically_relative(root);
             const std::string name = short_name(parts.parent_path().string() + ":" + parts.filename().string());
-            found.emplace(upper_case(name), Manifest{name, store, entry->path()});
+            found.emplace(ascii_upper(name), Manifest{name, store, entry->path()});
         }
     }
     return found;
@@ -61,7 +62,7 @@ std::map<std::string, Manifest> manifests(const Options& options) {
 
 Manifest manifest_of(const std::string& name, const Options& options) {
     const auto known = manifests(options);
-    const auto found = known.find(upper_case(short_name(name)));
+    const auto found = known.find(ascii_upper(short_name(name)));
     if (found == known.end()) fail("Ollama has no model {}; `ollama list` shows its names", quote(name));
     return found->second;
 }
@@ -111,7 +112,7 @@ fs::path weights_of(const Manifest& manifest) {
 }  // namespace
 
 bool is_ollama_name(const std::string& name, const Options& options) {
-    return manifests(options).contains(upper_case(short_name(name)));
+    return manifests(options).contains(ascii_upper(short_name(name)));
 }
 
 fs::path ollama_weights(const std::string& name, const Options& options) {

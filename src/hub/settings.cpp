@@ -102,7 +102,7 @@ fs::path cache_folder(const Environment& environment) {
 std::optional<std::string> offline_variable(const Environment& environment) {
     for (const char* variable : {"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
         if (const auto value = environment(variable)) {
-            const std::string word = upper_case(*value);
+            const std::string word = ascii_upper(*value);
             if (word == "1" || word == "ON" || word == "YES" || word == "TRUE") return variable;
             break;
         }

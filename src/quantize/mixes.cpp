@@ -3,7 +3,8 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
+
+#include "base/ascii.h"
 
 namespace quern {
 
@@ -85,8 +86,7 @@ constexpr Exception kExceptions[] = {
 }  // namespace
 
 const Mix* Mix::find(std::string_view name) {
-    std::string upper;
-    for (const unsigned char letter : name) upper += static_cast<char>(std::toupper(letter));
+    const std::string upper = ascii_upper(name);
     for (const std::string& spelling : {upper, upper + "_M"}) {
         if (const Mix* mix = std::ranges::find(kMixes, spelling, &Mix::name); mix != std::end(kMixes)) return mix;
     }

@@ -1,6 +1,7 @@
 // Replies in each format, through the parser and the grammar.
 #include <random>
 
+#include "chat/call_writer.h"
 #include "chat/replies.h"
 #include "grammar/matcher.h"
 #include "tokenizer/tokenizer.h"

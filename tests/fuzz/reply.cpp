@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "chat/call_writer.h"
 #include "chat/reply_plan.h"
 #include "fuzz/harness.h"
 #include "grammar/matching.h"
