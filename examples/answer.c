@@ -14,7 +14,7 @@ static quern_error* answer(quern_model* model, quern_sequence* sequence, const c
     if (error) return error;
     sampling.temperature = 0;
 
-    const quern_message message = {.role = "user", .content = question};
+    const quern_message message = {.size = sizeof message, .role = "user", .content = question};
     const quern_reply_options options = {
         .size = sizeof options, .max_tokens = 100, .sampling = &sampling, .on_event = print_text, .user = stdout};
     return quern_chat(sequence, &message, 1, &options, NULL);

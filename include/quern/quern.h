@@ -1,13 +1,22 @@
 /* quern's C API. docs/library.md is the guide.
  *
- * Errors.   A function that can fail returns NULL, or an error for the caller to free. It then leaves its outputs as
- * they were. The library prints nothing, installs no signal handler, and does not end the process. Structs.  Each that
- * has a `size` must have it set to its sizeof, and the rest zeroed before it is filled in. Zero is every option's
- * default. Later versions only add fields at the end, so programs need not be built again. Threads.  Any threads may
- * use a model or an image at once. A sequence is for one call at a time, but for quern_sequence_cancel. Calls on one
- * model take turns, step by step, and do not change each other's results. Handles.  They can be freed in any order: a
- * sequence keeps its model loaded. Freeing NULL does nothing. Text.     It is UTF-8, and ends at a zero byte unless it
- * has a length. The library keeps no pointer past a call.
+ * Errors. A function that can fail returns NULL on success, and otherwise an error for the caller to free. It then
+ * gives no handle, array or text. The library prints nothing and does not end the process.
+ *
+ * Structs. Each that has a `size` must have it set to its sizeof, and the rest zeroed before it is filled in. Zero is
+ * an option's default, unless its comment says otherwise. In a struct that the library fills in, `size` becomes the
+ * bytes that it knows of.
+ *
+ * Versions. Later ones only add functions, fields at the ends of such structs, and values of enums, so programs need
+ * not be built again. Pass over an event or a stage that you do not know, and take such an error for a plain failure.
+ *
+ * Threads. Any threads may use a model, an image or a canceller at once. A sequence is for one call at a time. Calls on
+ * one model take turns, step by step, and do not change each other's results. A calling thread needs 2 MiB of stack,
+ * and the default floating-point environment. The library installs no signal handler, and its threads take no signals.
+ *
+ * Handles. They can be freed in any order: a sequence keeps its model loaded. Freeing NULL does nothing.
+ *
+ * Text. It is UTF-8, and ends at a zero byte unless it has a length. The library keeps no pointer past a call.
  */
 #ifndef QUERN_QUERN_H
 #define QUERN_QUERN_H
@@ -26,6 +35,7 @@ typedef struct quern_error quern_error;
 typedef struct quern_model quern_model;
 typedef struct quern_sequence quern_sequence;
 typedef struct quern_image quern_image;
+typedef struct quern_canceller quern_canceller;
 typedef int32_t quern_token;
 
 /* Such as "0.1.0". */
@@ -36,18 +46,33 @@ QUERN_API void quern_free(void* memory);
 /* ---- Errors ---- */
 
 enum {
-    QUERN_ERROR_FAILED = 1,   /* A file, a download, a device or a request could not be used. */
-    QUERN_ERROR_ARGUMENT = 2, /* The call broke a rule of this header. */
+    QUERN_ERROR_FAILED = 1,   /* A file, a download, a device, or a text such as a schema could not be used. */
+    QUERN_ERROR_ARGUMENT = 2, /* The call broke a rule of this header, or a number or token in it is out of range. */
     QUERN_ERROR_TOO_LONG = 3, /* The tokens do not fit in the context. */
     QUERN_ERROR_CANCELLED = 4,
     QUERN_ERROR_MEMORY = 5,
-    QUERN_ERROR_INTERNAL = 6 /* A fault in quern. Free the model and its sequences. */
+    QUERN_ERROR_INTERNAL = 6, /* A fault in quern. Free the model and its sequences. */
+    QUERN_ERROR_FULL = 7      /* The model has no room for more state. Free a sequence, and try again. */
 };
 
 QUERN_API int32_t quern_error_code(const quern_error* error);
 /* One line, with the cause and the remedy. It lasts as long as the error. */
 QUERN_API const char* quern_error_message(const quern_error* error);
 QUERN_API void quern_error_free(quern_error* error);
+
+/* ---- Cancelling ---- */
+
+/* It must outlast the calls that it is given to. */
+QUERN_API quern_error* quern_canceller_new(quern_canceller** canceller);
+/* Ends each of those calls after its present step, and any later one at once. A signal handler may call it. */
+QUERN_API void quern_cancel(quern_canceller* canceller);
+QUERN_API void quern_canceller_free(quern_canceller* canceller);
+
+/* For quern_evaluate, quern_embed and quern_rank, which also take NULL. */
+typedef struct quern_call_options {
+    size_t size;
+    const quern_canceller* canceller;
+} quern_call_options;
 
 /* ---- Models ---- */
 
@@ -57,12 +82,13 @@ typedef int32_t (*quern_progress_callback)(void* user, int32_t stage, uint64_t d
 
 enum { QUERN_LORA = 0, QUERN_CONTROL_VECTOR = 1 };
 typedef struct quern_adapter {
+    size_t size;
     const char* path;
     int32_t kind;
-    float strength; /* That of a new sequence. */
+    float strength; /* That of a new sequence. Usually 1; at 0 the adapter is off. */
 } quern_adapter;
 
-/* Each text and number is as in the command line's flag of that name. */
+/* Each means what the command line's flag of that name does. */
 typedef struct quern_model_options {
     size_t size;
     int32_t threads;
@@ -80,6 +106,7 @@ typedef struct quern_model_options {
     size_t adapter_count;
     quern_progress_callback on_progress;
     void* user;
+    const quern_canceller* canceller;
     uint64_t takes_image_state; /* If not 0, the vision tower is left out, for quern_image_from_state. */
 } quern_model_options;
 
@@ -100,6 +127,8 @@ typedef struct quern_model_info {
 QUERN_API quern_error* quern_model_load(const char* name, const quern_model_options* options, quern_model** model);
 QUERN_API void quern_model_free(quern_model* model);
 QUERN_API quern_error* quern_model_describe(const quern_model* model, quern_model_info* info);
+/* The tokens that end a reply. */
+QUERN_API quern_error* quern_model_end_tokens(const quern_model* model, quern_token** tokens, size_t* count);
 
 /* ---- Text ---- */
 
@@ -113,12 +142,15 @@ QUERN_API quern_error* quern_tokenize(const quern_model* model, const char* text
 /* Control tokens are spelled out. The text is valid UTF-8, and a zero byte follows it. */
 QUERN_API quern_error* quern_detokenize(const quern_model* model, const quern_token* tokens, size_t count, char** text,
                                         size_t* length);
+/* What a token adds in the middle of a text, which may be only a part of a character. */
+QUERN_API quern_error* quern_token_bytes(const quern_model* model, quern_token token, void** bytes, size_t* size);
 
 /* `embeddings` has room for count * feature_width numbers. They are pooled and normalised in the model's own way. */
-QUERN_API quern_error* quern_embed(quern_model* model, const char* const* texts, size_t count, float* embeddings);
+QUERN_API quern_error* quern_embed(quern_model* model, const char* const* texts, size_t count,
+                                   const quern_call_options* options, float* embeddings);
 /* A score for each document: the model's own, or else the cosine of the two embeddings. */
 QUERN_API quern_error* quern_rank(quern_model* model, const char* query, const char* const* documents, size_t count,
-                                  float* scores);
+                                  const quern_call_options* options, float* scores);
 
 /* ---- Images. Each is for the model that it was made with. ---- */
 
@@ -149,13 +181,13 @@ QUERN_API quern_error* quern_sequence_new(quern_model* model, quern_sequence** s
 QUERN_API quern_error* quern_sequence_fork(const quern_sequence* sequence, quern_sequence** fork);
 QUERN_API void quern_sequence_free(quern_sequence* sequence);
 QUERN_API int32_t quern_sequence_length(const quern_sequence* sequence);
+/* Those that it holds, with -1 for an input embedding. The last token of a reply is not yet among them. */
+QUERN_API quern_error* quern_sequence_tokens(const quern_sequence* sequence, quern_token** tokens, size_t* count);
 /* Forgets the tokens from `length` on. A window or a recurrent model may have to go further back, so ask for the length
  * afterwards. */
 QUERN_API quern_error* quern_sequence_truncate(quern_sequence* sequence, int32_t length);
 /* One for each adapter. A change empties the sequence. */
 QUERN_API quern_error* quern_sequence_set_strengths(quern_sequence* sequence, const float* strengths, size_t count);
-/* Ends the call that is under way after its present step. Any thread, or a signal handler, may call it. */
-QUERN_API void quern_sequence_cancel(quern_sequence* sequence);
 
 /* The first call of either reads the whole model, to tell it from others. */
 QUERN_API quern_error* quern_sequence_save(const quern_sequence* sequence, void** bytes, size_t* size);
@@ -166,8 +198,10 @@ QUERN_API quern_error* quern_sequence_restore(quern_model* model, const void* by
 enum { QUERN_NO_OUTPUT = 0, QUERN_LAST_LOGITS, QUERN_ALL_LOGITS, QUERN_LAST_FEATURES, QUERN_ALL_FEATURES };
 
 /* Adds the input to the sequence. `output` has room for `capacity` numbers, and gets a row for the last token or for
- * each. If the call is cancelled or fails midway, the sequence keeps the tokens that were computed. */
-QUERN_API quern_error* quern_evaluate(quern_sequence* sequence, const quern_input* input, int32_t wanted, float* output,
+ * each. If the call is cancelled or fails midway, the tokens that were computed stay in the sequence, and their rows in
+ * `output`. */
+QUERN_API quern_error* quern_evaluate(quern_sequence* sequence, const quern_input* input,
+                                      const quern_call_options* options, int32_t wanted, float* output,
                                       size_t capacity);
 
 /* ---- Generating ---- */
@@ -225,6 +259,7 @@ typedef struct quern_reply_options {
     const char* regex;
     quern_event_callback on_event;
     void* user;
+    const quern_canceller* canceller;
 } quern_reply_options;
 
 enum {
@@ -244,7 +279,8 @@ typedef struct quern_reply {
 } quern_reply;
 
 typedef struct quern_message {
-    const char* role; /* "system", "user" or "assistant". */
+    size_t size;
+    const char* role; /* "system", "user" or "assistant". If the last message is the assistant's, it is continued. */
     const char* content;
     const quern_image* const* images; /* They come before the text. */
     size_t image_count;
@@ -256,6 +292,9 @@ QUERN_API quern_error* quern_generate(quern_sequence* sequence, const quern_inpu
                                       const quern_reply_options* options, quern_reply* reply);
 QUERN_API quern_error* quern_chat(quern_sequence* sequence, const quern_message* messages, size_t count,
                                   const quern_reply_options* options, quern_reply* reply);
+/* The tokens that quern_chat would go on from. Of the options, only `reasoning` counts. */
+QUERN_API quern_error* quern_chat_prompt(const quern_model* model, const quern_message* messages, size_t count,
+                                         const quern_reply_options* options, quern_token** tokens, size_t* token_count);
 
 #ifdef __cplusplus
 }

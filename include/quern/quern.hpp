@@ -51,18 +51,28 @@ std::unique_ptr<Handle, void (*)(Handle*)> own(void (*release)(Handle*), Make ma
     return {handle, release};
 }
 
-template <class Container, class Item>
-Container take(Item* items, size_t count) {
+/// Calls `give` with the places for an array and its length.
+template <class Container, class Item, class Give>
+Container take(Give give) {
+    Item* items = nullptr;
+    size_t count = 0;
+    check(give(&items, &count));
     const std::unique_ptr<void, void (*)(void*)> owned(items, quern_free);
-    return Container(items, items + count);
+    const auto* first = static_cast<const typename Container::value_type*>(owned.get());
+    return Container(first, first + count);
 }
 
-inline const char* text_or_null(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
+inline const char* c_text(const std::string& text) {
+    if (text.find('\0') != std::string::npos) throw std::invalid_argument("a text holds a zero byte; remove it");
+    return text.c_str();
+}
+
+inline const char* text_or_null(const std::string& text) { return text.empty() ? nullptr : c_text(text); }
 
 inline std::vector<const char*> pointers_to(const std::vector<std::string>& texts) {
     std::vector<const char*> pointers;
     pointers.reserve(texts.size());
-    for (const std::string& text : texts) pointers.push_back(text.c_str());
+    for (const std::string& text : texts) pointers.push_back(c_text(text));
     return pointers;
 }
 
@@ -95,6 +105,22 @@ struct Relay {
 /// Copies share it.
 using Image = std::shared_ptr<const quern_image>;
 
+/// Copies share it. Once cancelled, it stays so.
+class Canceller {
+public:
+    Canceller() : handle_(detail::own(quern_canceller_free, quern_canceller_new)) {}
+
+    quern_canceller* handle() const { return handle_.get(); }
+    void cancel() const { quern_cancel(handle()); }
+
+private:
+    std::shared_ptr<quern_canceller> handle_;
+};
+
+struct CallOptions {
+    std::optional<Canceller> canceller{};
+};
+
 struct Input {
     Tokens tokens{};
     std::vector<Image> images{};
@@ -116,6 +142,7 @@ struct ReplyOptions {
     std::string regex{};
     int reasoning = QUERN_REASONING_AUTO;
     std::function<bool(const quern_event&)> on_event{};  ///< False cancels.
+    std::optional<Canceller> canceller{};
 };
 
 struct Reply : quern_reply {
@@ -123,6 +150,35 @@ struct Reply : quern_reply {
     std::string reasoning;
     Tokens tokens;
 };
+
+namespace detail {
+
+inline std::vector<const quern_image*> handles_of(const std::vector<Image>& images) {
+    std::vector<const quern_image*> handles;
+    handles.reserve(images.size());
+    for (const Image& image : images) handles.push_back(image.get());
+    return handles;
+}
+
+inline quern_call_options describe(const CallOptions& options) {
+    return {sizeof(quern_call_options), options.canceller ? options.canceller->handle() : nullptr};
+}
+
+/// It points into the messages that it is made from.
+struct Conversation {
+    explicit Conversation(const std::vector<Message>& given) {
+        for (const Message& message : given) {
+            const std::vector<const quern_image*>& own = images.emplace_back(handles_of(message.images));
+            messages.push_back(
+                {sizeof(quern_message), c_text(message.role), c_text(message.content), own.data(), own.size()});
+        }
+    }
+
+    std::vector<std::vector<const quern_image*>> images;
+    std::vector<quern_message> messages;
+};
+
+}  // namespace detail
 
 class Model {
 public:
@@ -138,7 +194,7 @@ public:
             options.user = &relay;
         }
         quern_model* model = nullptr;
-        relay.finish(quern_model_load(name.c_str(), &options, &model));
+        relay.finish(quern_model_load(detail::c_text(name), &options, &model));
         handle_.reset(model, quern_model_free);
         detail::check(quern_model_describe(model, &info_));
     }
@@ -152,31 +208,48 @@ public:
         return sampling;
     }
 
+    Tokens end_tokens() const {
+        return detail::take<Tokens, quern_token>([&](auto... out) { return quern_model_end_tokens(handle(), out...); });
+    }
+
     Tokens tokenize(std::string_view text, uint32_t flags = QUERN_ADD_SPECIALS) const {
-        quern_token* tokens = nullptr;
-        size_t count = 0;
-        detail::check(quern_tokenize(handle(), text.data(), text.size(), flags, &tokens, &count));
-        return detail::take<Tokens>(tokens, count);
+        return detail::take<Tokens, quern_token>(
+            [&](auto... out) { return quern_tokenize(handle(), text.data(), text.size(), flags, out...); });
     }
 
     std::string detokenize(const Tokens& tokens) const {
-        char* text = nullptr;
-        size_t length = 0;
-        detail::check(quern_detokenize(handle(), tokens.data(), tokens.size(), &text, &length));
-        return detail::take<std::string>(text, length);
+        return detail::take<std::string, char>(
+            [&](auto... out) { return quern_detokenize(handle(), tokens.data(), tokens.size(), out...); });
+    }
+
+    std::string token_bytes(quern_token token) const {
+        return detail::take<std::string, void>([&](auto... out) { return quern_token_bytes(handle(), token, out...); });
+    }
+
+    Tokens chat_prompt(const std::vector<Message>& messages, int reasoning = QUERN_REASONING_AUTO) const {
+        const detail::Conversation plain(messages);
+        auto options = detail::sized<quern_reply_options>();
+        options.reasoning = reasoning;
+        return detail::take<Tokens, quern_token>([&](auto... out) {
+            return quern_chat_prompt(handle(), plain.messages.data(), messages.size(), &options, out...);
+        });
     }
 
     /// [text, feature]
-    std::vector<float> embed(const std::vector<std::string>& texts) const {
+    std::vector<float> embed(const std::vector<std::string>& texts, const CallOptions& options = {}) const {
+        const quern_call_options given = detail::describe(options);
         std::vector<float> embeddings(texts.size() * info_.feature_width);
-        detail::check(quern_embed(handle(), detail::pointers_to(texts).data(), texts.size(), embeddings.data()));
+        detail::check(
+            quern_embed(handle(), detail::pointers_to(texts).data(), texts.size(), &given, embeddings.data()));
         return embeddings;
     }
 
-    std::vector<float> rank(const std::string& query, const std::vector<std::string>& documents) const {
+    std::vector<float> rank(const std::string& query, const std::vector<std::string>& documents,
+                            const CallOptions& options = {}) const {
+        const quern_call_options given = detail::describe(options);
         std::vector<float> scores(documents.size());
-        detail::check(
-            quern_rank(handle(), query.c_str(), detail::pointers_to(documents).data(), scores.size(), scores.data()));
+        detail::check(quern_rank(handle(), detail::c_text(query), detail::pointers_to(documents).data(), scores.size(),
+                                 &given, scores.data()));
         return scores;
     }
 
@@ -212,7 +285,10 @@ public:
 
     quern_sequence* handle() const { return handle_.get(); }
     int length() const { return quern_sequence_length(handle()); }
-    void cancel() const { quern_sequence_cancel(handle()); }
+
+    Tokens tokens() const {
+        return detail::take<Tokens, quern_token>([&](auto... out) { return quern_sequence_tokens(handle(), out...); });
+    }
 
     Sequence fork() const {
         return {info_, [&](auto made) { return quern_sequence_fork(handle(), made); }};
@@ -229,51 +305,37 @@ public:
     }
 
     std::string save() const {
-        void* bytes = nullptr;
-        size_t size = 0;
-        detail::check(quern_sequence_save(handle(), &bytes, &size));
-        return detail::take<std::string>(static_cast<char*>(bytes), size);
+        return detail::take<std::string, void>([&](auto... out) { return quern_sequence_save(handle(), out...); });
     }
 
-    std::vector<float> evaluate(const Input& input, int wanted = QUERN_LAST_LOGITS) const {
-        const std::vector<const quern_image*> images = handles_of(input.images);
+    std::vector<float> evaluate(const Input& input, int wanted = QUERN_LAST_LOGITS,
+                                const CallOptions& options = {}) const {
+        const quern_call_options given = detail::describe(options);
+        const std::vector<const quern_image*> images = detail::handles_of(input.images);
         const quern_input plain = describe(input, images);
         const size_t rows = wanted == QUERN_ALL_LOGITS || wanted == QUERN_ALL_FEATURES ? plain.count : 1;
         const size_t width = wanted >= QUERN_LAST_FEATURES ? info_.feature_width : info_.vocabulary;
         std::vector<float> output(wanted == QUERN_NO_OUTPUT ? 0 : rows * width);
-        detail::check(quern_evaluate(handle(), &plain, wanted, output.data(), output.size()));
+        detail::check(quern_evaluate(handle(), &plain, &given, wanted, output.data(), output.size()));
         return output;
     }
 
     Reply generate(const Input& prompt, const ReplyOptions& options = {}) const {
-        const std::vector<const quern_image*> images = handles_of(prompt.images);
+        const std::vector<const quern_image*> images = detail::handles_of(prompt.images);
         const quern_input plain = describe(prompt, images);
         return collect(options, [&](auto given, auto reply) { return quern_generate(handle(), &plain, given, reply); });
     }
 
     Reply chat(const std::vector<Message>& messages, const ReplyOptions& options = {}) const {
-        std::vector<std::vector<const quern_image*>> images;
-        std::vector<quern_message> plain;
-        for (const Message& message : messages) {
-            images.push_back(handles_of(message.images));
-            plain.push_back(
-                {message.role.c_str(), message.content.c_str(), images.back().data(), images.back().size()});
-        }
+        const detail::Conversation plain(messages);
         return collect(options, [&](auto given, auto reply) {
-            return quern_chat(handle(), plain.data(), plain.size(), given, reply);
+            return quern_chat(handle(), plain.messages.data(), messages.size(), given, reply);
         });
     }
 
 private:
     template <class Make>
     Sequence(const quern_model_info& info, Make make) : info_(info), handle_(detail::own(quern_sequence_free, make)) {}
-
-    static std::vector<const quern_image*> handles_of(const std::vector<Image>& images) {
-        std::vector<const quern_image*> handles;
-        handles.reserve(images.size());
-        for (const Image& image : images) handles.push_back(image.get());
-        return handles;
-    }
 
     quern_input describe(const Input& input, const std::vector<const quern_image*>& images) const {
         const size_t width = info_.embedding_width;
@@ -310,7 +372,8 @@ private:
                                         detail::text_or_null(options.grammar),
                                         detail::text_or_null(options.regex),
                                         Relay::template call<const quern_event*>,
-                                        &relay};
+                                        &relay,
+                                        options.canceller ? options.canceller->handle() : nullptr};
         relay.finish(call(&plain, static_cast<quern_reply*>(&reply)));
         return reply;
     }

@@ -3,14 +3,14 @@
 import ctypes
 import os
 import weakref
-from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
+from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-ErrorCode = Literal["failed", "argument", "too_long", "cancelled", "memory", "internal"]
-CODES: tuple[ErrorCode, ...] = ("failed", "argument", "too_long", "cancelled", "memory", "internal")
+ErrorCode = Literal["failed", "argument", "too_long", "cancelled", "memory", "internal", "full"]
+CODES: tuple[ErrorCode, ...] = ("failed", "argument", "too_long", "cancelled", "memory", "internal", "full")
 
 
 class Error(Exception):
@@ -25,14 +25,26 @@ def fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
     return [(name, kind) for kind, names in groups for name in names.split()]
 
 
-class Sized(ctypes.Structure):
+class Struct(ctypes.Structure):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """ctypes would wrap a number that is too large for its field."""
+        super().__setattr__(name, value)
+        if isinstance(value, Integral) and isinstance(kept := getattr(self, name), int) and kept != int(value):
+            raise Error(f"'{name}' is {value}, which is out of range; give another", "argument")
+
+
+class Sized(Struct):
     _fields_ = fields((c_size_t, "size"))
 
     def __init__(self, **values: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **values)
 
 
-class Adapter(ctypes.Structure):
+class CallOptions(Sized):
+    _fields_ = fields((c_void_p, "canceller"))
+
+
+class Adapter(Sized):
     _fields_ = fields((c_char_p, "path"), (c_int32, "kind"), (c_float, "strength"))
 
 
@@ -47,7 +59,7 @@ class ModelOptions(Sized):
         (POINTER(Adapter), "adapters"),
         (c_size_t, "adapter_count"),
         (OnProgress, "on_progress"),
-        (c_void_p, "user"),
+        (c_void_p, "user canceller"),
         (c_uint64, "takes_image_state"),
     )
 
@@ -69,7 +81,7 @@ class Input(Sized):
     )
 
 
-class Bias(ctypes.Structure):
+class Bias(Struct):
     _fields_ = fields((c_int32, "token"), (c_float, "bias"))
 
 
@@ -100,7 +112,7 @@ class ReplyOptions(Sized):
         (c_size_t, "stop_count"),
         (c_char_p, "json_schema grammar regex"),
         (OnEvent, "on_event"),
-        (c_void_p, "user"),
+        (c_void_p, "user canceller"),
     )
 
 
@@ -108,7 +120,7 @@ class Reply(Sized):
     _fields_ = fields((c_int32, "finish prompt_tokens cached_tokens output_tokens"))
 
 
-class Message(ctypes.Structure):
+class Message(Sized):
     _fields_ = fields((c_char_p, "role content"), (POINTER(c_void_p), "images"), (c_size_t, "image_count"))
 
 
@@ -119,14 +131,19 @@ SIGNATURES = {
     "error_code": "ip",
     "error_message": "sp",
     "error_free": "-p",
+    "canceller_new": "pp",
+    "cancel": "-p",
+    "canceller_free": "-p",
     "model_load": "pspp",
     "model_free": "-p",
     "model_describe": "ppp",
     "model_default_sampling": "ppp",
+    "model_end_tokens": "pppp",
     "tokenize": "ppszupp",
     "detokenize": "pppzpp",
-    "embed": "pppzp",
-    "rank": "ppspzp",
+    "token_bytes": "ppipp",
+    "embed": "pppzpp",
+    "rank": "ppspzpp",
     "image_decode": "ppszp",
     "image_from_pixels": "ppsiip",
     "image_from_state": "pppip",
@@ -137,12 +154,13 @@ SIGNATURES = {
     "sequence_length": "ip",
     "sequence_truncate": "ppi",
     "sequence_set_strengths": "pppz",
-    "sequence_cancel": "-p",
+    "sequence_tokens": "pppp",
     "sequence_save": "pppp",
     "sequence_restore": "ppszp",
-    "evaluate": "pppipz",
+    "evaluate": "ppppipz",
     "generate": "ppppp",
     "chat": "pppzpp",
+    "chat_prompt": "pppzppp",
 }
 
 
@@ -166,7 +184,7 @@ def check(error: int | None) -> None:
     if error:
         message, code = library.quern_error_message(error), library.quern_error_code(error)
         library.quern_error_free(error)
-        raise Error(message.decode(errors="replace"), CODES[code - 1])
+        raise Error(message.decode(errors="replace"), CODES[code - 1] if code <= len(CODES) else "failed")
 
 
 class Handle:
@@ -178,69 +196,22 @@ class Handle:
         weakref.finalize(self, free, self._as_parameter_).atexit = False
 
 
-def take(function: Callable[..., int | None], *arguments: Any, item_size: int = 1) -> bytes:
-    """Calls a function that gives an array and its length."""
-    items, count = c_void_p(), c_size_t()
-    check(function(*arguments, ctypes.byref(items), ctypes.byref(count)))
-    try:
-        return bytes((ctypes.c_char * (count.value * item_size)).from_address(items.value or 0))
-    finally:
-        library.quern_free(items)
+class Owner:
+    """It is freed with its last reference, or by `close` or the end of a `with` block."""
 
+    _open_handle: Handle | None
 
-def text(value: "str | os.PathLike[str] | None") -> bytes | None:
-    """C would end it at a zero byte."""
-    if value is None:
-        return None
-    encoded = value.encode(errors="surrogateescape") if isinstance(value, str) else os.fsencode(value)
-    if b"\0" in encoded:
-        raise Error("a text holds a zero byte; remove it", "argument")
-    return encoded
+    @property
+    def _handle(self) -> Handle:
+        if (handle := self._open_handle) is None:
+            raise Error(f"the {type(self).__name__.lower()} is closed; make another", "argument")
+        return handle
 
+    def close(self) -> None:
+        self._open_handle = None
 
-def array_of(kind: Any, items: Iterable[Any]) -> Any:
-    values = list(items)
-    return (kind * len(values))(*values)
-
-
-def pointer_to(values: "array[Any]") -> Any:
-    return ((c_float if values.typecode == "f" else c_int32) * len(values)).from_buffer(values)
-
-
-def zeros(count: int) -> "array[float]":
-    return array("f", bytes(4 * count))
-
-
-def rows_of(values: "array[float]", width: int) -> "list[array[float]]":
-    return [values[start : start + width] for start in range(0, len(values), max(width, 1))]
-
-
-def flatten(rows: Iterable[Iterable[float]], width: int) -> "array[float]":
-    values = array("f")
-    for count, row in enumerate(rows, 1):
-        values.extend(iter(row))
-        if len(values) != count * width:
-            raise Error(f"row {count} is not {width} numbers long; give rows of the embedding width", "argument")
-    return values
-
-
-class Relay:
-    """Carries an exception from a callback round the C frames. It cancels the call, and is raised after that."""
-
-    def __init__(self, function: Callable[..., object]) -> None:
-        self.function = function
-        self.failure: BaseException | None = None
-
-    def __call__(self, _user: object, *arguments: object) -> int:
-        try:
-            return int(self.function(*arguments) is False)
-        except BaseException as failure:
-            self.failure = failure
-            return 1
-
-    def __enter__(self) -> "Relay":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        if self.failure:
-            raise self.failure from None
+        self.close()

@@ -1,16 +1,35 @@
 import os
+import threading
+import weakref
 from array import array
 from collections.abc import Callable, Iterable
-from ctypes import byref, c_char_p
+from ctypes import byref
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from . import _c
 from ._c import library
-from ._sequence import Image, Sequence
+from ._call import Call, call_with_options, drain
+from ._messages import Image, Messages, c_messages, c_reasoning
+from ._sequence import Sequence
+from ._values import (
+    Bytes,
+    array_of,
+    bytes_of,
+    c_text,
+    c_texts,
+    flatten,
+    index_of,
+    pointer_to,
+    rows_of,
+    take,
+    take_tokens,
+    tokens_of,
+    zeros,
+)
 
-__all__ = ["Adapter", "Image", "Model", "ModelInfo"]
-
+Stage = Literal["downloading", "loading"]
 Location = str | os.PathLike[str]
 
 
@@ -19,6 +38,10 @@ class Adapter:
     path: Location
     strength: float = 1
     kind: Literal["lora", "control_vector"] = "lora"
+
+    def _described(self) -> _c.Adapter:
+        kind = index_of("kind", self.kind, ("lora", "control_vector"))
+        return _c.Adapter(path=c_text(self.path), kind=kind, strength=self.strength)
 
 
 class ModelInfo(NamedTuple):
@@ -33,8 +56,8 @@ class ModelInfo(NamedTuple):
     can_rank: int
 
 
-class Model:
-    """It stays loaded for as long as it, or any of its sequences, is referred to. Threads may share it."""
+class Model(_c.Owner):
+    """It stays loaded until it is closed, or nothing refers to it or its sequences. Threads may share it."""
 
     def __init__(
         self,
@@ -53,73 +76,106 @@ class Model:
         mmproj: Location | None = None,
         adapters: Iterable[Adapter] = (),
         takes_image_state: bool = False,
-        on_progress: Callable[[Literal["downloading", "loading"], int, int], object] | None = None,
+        on_progress: Callable[[Stage, int, int], object] | None = None,
+        cancel: threading.Event | None = None,
     ) -> None:
         """`on_progress` gets the bytes so far and in all. If it returns False, the load is cancelled."""
+        call: Call[tuple[int, ...]] = Call(cancel)
 
-        def report(stage: int, done: int, total: int) -> object:
-            return on_progress and on_progress("downloading" if stage == 1 else "loading", done, total)
+        def report(progress: tuple[int, ...]) -> None:
+            stage, done, total = progress
+            if on_progress and on_progress("downloading" if stage == 1 else "loading", done, total) is False:
+                call.cancel()
 
-        listed = [_c.Adapter(_c.text(a.path), ("lora", "control_vector").index(a.kind), a.strength) for a in adapters]
-        with _c.Relay(report) as relay:
-            options = _c.ModelOptions(
-                threads=threads,
-                context=context,
-                chunk=chunk,
-                sequences=sequences,
-                memory=memory,
-                device=_c.text(device),
-                kv_type=_c.text(kv_type),
-                quant=_c.text(quant),
-                draft=_c.text(draft),
-                chat_template=_c.text(chat_template),
-                mmproj=_c.text(mmproj),
-                adapters=_c.array_of(_c.Adapter, listed),
-                adapter_count=len(listed),
-                on_progress=_c.OnProgress(relay),
-                takes_image_state=takes_image_state,
-            )
-            self._handle = _c.Handle(library.quern_model_free, library.quern_model_load, _c.text(name), byref(options))
+        listed = [adapter._described() for adapter in adapters]
+        options = _c.ModelOptions(
+            threads=threads,
+            context=context,
+            chunk=chunk,
+            sequences=sequences,
+            memory=memory,
+            device=c_text(device),
+            kv_type=c_text(kv_type),
+            quant=c_text(quant),
+            draft=c_text(draft),
+            chat_template=c_text(chat_template),
+            mmproj=c_text(mmproj),
+            adapters=array_of(_c.Adapter, listed),
+            adapter_count=len(listed),
+            on_progress=_c.OnProgress(lambda _user, *progress: call.hand_over(progress)),
+            canceller=call.canceller,
+            takes_image_state=takes_image_state,
+        )
+        free, load = library.quern_model_free, library.quern_model_load
+        self._open_handle = drain(call.run(lambda: _c.Handle(free, load, c_text(name), byref(options))), report)
+        self._sequences: weakref.WeakSet[Sequence] = weakref.WeakSet()
         info = _c.ModelInfo()
         _c.check(library.quern_model_describe(self._handle, byref(info)))
         self.info = ModelInfo(*(getattr(info, field) for field in ModelInfo._fields))
 
+    def close(self) -> None:
+        """Closes its sequences too."""
+        for sequence in list(self._sequences):
+            sequence.close()
+        super().close()
+
     def sequence(self) -> Sequence:
         return Sequence(self, library.quern_sequence_new, self._handle)
 
-    def restore(self, saved: bytes) -> Sequence:
-        return Sequence(self, library.quern_sequence_restore, self._handle, saved, len(saved))
+    def restore(self, saved: Bytes) -> Sequence:
+        data = bytes_of(saved)
+        return Sequence(self, library.quern_sequence_restore, self._handle, data, len(data))
+
+    def end_tokens(self) -> list[int]:
+        return take_tokens(library.quern_model_end_tokens, self._handle)
 
     def tokenize(self, text: str, *, add_specials: bool = True, plain_text: bool = False) -> list[int]:
         data, flags = text.encode(errors="surrogateescape"), add_specials + 2 * plain_text
-        return array("i", _c.take(library.quern_tokenize, self._handle, data, len(data), flags, item_size=4)).tolist()
+        return take_tokens(library.quern_tokenize, self._handle, data, len(data), flags)
 
     def detokenize(self, tokens: Iterable[int]) -> str:
-        ids = array("i", iter(tokens))
-        return _c.take(library.quern_detokenize, self._handle, _c.pointer_to(ids), len(ids)).decode()
+        ids = tokens_of(tokens)
+        return take(library.quern_detokenize, self._handle, pointer_to(ids), len(ids)).decode()
 
-    def embed(self, texts: str | Iterable[str]) -> "list[array[float]]":
-        listed = _c.array_of(c_char_p, map(_c.text, [texts] if isinstance(texts, str) else texts))
-        values = _c.zeros(len(listed) * self.info.feature_width)
-        _c.check(library.quern_embed(self._handle, listed, len(listed), _c.pointer_to(values)))
-        return _c.rows_of(values, self.info.feature_width)
+    def token_bytes(self, token: int) -> bytes:
+        return take(library.quern_token_bytes, self._handle, *tokens_of([token]))
 
-    def rank(self, query: str, documents: Iterable[str]) -> list[float]:
-        listed = _c.array_of(c_char_p, map(_c.text, documents))
-        scores = _c.zeros(len(listed))
-        _c.check(library.quern_rank(self._handle, _c.text(query), listed, len(listed), _c.pointer_to(scores)))
+    def chat_prompt(self, messages: Messages, *, reasoning: bool | None = None) -> list[int]:
+        """The tokens that `Sequence.chat` would go on from."""
+        listed, options = c_messages(messages), _c.ReplyOptions(reasoning=c_reasoning(reasoning))
+        return take_tokens(library.quern_chat_prompt, self._handle, listed, len(listed), byref(options))
+
+    def embed(self, texts: str | Iterable[str], *, cancel: threading.Event | None = None) -> "list[array[float]]":
+        listed = c_texts(texts)
+        values = zeros(len(listed) * self.info.feature_width)
+        call_with_options(
+            lambda options: library.quern_embed(self._handle, listed, len(listed), options, pointer_to(values)), cancel
+        )
+        return rows_of(values, self.info.feature_width)
+
+    def rank(self, query: str, documents: str | Iterable[str], *, cancel: threading.Event | None = None) -> list[float]:
+        listed = c_texts(documents)
+        scores = zeros(len(listed))
+        call_with_options(
+            lambda options: library.quern_rank(
+                self._handle, c_text(query), listed, len(listed), options, pointer_to(scores)
+            ),
+            cancel,
+        )
         return scores.tolist()
 
-    def decode_image(self, file: bytes) -> Image:
-        """From the bytes of a JPEG, PNG or WebP file."""
-        return Image(library.quern_image_decode, self._handle, file, len(file))
+    def decode_image(self, file: Location | Bytes) -> Image:
+        """From a JPEG, PNG or WebP file, or its bytes."""
+        data = Path(file).read_bytes() if isinstance(file, str | os.PathLike) else bytes_of(file)
+        return Image(library.quern_image_decode, self._handle, data, len(data))
 
-    def image_from_pixels(self, rgb: bytes, width: int, height: int) -> Image:
-        if len(rgb) != 3 * width * height:
-            raise _c.Error(f"there are {len(rgb)} bytes for {width} by {height} pixels; give 3 for each", "argument")
-        return Image(library.quern_image_from_pixels, self._handle, rgb, width, height)
+    def image_from_pixels(self, rgb: Bytes, width: int, height: int) -> Image:
+        data = bytes_of(rgb)
+        if len(data) != 3 * width * height:
+            raise _c.Error(f"there are {len(data)} bytes for {width} by {height} pixels; give 3 for each", "argument")
+        return Image(library.quern_image_from_pixels, self._handle, data, width, height)
 
     def image_from_state(self, rows: Iterable[Iterable[float]]) -> Image:
-        values = _c.flatten(rows, self.info.embedding_width)
+        values = flatten(rows, self.info.embedding_width)
         count = len(values) // self.info.embedding_width
-        return Image(library.quern_image_from_state, self._handle, _c.pointer_to(values), count)
+        return Image(library.quern_image_from_state, self._handle, pointer_to(values), count)

@@ -22,9 +22,15 @@ inline sigset_t heeded_signals(std::initializer_list<int> signals) {
 /// inherit that, so start any that last under one, or they would take the signals.
 class DeferredSignals {
 public:
-    explicit DeferredSignals(std::initializer_list<int> signals) : signals_(heeded_signals(signals)) {
-        pthread_sigmask(SIG_BLOCK, &signals_, &previous_);
+    /// All but those for a fault in the thread itself. It is for starting threads in what may be another's process.
+    static DeferredSignals all() {
+        sigset_t signals{};
+        sigfillset(&signals);
+        for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&signals, fault);
+        return DeferredSignals(&signals);
     }
+
+    explicit DeferredSignals(std::initializer_list<int> signals) : signals_(heeded_signals(signals)) { block(); }
     DeferredSignals(const DeferredSignals&) = delete;
     DeferredSignals& operator=(const DeferredSignals&) = delete;
     /// One that nobody took is delivered now.
@@ -37,6 +43,9 @@ public:
     }
 
 private:
+    explicit DeferredSignals(const sigset_t* signals) : signals_(*signals) { block(); }
+    void block() { pthread_sigmask(SIG_BLOCK, &signals_, &previous_); }
+
     sigset_t signals_;
     sigset_t previous_{};
 };

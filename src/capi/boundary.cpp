@@ -3,6 +3,8 @@
 #include <cstdlib>
 
 #include "engine/engine_plan.h"
+#include "engine/state_full.h"
+#include "tokenizer/unicode.h"
 
 struct quern_error {
     int32_t code;
@@ -27,9 +29,19 @@ quern_error* out_of_memory() {
     return const_cast<quern_error*>(&kError);
 }
 
+/// A message may name a path in any encoding.
+std::string as_utf8(std::string text) {
+    for (size_t at = 0; at < text.size();) {
+        const tokenizer::Character character = tokenizer::character_at(text, at);
+        if (!character.valid()) text.replace(at, character.size, character.size, '?');
+        at += character.size;
+    }
+    return text;
+}
+
 quern_error* make_error(int32_t code, const char* message) noexcept {
     try {
-        auto* error = new quern_error{code, nullptr, message};
+        auto* error = new quern_error{code, nullptr, as_utf8(message)};
         error->message = error->storage.c_str();
         return error;
     } catch (const std::bad_alloc&) {
@@ -46,6 +58,8 @@ quern_error* error_from_exception() noexcept {
         return make_error(QUERN_ERROR_ARGUMENT, error.what());
     } catch (const PromptTooLong& error) {
         return make_error(QUERN_ERROR_TOO_LONG, error.what());
+    } catch (const StateFull& error) {
+        return make_error(QUERN_ERROR_FULL, error.what());
     } catch (const Cancelled& error) {
         return make_error(QUERN_ERROR_CANCELLED, error.what());
     } catch (const std::runtime_error& error) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <vector>
 
 #include "base/error.h"
 
@@ -68,13 +69,36 @@ Struct read_struct(const Struct* given, const char* name, size_t first_size = si
     return own;
 }
 
+/// They lie as far apart as the caller's struct is long.
+template <class Struct>
+std::vector<Struct> read_structs(const Struct* given, size_t count, const char* name,
+                                 size_t first_size = sizeof(Struct)) {
+    std::vector<Struct> all;
+    const size_t stride = count > 0 ? checked_size(&required(given, name), first_size, name) : 0;
+    for (size_t i = 0; i < count; ++i) {
+        const auto* item = reinterpret_cast<const Struct*>(reinterpret_cast<const std::byte*>(given) + i * stride);
+        if (checked_size(item, first_size, name) != stride)
+            refuse("the sizes in '{}' differ; set each to its sizeof", name);
+        all.push_back(read_struct(item, name, first_size));
+    }
+    return all;
+}
+
 template <class Struct>
 void write_struct(Struct* target, Struct value, const char* name, size_t first_size = sizeof(Struct)) {
-    value.size = checked_size(&required(target, name), first_size, name);
-    std::memcpy(target, &value, std::min(value.size, sizeof value));
+    value.size = std::min(checked_size(&required(target, name), first_size, name), sizeof value);
+    std::memcpy(target, &value, value.size);
 }
 
 /// For `quern_free`. A zero byte follows it.
 void* copy_for_caller(std::span<const std::byte> bytes);
+
+/// `name` stands for both outputs.
+template <class Item>
+void give_array(const auto& items, Item** array, size_t* count, const char* name) {
+    if (array == nullptr || count == nullptr) refuse("the place for '{}', or for its length, is NULL; give one", name);
+    *array = static_cast<Item*>(copy_for_caller(std::as_bytes(std::span(items))));
+    *count = std::size(items);
+}
 
 }  // namespace quern::capi

@@ -1,7 +1,6 @@
-#include <nlohmann/json.hpp>
 #include <random>
 
-#include "capi/handles.h"
+#include "capi/chat_prompt.h"
 #include "engine/reply_reader.h"
 
 namespace quern::capi {
@@ -44,12 +43,6 @@ std::optional<AnswerForm> read_form(const quern_reply_options& options) {
     return form;
 }
 
-ReasoningWishes read_reasoning(int32_t choice) {
-    if (choice < QUERN_REASONING_AUTO || choice > QUERN_REASONING_OFF)
-        refuse("'reasoning' is {}; use one of quern.h", choice);
-    return {choice == QUERN_REASONING_AUTO ? std::nullopt : std::optional(choice == QUERN_REASONING_ON), {}, {}};
-}
-
 int32_t finish_of(Generation::Status status, bool has_stopped) {
     if (has_stopped) return QUERN_FINISH_STOP;
     switch (status) {
@@ -68,7 +61,6 @@ public:
           model_(*sequence_.model),
           options_(read_struct(options, "options")),
           reply_(reply) {
-        sequence_.is_cancelled = false;
         if (reply != nullptr) checked_size(reply, sizeof *reply, "reply");
         if (options_.max_tokens < 0) refuse("'max_tokens' is {}; give 0 or more", options_.max_tokens);
         for (const char* stop : array_of(options_.stops, options_.stop_count, "stops")) {
@@ -83,24 +75,14 @@ public:
             starts_text ? TextStream::Start::Text : TextStream::Start::Continuation);
     }
 
-    void chat(std::span<const quern_message> given) {
+    void chat(const quern_message* messages, size_t count) {
+        ChatPrompt prompt(model_, messages, count, options_.reasoning);
         const ModelText& text = model_.require_text();
-        if (!text.chat) fail("{}; load the model with a chat_template, or use quern_generate", text.why_no_template);
-        Input input;
-        std::vector<Message> messages;
-        for (const auto& [role, content, images, count] : given) {
-            std::ranges::copy(read_images(images, count, model_), std::back_inserter(input.images));
-            messages.push_back(
-                {required_text(role, "role"), required_text(content, "content"), static_cast<int>(count)});
-        }
-        const ReasoningWishes reasoning = read_reasoning(options_.reasoning);
-        const MarkedText prompt =
-            text.chat->render(describe_messages(messages), {}, reasoning, {{"add_generation_prompt", true}});
-        input.tokens = text.tokenizer.encode(prompt);
         const std::optional<AnswerForm> form = read_form(options_);
         if (text.ends.turn_separator && !form) stops_.push_back(*text.ends.turn_separator);
-        run(std::move(input), text.chat->plan_reply(prompt, "", {{}, form, reasoning.enforced_budget()}),
-            TextStream::Start::Text);
+        run(std::move(prompt.input),
+            text.chat->plan_reply(prompt.up_to_reply, prompt.begun, {{}, form, prompt.reasoning.enforced_budget()}),
+            prompt.begun.empty() ? TextStream::Start::Text : TextStream::Start::Continuation);
     }
 
 private:
@@ -112,7 +94,7 @@ private:
         request.strengths.emplace(sequence_.state.strengths().begin(), sequence_.state.strengths().end());
         request.guide = Guide::of(plan, text.replies);
         request.embeddings.assign(prompt.embeddings.begin(), prompt.embeddings.end());
-        Generation generation(model_.source->plan, std::move(request));
+        Generation generation = check_arguments([&] { return Generation(model_.source->plan, std::move(request)); });
         ReplyReader reader(plan, text.replies, start, stops_);
         {
             const std::scoped_lock turn(model_.turns);
@@ -120,7 +102,7 @@ private:
         }
         const auto step = [&] { reader.step(*model_.engine, generation, pieces_); };
         const auto is_over = [&] { return generation.status() != Generation::Status::Running; };
-        while (!is_over() && advance(sequence_, step, is_over)) tell(generation);
+        while (!is_over() && !is_declined_ && advance(sequence_, options_.canceller, step, is_over)) tell(generation);
         reader.finish(pieces_);
         tell(generation);
         if (reply_ == nullptr) return;
@@ -145,9 +127,9 @@ private:
 
     /// No event follows a cancellation.
     void tell(const quern_event& event) {
-        has_missed_events_ = sequence_.is_cancelled;
+        has_missed_events_ = is_declined_ || is_cancelled(options_.canceller);
         if (has_missed_events_ || options_.on_event == nullptr) return;
-        if (options_.on_event(options_.user, &event) != 0) sequence_.is_cancelled = true;
+        is_declined_ = options_.on_event(options_.user, &event) != 0;
     }
 
     quern_sequence& sequence_;
@@ -157,6 +139,7 @@ private:
     std::vector<std::string> stops_;
     std::vector<ReplyPiece> pieces_;
     size_t told_tokens_ = 0;
+    bool is_declined_ = false;  // by the callback
     bool has_missed_events_ = false;
 };
 
@@ -181,7 +164,7 @@ QUERN_API quern_error* quern_generate(quern_sequence* sequence, const quern_inpu
 
 QUERN_API quern_error* quern_chat(quern_sequence* sequence, const quern_message* messages, size_t count,
                                   const quern_reply_options* options, quern_reply* reply) {
-    return guarded([&] { Replier(sequence, options, reply).chat(array_of(messages, count, "messages")); });
+    return guarded([&] { Replier(sequence, options, reply).chat(messages, count); });
 }
 
 }  // extern "C"

@@ -1,10 +1,8 @@
 // What the C API's opaque types hold.
 #pragma once
 
-#include <atomic>
-
 #include "base/turns.h"
-#include "capi/boundary.h"
+#include "capi/canceller.h"
 #include "engine/engine.h"
 #include "engine/model_text.h"
 #include "scheduler/loadable_model.h"
@@ -12,7 +10,7 @@
 namespace quern::capi {
 
 struct LoadedModel {
-    /// Refuses a model without a tokenizer, which can still take tokens.
+    /// Refuses a model without a tokenizer, which can still evaluate tokens.
     const ModelText& require_text() const;
     /// Of all that its state depends on. It needs a turn.
     Digest identity();
@@ -44,10 +42,20 @@ struct quern_image {
 struct quern_sequence {
     std::shared_ptr<quern::capi::LoadedModel> model;
     quern::Sequence state;
-    std::atomic<bool> is_cancelled = false;
 };
 
 namespace quern::capi {
+
+/// For the engine's checks of a caller's numbers and tokens, which it refuses as it would a bad file.
+auto check_arguments(const auto& check) {
+    try {
+        return check();
+    } catch (const PromptTooLong&) {
+        throw;
+    } catch (const Error& error) {
+        throw WrongArgument(error.what());
+    }
+}
 
 /// A quern_input that has been checked.
 struct Input {
@@ -62,6 +70,7 @@ std::vector<SharedPatches> read_images(const quern_image* const* images, size_t 
 
 /// Takes a turn, and calls `step` until the sequence has grown or `is_done`. An image takes many steps, and would start
 /// again if another sequence's came between. False if the call has been cancelled.
-bool advance(quern_sequence& sequence, const std::function<void()>& step, const std::function<bool()>& is_done);
+bool advance(quern_sequence& sequence, const quern_canceller* canceller, const std::function<void()>& step,
+             const std::function<bool()>& is_done);
 
 }  // namespace quern::capi

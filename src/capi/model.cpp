@@ -2,6 +2,7 @@
 #include "adapters/lora.h"
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/self_test.h"
+#include "base/signals.h"
 #include "capi/handles.h"
 #include "checkpoint/content_digest.h"
 #include "convert/as_gguf.h"
@@ -23,6 +24,7 @@ int count_option(int32_t value, int otherwise, int most, const char* name) {
 cuda::Gpus choose_gpus(const std::string& device) {
     if (device == "cpu") return {};
     if (device != "auto" && device != "cuda") refuse("'device' is {}; use auto, cpu or cuda", quote(device));
+    const auto for_the_drivers_threads = DeferredSignals::all();
     cuda::FoundGpus found = cuda::find_gpus();
     std::erase_if(found.gpus, [&](const auto& gpu) {
         const std::optional<std::string> fault = cuda::self_test(gpu);
@@ -74,6 +76,7 @@ public:
 
 private:
     void report(int32_t stage, uint64_t done, uint64_t total) const {
+        if (is_cancelled(options_.canceller)) throw Cancelled();
         if (options_.on_progress != nullptr && options_.on_progress(options_.user, stage, done, total) != 0)
             throw Cancelled();
     }
@@ -114,7 +117,8 @@ private:
 
     Model trace(const Checkpoint& checkpoint) {
         Model model = Model::trace(checkpoint);
-        for (const auto& [path, kind, strength] : array_of(options_.adapters, options_.adapter_count, "adapters")) {
+        for (const auto& [size, path, kind, strength] :
+             read_structs(options_.adapters, options_.adapter_count, "adapters")) {
             if (kind != QUERN_LORA && kind != QUERN_CONTROL_VECTOR)
                 refuse("an adapter's kind is {}; use QUERN_LORA or QUERN_CONTROL_VECTOR", kind);
             const std::string file = required_text(path, "path");
@@ -133,7 +137,7 @@ private:
 }  // namespace
 
 const ModelText& LoadedModel::require_text() const {
-    if (!text) fail("this model has no tokenizer; give it tokens, or use a copy that has one");
+    if (!text) fail("this model has no tokenizer, so it can only evaluate tokens; use a copy that has one");
     return *text;
 }
 

@@ -1,17 +1,18 @@
 #include "base/finite.h"
 #include "capi/handles.h"
+#include "engine/state_full.h"
 #include "scheduler/sequence_file.h"
 
 namespace quern::capi {
 
 namespace {
 
-quern_error* make_sequence(const std::shared_ptr<LoadedModel>* model, quern_sequence** sequence, const auto& make) {
-    return guarded([&] {
-        quern_sequence*& result = required(sequence, "sequence");
-        const std::scoped_lock turn(required(model, "model")->turns);
-        result = new quern_sequence{*model, make(**model)};
-    });
+/// `name` stands for `sequence`.
+void make_sequence(const std::shared_ptr<LoadedModel>& model, quern_sequence** sequence, const char* name,
+                   const auto& make) {
+    quern_sequence*& result = required(sequence, name);
+    const std::scoped_lock turn(model->turns);
+    result = new quern_sequence{model, make(*model)};
 }
 
 /// Where the rows that were asked for go.
@@ -54,10 +55,11 @@ Input Input::read(const quern_input* given, const LoadedModel& model) {
     return input;
 }
 
-bool advance(quern_sequence& sequence, const std::function<void()>& step, const std::function<bool()>& is_done) {
+bool advance(quern_sequence& sequence, const quern_canceller* canceller, const std::function<void()>& step,
+             const std::function<bool()>& is_done) {
     const std::scoped_lock turn(sequence.model->turns);
     for (const int length = sequence.state.length(); sequence.state.length() == length && !is_done(); step()) {
-        if (sequence.is_cancelled) return false;
+        if (is_cancelled(canceller)) return false;
     }
     return true;
 }
@@ -65,20 +67,25 @@ bool advance(quern_sequence& sequence, const std::function<void()>& step, const 
 extern "C" {
 
 QUERN_API quern_error* quern_sequence_new(quern_model* model, quern_sequence** sequence) {
-    return make_sequence(model != nullptr ? &model->loaded : nullptr, sequence,
-                         [](LoadedModel& loaded) { return loaded.engine->new_sequence(); });
+    return guarded([&] {
+        make_sequence(required(model, "model").loaded, sequence, "sequence",
+                      [](LoadedModel& loaded) { return loaded.engine->new_sequence(); });
+    });
 }
 
 QUERN_API quern_error* quern_sequence_fork(const quern_sequence* sequence, quern_sequence** fork) {
-    return make_sequence(sequence != nullptr ? &sequence->model : nullptr, fork,
-                         [&](LoadedModel& /*loaded*/) { return sequence->state.fork(); });
+    return guarded([&] {
+        make_sequence(required(sequence, "sequence").model, fork, "fork",
+                      [&](LoadedModel& /*loaded*/) { return sequence->state.fork(); });
+    });
 }
 
 QUERN_API quern_error* quern_sequence_restore(quern_model* model, const void* bytes, size_t size,
                                               quern_sequence** sequence) {
-    return make_sequence(model != nullptr ? &model->loaded : nullptr, sequence, [&](LoadedModel& loaded) {
-        return read_sequence(*loaded.engine, loaded.identity(),
-                             array_of(static_cast<const std::byte*>(bytes), size, "bytes"));
+    return guarded([&] {
+        const std::span saved = array_of(static_cast<const std::byte*>(bytes), size, "bytes");
+        make_sequence(required(model, "model").loaded, sequence, "sequence",
+                      [&](LoadedModel& loaded) { return read_sequence(*loaded.engine, loaded.identity(), saved); });
     });
 }
 
@@ -93,6 +100,11 @@ QUERN_API int32_t quern_sequence_length(const quern_sequence* sequence) {
     return sequence != nullptr ? sequence->state.length() : 0;
 }
 
+QUERN_API quern_error* quern_sequence_tokens(const quern_sequence* sequence, quern_token** tokens, size_t* count) {
+    static_assert(Sequence::kEmbedded == -1);
+    return guarded([&] { give_array(required(sequence, "sequence").state.tokens(), tokens, count, "tokens"); });
+}
+
 QUERN_API quern_error* quern_sequence_truncate(quern_sequence* sequence, int32_t length) {
     return guarded([&] {
         const std::scoped_lock turn(required(sequence, "sequence").model->turns);
@@ -104,44 +116,40 @@ QUERN_API quern_error* quern_sequence_truncate(quern_sequence* sequence, int32_t
 QUERN_API quern_error* quern_sequence_set_strengths(quern_sequence* sequence, const float* strengths, size_t count) {
     return guarded([&] {
         const std::scoped_lock turn(required(sequence, "sequence").model->turns);
-        sequence->model->engine->check_strengths(array_of(strengths, count, "strengths"));
+        check_arguments([&] { sequence->model->engine->check_strengths(array_of(strengths, count, "strengths")); });
         sequence->state.set_strengths({strengths, count});
     });
-}
-
-QUERN_API void quern_sequence_cancel(quern_sequence* sequence) {
-    if (sequence != nullptr) sequence->is_cancelled = true;
 }
 
 QUERN_API quern_error* quern_sequence_save(const quern_sequence* sequence, void** bytes, size_t* size) {
     return guarded([&] {
         LoadedModel& model = *required(sequence, "sequence").model;
-        auto [result, count] = std::tie(required(bytes, "bytes"), required(size, "size"));
         const std::scoped_lock turn(model.turns);
-        const std::vector<std::byte> saved = write_sequence(*model.engine, model.identity(), sequence->state);
-        result = copy_for_caller(saved);
-        count = saved.size();
+        give_array(write_sequence(*model.engine, model.identity(), sequence->state), bytes, size, "bytes");
     });
 }
 
-QUERN_API quern_error* quern_evaluate(quern_sequence* sequence, const quern_input* input, int32_t wanted, float* output,
+QUERN_API quern_error* quern_evaluate(quern_sequence* sequence, const quern_input* input,
+                                      const quern_call_options* options, int32_t wanted, float* output,
                                       size_t capacity) {
     return guarded([&] {
         LoadedModel& model = *required(sequence, "sequence").model;
-        sequence->is_cancelled = false;
+        const quern_canceller* canceller = read_struct(options, "options").canceller;
         const Input own = Input::read(input, model);
         Engine& engine = *model.engine;
         if (engine.senses().source) fail("a model with an encoder and a decoder only answers; use quern_generate");
+        const Sequence& state = sequence->state;
+        check_arguments(
+            [&] { engine.check_input(state.length(), own.tokens, own.images.size(), state.images().size()); });
         Output rows(engine, wanted, own.tokens.size(), output, capacity);
         Engine::Input rest{&sequence->state, own.tokens, rows.rows, own.images, own.embeddings, rows.wants_features};
         const auto step = [&] {
-            if (!engine.make_room_for({&rest, 1}))
-                fail("the model's state is full; free a sequence, or give it more memory");
+            if (!engine.make_room_for({&rest, 1})) throw StateFull();
             engine.step({&rest, 1},
                         [&](size_t /*input*/, int /*position*/, std::span<const float> row) { rows.add(row); });
         };
         while (!rest.tokens.empty()) {
-            if (!advance(*sequence, step, [&] { return rest.tokens.empty(); })) throw Cancelled();
+            if (!advance(*sequence, canceller, step, [&] { return rest.tokens.empty(); })) throw Cancelled();
         }
     });
 }

@@ -1,4 +1,6 @@
 // Tokenizing, embedding and ranking.
+#include <set>
+
 #include "capi/handles.h"
 #include "engine/pool_texts.h"
 #include "engine/pooler.h"
@@ -14,12 +16,21 @@ std::vector<std::string> read_texts(const char* const* texts, size_t count, cons
     return all;
 }
 
-std::vector<std::vector<float>> pool(LoadedModel& model, std::span<const PoolingInput> inputs, size_t texts) {
+/// A model may have logits for more tokens than its tokenizer has.
+void check_token(const LoadedModel& model, Token token) {
+    const int end = std::max(model.require_text().tokenizer.size(), model.source->plan.vocabulary());
+    if (token < 0 || token >= end) refuse("token {} is outside the vocabulary; use ids below {}", token, end);
+}
+
+std::vector<std::vector<float>> pool(LoadedModel& model, std::span<const PoolingInput> inputs, size_t texts,
+                                     const quern_call_options* options) {
+    const quern_canceller* canceller = read_struct(options, "options").canceller;
     check_lengths(inputs, texts, model.source->plan.context(), "shorten it");
     const size_t at_once = std::max(model.most_sequences / 2, 1);  // the caller's sequences may need the rest
     std::vector<std::vector<float>> pooled;
     for (size_t done = 0; done < inputs.size(); done += at_once) {
         const std::scoped_lock turn(model.turns);
+        if (is_cancelled(canceller)) throw Cancelled();
         pool_together(*model.engine, inputs.subspan(done, std::min(at_once, inputs.size() - done)),
                       [&](const std::vector<float>& one) { pooled.push_back(one); });
     }
@@ -40,9 +51,7 @@ QUERN_API quern_error* quern_tokenize(const quern_model* model, const char* text
         if ((flags & QUERN_PLAIN_TEXT) != 0 && length > 0) marked.from_input.push_back({0, length});
         std::vector<Token> ids = tokenizer.encode(marked);
         if ((flags & QUERN_ADD_SPECIALS) != 0) ids = tokenizer.with_specials(std::move(ids));
-        auto [result, size] = std::tie(required(tokens, "tokens"), required(count, "count"));
-        result = static_cast<quern_token*>(copy_for_caller(std::as_bytes(std::span(ids))));
-        size = ids.size();
+        give_array(ids, tokens, count, "tokens");
     });
 }
 
@@ -51,21 +60,36 @@ QUERN_API quern_error* quern_detokenize(const quern_model* model, const quern_to
     return guarded([&] {
         const LoadedModel& loaded = *required(model, "model").loaded;
         const Tokenizer& tokenizer = loaded.require_text().tokenizer;
-        const int end = std::max(tokenizer.size(), loaded.source->plan.vocabulary());
         TextStream stream(tokenizer, TextStream::Start::Text);
         std::string all;
         for (const Token token : array_of(tokens, count, "tokens")) {
-            if (token < 0 || token >= end) refuse("token {} is outside the vocabulary; use ids below {}", token, end);
+            check_token(loaded, token);
             all += stream.push(token, /*is_spelled=*/true);
         }
         all += stream.finish();
-        auto [result, size] = std::tie(required(text, "text"), required(length, "length"));
-        result = static_cast<char*>(copy_for_caller(std::as_bytes(std::span(all))));
-        size = all.size();
+        give_array(all, text, length, "text");
     });
 }
 
-QUERN_API quern_error* quern_embed(quern_model* model, const char* const* texts, size_t count, float* embeddings) {
+QUERN_API quern_error* quern_token_bytes(const quern_model* model, quern_token token, void** bytes, size_t* size) {
+    return guarded([&] {
+        const LoadedModel& loaded = *required(model, "model").loaded;
+        check_token(loaded, token);
+        const Tokenizer& tokenizer = loaded.require_text().tokenizer;
+        give_array(token < tokenizer.size() ? tokenizer.bytes_of(token) : std::string(), bytes, size, "bytes");
+    });
+}
+
+QUERN_API quern_error* quern_model_end_tokens(const quern_model* model, quern_token** tokens, size_t* count) {
+    return guarded([&] {
+        const std::vector<Token>& ends = required(model, "model").loaded->require_text().ends.tokens;
+        const std::set<Token> distinct(ends.begin(), ends.end());
+        give_array(std::vector(distinct.begin(), distinct.end()), tokens, count, "tokens");
+    });
+}
+
+QUERN_API quern_error* quern_embed(quern_model* model, const char* const* texts, size_t count,
+                                   const quern_call_options* options, float* embeddings) {
     return guarded([&] {
         LoadedModel& loaded = *required(model, "model").loaded;
         const PoolingFormat& format = loaded.require_text().pooling;
@@ -74,20 +98,20 @@ QUERN_API quern_error* quern_embed(quern_model* model, const char* const* texts,
         float* next = array_of(embeddings, count, "embeddings").data();
         std::vector<PoolingInput> inputs;
         for (const std::string& text : read_texts(texts, count, "texts")) inputs.push_back(format.of_text(text, {}));
-        for (const std::vector<float>& pooled : pool(loaded, inputs, count))
+        for (const std::vector<float>& pooled : pool(loaded, inputs, count, options))
             next = std::ranges::copy(finished_embedding(pooled, loaded.source->plan.pooling().normalizes), next).out;
     });
 }
 
 QUERN_API quern_error* quern_rank(quern_model* model, const char* query, const char* const* documents, size_t count,
-                                  float* scores) {
+                                  const quern_call_options* options, float* scores) {
     return guarded([&] {
         LoadedModel& loaded = *required(model, "model").loaded;
         const PoolingFormat& format = loaded.require_text().pooling;
         const std::span<float> result = array_of(scores, count, "scores");
         const std::vector<PoolingInput> inputs =
             format.for_ranking(required_text(query, "query"), read_texts(documents, count, "documents"), {});
-        std::ranges::copy(format.scores(pool(loaded, inputs, count)), result.begin());
+        std::ranges::copy(format.scores(pool(loaded, inputs, count, options)), result.begin());
     });
 }
 

@@ -165,7 +165,8 @@ TemplateSource choose_template(const std::string& choice, const TemplateSources&
     if (const auto named = own.find(choice); named != own.end()) return named->second;
     if (const BuiltinTemplate* builtin = find_builtin_template(choice)) return builtin_source(*builtin);
     if (is_readable_file(choice)) return read_template_file(choice);
-    if (has_jinja_tags(choice)) return {"the text of --chat-template", choice};
+    constexpr const char* kOrigin = "the text of --chat-template";
+    if (has_jinja_tags(choice)) return {kOrigin, std::string(without_byte_order_mark(choice, kOrigin))};
     fail("--chat-template {} is not a template's name, a file or Jinja text; the names are {}", quote(choice),
          list_template_names(own));
 }

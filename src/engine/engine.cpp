@@ -7,6 +7,7 @@
 #include "backend/mpi/cluster.h"
 #include "base/error.h"
 #include "engine/drafting/drafting.h"
+#include "engine/state_full.h"
 #include "graph/context.h"
 #include "graph/passes.h"
 #include "graph/predictor.h"
@@ -160,7 +161,7 @@ PageStorage& Engine::storage() {
 }
 
 void Engine::fill_batch(std::span<const Input> inputs) {
-    if (!state_.reserve(growths_)) fail("the model's state is full; end a sequence, or load it for more of them");
+    if (!state_.reserve(growths_)) throw StateFull();
     for (auto& [sequence, image] : arriving_) sequence->attach(std::move(image));
     // Only now, since the slots that drafts free in one step are mostly needed again in the next.
     if (budget() > 0 && backend_->storage() != nullptr) discard_free_state();

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/rounding.h"
+#include "engine/state_full.h"
 
 namespace quern {
 
@@ -32,7 +33,7 @@ void TowerQueue::advance(StateManager& state, Batch& batch, Backend& backend, in
     if (!is_under_way(*asked_)) {
         under_way_ = nullptr;  // which frees its pages first
         under_way_ = state.reserve_image(*asked_);
-        if (!under_way_) fail("the model's state has no room for another image; end a sequence, or use fewer images");
+        if (!under_way_) throw StateFull();
         next_part_ = 0;
     }
     // A text's rows cost what a prompt's do, so a step takes about as many.

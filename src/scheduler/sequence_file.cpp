@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/rounding.h"
+#include "engine/state_full.h"
 
 namespace quern {
 
@@ -83,8 +84,7 @@ std::vector<PageRef> own_pages(const StateLayout& layout, const Sequence& sequen
 void require_room(Engine& engine, const StateAmount& amount) {
     engine.forget_inputs();
     while (!engine.has_room(amount)) {
-        if (!engine.drop_unused_images())
-            fail("there is no room for the saved state; free a sequence, or give the model more memory");
+        if (!engine.drop_unused_images()) throw StateFull();
     }
     engine.take_back_lent_memory(amount);
 }

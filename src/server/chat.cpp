@@ -2,17 +2,12 @@
 
 #include <algorithm>
 
+#include "chat/begun_reply.h"
 #include "server/reply_fields.h"
 
 namespace quern::server {
 
 namespace {
-
-MarkedText with_input(MarkedText prompt, const std::string& text) {
-    if (!text.empty()) prompt.from_input.push_back({prompt.text.size(), prompt.text.size() + text.size()});
-    prompt.text += text;
-    return prompt;
-}
 
 Json text_part(const std::string& text) { return {{"type", "text"}, {"text", text}}; }
 
@@ -98,7 +93,7 @@ MarkedText Chat::render_up_to_reply() const {
     return render(Json(messages_.begin(), messages_.end() - 1), true);
 }
 
-MarkedText Chat::render() const { return with_input(render_up_to_reply(), begun_turn().value_or("")); }
+MarkedText Chat::render() const { return with_begun_reply(render_up_to_reply(), begun_turn().value_or("")); }
 
 Prompt Chat::prompt(const std::optional<AnswerForm>& form) const {
     const std::string begun = begun_turn().value_or("");
@@ -108,7 +103,7 @@ Prompt Chat::prompt(const std::optional<AnswerForm>& form) const {
             "answer");
     const MarkedText text = render_up_to_reply();
     Prompt prompt{begun.empty() ? Prompt::Kind::Turn : Prompt::Kind::BegunTurn,
-                  model_.tokenizer.encode(with_input(text, begun)), images_};
+                  model_.tokenizer.encode(with_begun_reply(text, begun)), images_};
     prompt.reply = model_.chat->plan_reply(text, begun, {tools_, form, reasoning_.enforced_budget()});
     if (model_.plan().count_images(prompt.tokens) != images_.size())
         fail("the chat template does not write one image token for each image; start the server with another");

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/files.h"
+#include "base/signals.h"
 #include "support/tiny_models.h"
 
 namespace quern {
@@ -181,8 +182,9 @@ TEST(Inputs, PixelsGiveWhatTheirFileDoes) {
 }
 
 TEST(Adapters, EachSequenceHasItsOwnStrengths) {
-    const std::array adapters{quern_adapter{"tests/data/adapters/peft_llama/lora0", QUERN_LORA, 1},
-                              quern_adapter{"tests/data/adapters/peft_llama/lora1", QUERN_LORA, -0.5F}};
+    const std::array adapters{
+        quern_adapter{sizeof(quern_adapter), "tests/data/adapters/peft_llama/lora0", QUERN_LORA, 1},
+        quern_adapter{sizeof(quern_adapter), "tests/data/adapters/peft_llama/lora1", QUERN_LORA, -0.5F}};
     quern_model_options options = exact_options();
     options.adapters = adapters.data();
     options.adapter_count = adapters.size();
@@ -195,7 +197,7 @@ TEST(Adapters, EachSequenceHasItsOwnStrengths) {
     EXPECT_API_ERROR(api::Sequence::restore(load("llama"), sequence.save()), QUERN_ERROR_FAILED, "other adapters");
     sequence.set_strengths({0, 0});
     EXPECT_EQ(sequence.evaluate(prompt), api::Sequence(load("llama")).evaluate(prompt));
-    EXPECT_API_ERROR(sequence.set_strengths({1}), QUERN_ERROR_FAILED, "1 strengths for 2 adapters");
+    EXPECT_API_ERROR(sequence.set_strengths({1}), QUERN_ERROR_ARGUMENT, "1 strengths for 2 adapters");
 }
 
 TEST(Loading, ReportsProgressAndCanBeCancelled) {
@@ -212,6 +214,30 @@ TEST(Loading, ReportsProgressAndCanBeCancelled) {
         QUERN_ERROR_CANCELLED, "cancelled");
     EXPECT_THROW(api::Model(case_path("llama"), exact_options(), [](auto...) -> bool { throw std::domain_error(""); }),
                  std::domain_error);
+}
+
+TEST(Cancelling, HoldsEvenBeforeACallBegins) {
+    const api::Canceller canceller;
+    quern_model_options options = exact_options();
+    options.canceller = canceller.handle();
+    const api::Sequence sequence(load("llama", options));
+    sequence.evaluate({{1, 2}}, QUERN_NO_OUTPUT, {canceller});
+    canceller.cancel();
+    EXPECT_API_ERROR(sequence.evaluate({{3}}, QUERN_NO_OUTPUT, {canceller}), QUERN_ERROR_CANCELLED, "cancelled");
+    EXPECT_API_ERROR(load("llama", options), QUERN_ERROR_CANCELLED, "cancelled");
+    sequence.evaluate({{4}});
+    EXPECT_EQ(sequence.tokens(), (api::Tokens{1, 2, 4}));
+}
+
+/// A thread that had left the signal open would be ended by it, and the process with it.
+TEST(Signals, AreLeftToTheCallersThreads) {
+    quern_model_options options = exact_options();
+    options.threads = 3;
+    const api::Sequence sequence(load("llama", options));
+    sequence.evaluate({api::Tokens(16, 1)});
+    const DeferredSignals signals({SIGUSR1});
+    ::kill(::getpid(), SIGUSR1);
+    EXPECT_TRUE(signals.take());
 }
 
 TEST(Handles, ASequenceOutlivesItsModel) {
@@ -244,6 +270,30 @@ TEST(Arguments, StructsGoByTheirSize) {
     quern_model_free(model);
 }
 
+TEST(Arguments, AnArrayOfStructsGoesByTheirSize) {
+    struct Later {
+        quern_adapter known{sizeof(Later), "tests/data/adapters/peft_llama/lora0", QUERN_LORA, 1};
+        uint64_t added = 0;
+    };
+    std::array<Later, 2> adapters;
+    quern_model_options options = exact_options();
+    options.adapters = &adapters.front().known;
+    options.adapter_count = adapters.size();
+    EXPECT_EQ(load("llama", options).info().adapter_count, 2);
+    adapters.back().added = 1;
+    EXPECT_API_ERROR(load("llama", options), QUERN_ERROR_ARGUMENT, "sets a field");
+    adapters.back().known.size = sizeof(quern_adapter);
+    EXPECT_API_ERROR(load("llama", options), QUERN_ERROR_ARGUMENT, "differ");
+}
+
+TEST(Arguments, ThereIsRoomForAtMost1024Sequences) {
+    quern_model_options options = exact_options();
+    options.sequences = 1024;
+    EXPECT_EQ(api::Sequence(load("llama", options)).evaluate({{1}}), api::Sequence(load("llama")).evaluate({{1}}));
+    options.sequences = 1025;
+    EXPECT_API_ERROR(load("llama", options), QUERN_ERROR_ARGUMENT, "from 0 to 1024");
+}
+
 TEST(Arguments, AStructHasAtMost4096Bytes) {
     const api::Model model = load("llama", exact_options());
     struct {
@@ -252,17 +302,21 @@ TEST(Arguments, AStructHasAtMost4096Bytes) {
     } info;
     info.known.size = 4096;
     EXPECT_EQ(code_of(quern_model_describe(model.handle(), &info.known)), 0);
+    EXPECT_EQ(info.known.size, sizeof info.known);
     info.known.size = 4097;
     EXPECT_EQ(code_of(quern_model_describe(model.handle(), &info.known)), QUERN_ERROR_ARGUMENT);
 }
 
 /// Programs that were built against the first header count on these.
 TEST(Arguments, TheFirstVersionsStructsKeepTheirFields) {
-    EXPECT_EQ(offsetof(quern_model_options, takes_image_state), 112);
+    EXPECT_EQ(offsetof(quern_model_options, takes_image_state), 120);
+    EXPECT_EQ(offsetof(quern_adapter, strength), 20);
+    EXPECT_EQ(offsetof(quern_call_options, canceller), 8);
+    EXPECT_EQ(offsetof(quern_message, image_count), 32);
     EXPECT_EQ(offsetof(quern_model_info, can_rank), 44);
     EXPECT_EQ(offsetof(quern_input, image_count), 40);
     EXPECT_EQ(offsetof(quern_sampling, bias_count), 56);
-    EXPECT_EQ(offsetof(quern_reply_options, user), 72);
+    EXPECT_EQ(offsetof(quern_reply_options, canceller), 80);
     EXPECT_EQ(offsetof(quern_reply, output_tokens), 20);
     EXPECT_EQ(offsetof(quern_event, length), 24);
 }
@@ -279,15 +333,17 @@ TEST(Arguments, WrongOnesAreErrorsAndChangeNothing) {
     for (quern_error* error :
          {quern_model_load(nullptr, nullptr, nullptr), quern_model_describe(model.handle(), nullptr),
           quern_sequence_new(nullptr, nullptr), quern_sequence_truncate(sequence.handle(), -1),
-          quern_evaluate(sequence.handle(), nullptr, QUERN_NO_OUTPUT, nullptr, 0),
-          quern_evaluate(sequence.handle(), &input, 9, nullptr, 0),
-          quern_evaluate(sequence.handle(), &input, QUERN_LAST_LOGITS, &one, 1),
+          quern_evaluate(sequence.handle(), nullptr, nullptr, QUERN_NO_OUTPUT, nullptr, 0),
+          quern_evaluate(sequence.handle(), &input, nullptr, 9, nullptr, 0),
+          quern_evaluate(sequence.handle(), &input, nullptr, QUERN_LAST_LOGITS, &one, 1),
           quern_generate(nullptr, &input, nullptr, nullptr), quern_sequence_save(sequence.handle(), nullptr, nullptr)})
         EXPECT_EQ(code_of(error), QUERN_ERROR_ARGUMENT);
-    EXPECT_API_ERROR(sequence.evaluate({{-5}}), QUERN_ERROR_FAILED, "outside the model's vocabulary");
+    EXPECT_API_ERROR(sequence.evaluate({{-5}}), QUERN_ERROR_ARGUMENT, "outside the model's vocabulary");
     EXPECT_API_ERROR(sequence.evaluate({api::Tokens(65, 1)}), QUERN_ERROR_TOO_LONG, "holds 64");
     EXPECT_API_ERROR(model.tokenize("Hi"), QUERN_ERROR_FAILED, "no tokenizer");
     EXPECT_API_ERROR(api::Model("./absent.gguf"), QUERN_ERROR_FAILED, "absent.gguf");
+    EXPECT_API_ERROR(api::Model("./caf\xE9.gguf"), QUERN_ERROR_FAILED, "caf?.gguf");
+    EXPECT_THROW(model.embed({std::string("a\0b", 3)}), std::invalid_argument);
     EXPECT_EQ(sequence.length(), 0);
 
     std::vector<api::Sequence> others;
@@ -295,7 +351,8 @@ TEST(Arguments, WrongOnesAreErrorsAndChangeNothing) {
         [&] {
             while (others.size() < 9) others.emplace_back(model).evaluate({{1}});
         }(),
-        QUERN_ERROR_FAILED, "state is full");
+        QUERN_ERROR_FULL, "state is full");
+    EXPECT_API_ERROR(api::Sequence::restore(model, others.front().save()), QUERN_ERROR_FULL, "state is full");
     others.clear();
     EXPECT_EQ(sequence.evaluate({{1}}).size(), model.info().vocabulary);
 }

@@ -5,6 +5,8 @@ import math
 import os
 import re
 import subprocess
+import sys
+import textwrap
 import threading
 from pathlib import Path
 
@@ -130,21 +132,127 @@ def test_stops_and_constraints(chat_model):
 def test_streams_can_be_cancelled_in_every_way(chat_model):
     sequence = library.Model(chat_model, draft="none").sequence()
     expected = sequence.chat(HI, max_tokens=30, **LETTERS).text
-    assert "".join(sequence.stream(HI, max_tokens=30, **LETTERS)) == expected
+    stream = sequence.stream(HI, max_tokens=30, **LETTERS)
+    assert ("".join(stream), stream.reply.finish) == (expected, "max_tokens")
     endless = sequence.stream(HI, **LETTERS)
     assert next(endless) == expected[0]
-    with pytest.raises(library.Error, match="in another call"):
-        sequence.save()
+    for other in (sequence.save, lambda: next(sequence.stream(HI))):
+        with pytest.raises(library.Error, match="in another call"):
+            other()
+    assert "".join(next(endless) for _ in range(9)) == expected[1:10]
     endless.close()
+    assert bytes(sequence.tokens()[-9:]).decode() == expected[:9]  # it went no further than it was read
+    for _ in sequence.stream(HI, **LETTERS):
+        break
 
     reply = sequence.chat(HI, on_event=lambda event: event.kind != "text", **LETTERS)
     assert (reply.text, reply.finish) == (expected[0], "cancelled")
-    started = threading.Event()
-    threading.Thread(target=lambda: started.wait() and sequence.cancel()).start()
-    assert sequence.chat(HI, on_event=lambda _: started.set(), **LETTERS).finish == "cancelled"
+    cancel = threading.Event()
+    reply = sequence.chat(HI, on_event=lambda _: cancel.set(), cancel=cancel, **LETTERS)
+    assert (len(reply.tokens), reply.finish) == (1, "cancelled")
+    reply = sequence.chat(HI, cancel=cancel, **LETTERS)
+    assert (reply.tokens, reply.finish) == ([], "cancelled")
+    for call in (lambda: sequence.evaluate([1], cancel=cancel), lambda: sequence.model.embed("a", cancel=cancel)):
+        with pytest.raises(library.Error, match="cancelled"):
+            call()
     with pytest.raises(ZeroDivisionError):
         sequence.chat(HI, on_event=lambda _: 1 / 0, **LETTERS)
     assert sequence.chat(HI, max_tokens=30, **LETTERS).text == expected
+
+
+def run_python(script, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+    command = [sys.executable, "-c", textwrap.dedent(script), *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("call", ["sequence.generate([1] * 20_000)", "sequence.evaluate([1] * 20_000)"])
+def test_ctrl_c_ends_a_call_and_is_raised(chat_model, call):
+    script = f"""
+        import os, signal, sys, threading, time, quern
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sequence = quern.Model(sys.argv[1], context=30_000, chunk=1, threads=1).sequence()
+        def interrupt():
+            while len(sequence) == 0:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+        threading.Thread(target=interrupt).start()
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print(len(sequence.tokens()) < 20_000)
+    """
+    ended = run_python(script, chat_model)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "True\n", "")
+
+
+def test_an_open_stream_does_not_hold_up_the_exit(chat_model):
+    script = f"""
+        import sys, quern
+        stream = quern.Model(sys.argv[1]).sequence().stream("Hi", **{LETTERS})
+        next(stream)
+        sys.exit(3)
+    """
+    ended = run_python(script, chat_model)
+    assert (ended.returncode, ended.stderr) == (3, "")
+
+
+def test_the_deepest_template_fits_the_stack_that_the_header_asks_for(chat_model):
+    script = """
+        import sys, threading, quern
+        threading.stack_size(2 << 20)
+        endless = "{% macro f(n) %}{{ f(n + 1) }}{% endmacro %}{{ f(0) }}"
+        quern.Model(sys.argv[1], chat_template=endless).sequence().chat([quern.Message("user", "Hi")])
+    """
+    ended = run_python(script, chat_model)
+    assert ended.returncode == 1 and re.search(r"Error: .*1,?024", ended.stderr), ended.stderr
+
+
+def test_a_caller_can_sample_for_itself(quern, chat_model):
+    model = library.Model(chat_model)
+    tokens, sequence, text = model.chat_prompt([{"role": "user", "content": "Hi"}]), model.sequence(), b""
+    variables = json.dumps({"messages": [{"role": "user", "content": "Hi"}], "add_generation_prompt": True})
+    assert model.detokenize(tokens) == quern("template", chat_model, stdin=variables.encode())
+    assert 259 in model.end_tokens() and model.token_bytes(0xC3) == b"\xc3"
+    for _ in range(8):
+        [logits] = sequence.evaluate(tokens[len(sequence) :])
+        tokens.append(max(b"abc", key=logits.__getitem__))
+        text += model.token_bytes(tokens[-1])
+    assert text.decode() == model.sequence().chat(HI, max_tokens=8, **LETTERS | {"temperature": 0}).text
+    assert model.restore(bytearray(sequence.save())).tokens() == tokens[:-1]
+
+
+def test_the_assistants_last_message_is_continued(chat_model):
+    sequence = library.Model(chat_model).sequence()
+    whole = sequence.chat(HI, max_tokens=20, **LETTERS).text
+    assert sequence.chat([*HI, library.Message("assistant", whole[:8])], max_tokens=12, **LETTERS).text == whole[8:]
+
+
+def test_a_templates_text_may_have_a_byte_order_mark(chat_model):
+    assert library.Model(chat_model, chat_template="\ufeff{{ messages[0].content }}").chat_prompt(HI) == list(b"Hi")
+
+
+def test_wrong_values_are_refused_and_not_misread(chat_model):
+    with library.Model(chat_model) as model:
+        sequence = model.sequence()
+        for call, cause in [
+            (lambda: library.Model(chat_model, context=2**32 + 64), "out of range"),
+            (lambda: library.Model(chat_model, memory=-1), "out of range"),
+            (lambda: sequence.chat(HI, max_tokens=2**32 + 2), "out of range"),
+            (lambda: sequence.chat(HI, logit_bias={2**32 + 5: 1}), "out of range"),
+            (lambda: sequence.chat(HI, top_p=2), "top-p"),
+            (lambda: sequence.chat(HI, reasoning="on"), "reasoning"),
+            (lambda: sequence.chat([library.Message("usr", "Hi")]), "usr"),
+            (lambda: sequence.chat([]), "no messages"),
+        ]:
+            with pytest.raises(library.Error, match=cause) as error:
+                call()
+            assert error.value.code == "argument"
+        with pytest.raises(TypeError, match="not bytes"):
+            sequence.generate(b"Hello")
+        assert sequence and model.rank("a", "doc") == model.rank("a", ["doc"])
+    with pytest.raises(library.Error, match="sequence is closed"):
+        sequence.save()
 
 
 def test_a_prompt_of_embeddings_is_continued_as_its_tokens_are(chat_model):
@@ -171,7 +279,7 @@ def test_images_go_with_their_messages(quern, vision_model, tiny):
     model = library.Model(vision_model)
     file = tiny / "mllama/image0.png"
     reply = model.sequence().chat(
-        [library.Message("user", "Hi", [model.decode_image(file.read_bytes())])], max_tokens=12, temperature=0
+        [library.Message("user", "Hi", [model.decode_image(file)])], max_tokens=12, temperature=0
     )
     assert reply.text.rstrip("\n") == quern("run", vision_model, "Hi", "--image", file, "-n", 12, "--temp", 0).rstrip(
         "\n"

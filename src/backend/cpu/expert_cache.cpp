@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/signals.h"
 
 namespace quern::cpu {
 
@@ -91,6 +92,7 @@ ExpertCache::ExpertCache(const Graph& graph, size_t bytes, bool locks) : sizes_(
     buffers_ = Mapping::of_zeros(sizes_.buffer_bytes());
     if (locks) slots_.lock();
     const size_t each = sizes_.buffer_bytes() / kReaders;
+    const auto for_the_readers = DeferredSignals::all();
     try {
         for (int i = 0; i < kReaders; ++i)
             readers_.emplace_back([this, i, each] { read_as_asked({buffers_.data() + i * each, each}); });

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/signals.h"
 
 namespace quern::cpu {
 
@@ -61,6 +62,7 @@ void ThreadTeam::Bell::ring() {
 ThreadTeam::ThreadTeam(int size) : runs_(size) {
     QUERN_ASSERT(size >= 1 && size <= kMostThreads);
     threads_.reserve(size);
+    const auto for_the_workers = DeferredSignals::all();
     try {
         for (int worker = 1; worker < size; ++worker) threads_.emplace_back([this, worker] { follow(worker); });
     } catch (const std::system_error& error) {
