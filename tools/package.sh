@@ -13,9 +13,13 @@ umask 022
 DESTDIR=$tree cmake --install "$root/build" --prefix /usr --strip >/dev/null
 gzip -9n "$tree/usr/share/man/man1/quern.1"
 manual=$tree/usr/share/doc/quern
-mkdir -p "$manual" "$tree/DEBIAN"
-cp -r "$root"/{README.md,docs,examples} "$manual"
+mkdir -p "$manual/include" "$tree/DEBIAN"
+cp -r "$root"/{README.md,CONTRIBUTING.md,docs,examples} "$manual"
 cp "$root/LICENSE" "$manual/copyright"
+python3 "$root/tools/licences.py" "$root/build" "$manual/third-party"
+# The manual links to these as they lie in a checkout.
+ln -s copyright "$manual/LICENSE"
+ln -sr "$tree/usr/include/quern" "$manual/include/quern"
 
 # MPI is opened only under its launcher, so it is no dependency.
 touch "$work/debian/control"
@@ -34,5 +38,7 @@ Description: runs open language models on your own hardware
  A command line, a server and a C library for GGUF files and safetensors folders.
 END
 echo 'activate-noawait ldconfig' >"$tree/DEBIAN/triggers"
+echo "libquern 0 quern (>= $version)" >"$tree/DEBIAN/shlibs"
+(cd "$tree" && find usr -type f -print0 | LC_ALL=C sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 dpkg-deb --root-owner-group --build "$tree" "$root/build/quern_${version}_$architecture.deb" >/dev/null
 echo "$root/build/quern_${version}_$architecture.deb"
