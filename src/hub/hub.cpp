@@ -111,7 +111,9 @@ bool reads_as_path(const HubName& name) {
     return path.extension() == ".gguf" || path.extension() == ".safetensors" || is_on_disk(path.parent_path());
 }
 
-[[noreturn]] void fail_unknown(const std::string& model) {
+enum class Purpose { Obtain, Remove };
+
+[[noreturn]] void fail_unknown(const std::string& model, Purpose purpose) {
     const std::string text = shown(model);
     std::error_code cause;
     if (!fs::status_known(fs::status(model, cause))) {
@@ -123,6 +125,13 @@ bool reads_as_path(const HubName& name) {
     if (model.find('/') != std::string::npos || model.ends_with(".gguf")) {
         fail("{}: no such file or folder; check the path", text);
     }
+    if (purpose == Purpose::Remove) fail("{}: no such file, folder or model; `quern list` shows those here", text);
+    if (text == model && model.find(' ') == std::string::npos) {
+        fail(
+            "{}: no such file, folder or Ollama model; for one of Ollama's, run `ollama pull {}` first, or write "
+            "owner/repo for a model on the hub",
+            text, text);
+    }
     fail("{}: no such file, folder or Ollama model; check the spelling, or write owner/repo for a model on the hub",
          text);
 }
@@ -130,7 +139,7 @@ bool reads_as_path(const HubName& name) {
 enum class Source { Disk, Hub, Ollama };
 
 /// What is on this machine goes before what would have to be downloaded.
-Source source_of(const std::string& model, const Options& options) {
+Source source_of(const std::string& model, const Options& options, Purpose purpose = Purpose::Obtain) {
     if (is_on_disk(model)) return Source::Disk;
     const auto name = parse_hub_name(model);
     // A name with hf.co/ in front is how Ollama, and so `list`, calls its own copy.
@@ -141,7 +150,7 @@ Source source_of(const std::string& model, const Options& options) {
     }
     if (is_ollama_name(model, options)) return Source::Ollama;
     if (name && (!reads_as_path(*name) || cache_of(*name, options).exists())) return Source::Hub;
-    fail_unknown(model);
+    fail_unknown(model, purpose);
 }
 
 /// transformers never fetches the file that says how a model pools. It does fetch the settings of one that generates.
@@ -223,7 +232,7 @@ std::vector<StoredModel> list(const Options& options) {
 
 uint64_t remove(const std::string& model, const Options& options) {
     return in_cache([&] {
-        const Source source = source_of(model, options);
+        const Source source = source_of(model, options, Purpose::Remove);
         if (source == Source::Disk)
             fail("{} is a path, and quern deletes only its downloads; use `rm` on it", shown(model));
         if (source == Source::Ollama) fail("{} belongs to Ollama; run `ollama rm {}`", model, model);

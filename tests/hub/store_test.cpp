@@ -250,6 +250,9 @@ TEST_F(Cache, ReadsAMistypedPathAsAMissingFile) {
     }
     EXPECT_ERROR(locate("src/tiny"), "or write hf.co/src/tiny");  // the folder src exists
     EXPECT_ERROR(locate("tiny"), "no such file, folder or Ollama model");
+    EXPECT_ERROR(hub::pull("tiny:1b", options), "run `ollama pull tiny:1b` first");
+    EXPECT_ERROR(hub::remove("tiny:1b", options), "`quern list` shows");
+    EXPECT_ERROR(locate("two words"), "check the spelling");
     EXPECT_ERROR(locate("two\nlines"), "no such file");
     EXPECT_ERROR(locate(""), "no such file");
     EXPECT_THAT(server.requests(), IsEmpty());
