@@ -55,7 +55,7 @@ void add_commands(Parser& parser, Arguments& arguments) {
 
 /// llama.cpp has long flags with one dash, which CLI11 would read as a short flag with its value attached. Those that
 /// quern has get their own spelling, and the rest a second dash, so that they are refused by name.
-std::vector<std::string> words_for_parser(int argc, char** argv) {
+Words words_for_parser(int argc, char** argv) {
     const std::map<std::string, std::string> renamed{
         {"-sys", "--system"},          {"-ub", "--chunk"},        {"-np", "--parallel"},
         {"-no-cnv", "--raw"},          {"-mm", "--mmproj"},       {"-ctk", "--cache-type-k"},
@@ -71,8 +71,11 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
                word.find_first_not_of("-abcdefghijklmnopqrstuvwxyz") == std::string::npos;
     };
     std::vector<std::string> words(argv + 1, argv + argc);
+    std::map<std::string, std::string> as_typed;
     for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
-        if (is_long_flag(*word)) *word = renamed.contains(*word) ? renamed.at(*word) : "-" + *word;
+        const std::string typed = *word;
+        if (is_long_flag(typed)) *word = renamed.contains(typed) ? renamed.at(typed) : "-" + typed;
+        as_typed.emplace(*word, typed);
         if (takes_any_text.contains(*word) && word + 1 != words.end()) ++word;
     }
     join_adapter_values(words);
@@ -80,7 +83,7 @@ std::vector<std::string> words_for_parser(int argc, char** argv) {
         words.erase(words.begin());
         words.emplace_back("--help");
     }
-    return words;
+    return {std::move(words), std::move(as_typed)};
 }
 
 }  // namespace

@@ -44,6 +44,22 @@ int report_wrong_usage(const CLI::App& app, std::string cause) {
     return kWrongUsage;
 }
 
+std::string as_typed(const Words& words, const std::string& word) {
+    const auto typed = words.as_typed.find(word);
+    return typed == words.as_typed.end() ? word : typed->second;
+}
+
+/// An unknown flag goes before any other word that is left over, since that may be its value.
+std::string describe_left_over(const std::vector<std::string>& left_over, const Words& words) {
+    for (const std::string& word : left_over) {
+        if (word == "--") break;
+        if (word.size() > 1 && word.starts_with('-') && !parse_number<double>(word))
+            return "unknown flag " + as_typed(words, word);
+    }
+    const auto first = std::ranges::find_if(left_over, [](const std::string& word) { return word != "--"; });
+    return fmt::format("unexpected argument '{}'", first == left_over.end() ? "--" : *first);
+}
+
 }  // namespace
 
 std::vector<std::string> parse_list(std::string_view text) {
@@ -127,22 +143,29 @@ void Parser::add_query(const std::string& name, const std::vector<std::string>& 
 std::vector<CommandSummary> Parser::summarize() const {
     std::vector<CommandSummary> commands;
     for (const CLI::App* command : app_->get_subcommands({})) {
-        commands.push_back({command->get_name(), command->get_description(), command->help("quern"), {}});
+        CommandSummary summary{command->get_name(), command->get_description(), command->help("quern"), {}, {}};
         for (const CLI::Option* option : command->get_options()) {
-            for (const std::string& name : option->get_snames()) commands.back().flags.push_back("-" + name);
-            for (const std::string& name : option->get_lnames()) commands.back().flags.push_back("--" + name);
+            std::vector<std::string> names;
+            for (const std::string& name : option->get_snames()) names.push_back("-" + name);
+            for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+            summary.flags.insert(summary.flags.end(), names.begin(), names.end());
+            if (names.empty() || !option->get_group().empty()) continue;
+            const std::string& value = option->get_option_text();
+            summary.hidden.push_back(CLI::detail::join(names, ", ") + (value.empty() ? "" : " " + value));
         }
+        commands.push_back(std::move(summary));
     }
     return commands;
 }
 
-std::optional<int> Parser::parse(std::vector<std::string> words) {
-    const std::string last = words.empty() ? "" : words.back();
-    std::ranges::reverse(words);
+std::optional<int> Parser::parse(const Words& words) {
+    const std::string last = words.parsed.empty() ? "" : as_typed(words, words.parsed.back());
     try {
-        app_->parse(std::move(words));
+        app_->parse(std::vector<std::string>(words.parsed.rbegin(), words.parsed.rend()));
     } catch (const CLI::Success& request) {
         return app_->exit(request);
+    } catch (const CLI::ExtrasError&) {
+        return report_wrong_usage(*app_, describe_left_over(app_->remaining(/*recurse=*/true), words));
     } catch (const CLI::ParseError& error) {
         // CLI11's message for this has no name for a hidden flag.
         const bool lacks_value = last.starts_with('-') && std::string_view(error.what()).ends_with(" missing");

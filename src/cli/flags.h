@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -106,7 +107,14 @@ struct CommandSummary {
     std::string name;
     std::string purpose;
     std::string help;
-    std::vector<std::string> flags;  ///< Every spelling, hidden or not.
+    std::vector<std::string> flags;   ///< Every spelling, hidden or not.
+    std::vector<std::string> hidden;  ///< For each flag that help does not list, its spellings and its value's name.
+};
+
+/// A command line, some of whose flags have been respelled for the parser.
+struct Words {
+    std::vector<std::string> parsed;
+    std::map<std::string, std::string> as_typed;  ///< By the parser's spelling.
 };
 
 class Parser {
@@ -122,7 +130,7 @@ public:
                    const std::function<std::string(const std::string& choice)>& text);
     std::vector<CommandSummary> summarize() const;
     /// Empty if a command was chosen. Otherwise it has printed help or an error, and returns the exit status.
-    std::optional<int> parse(std::vector<std::string> words);
+    std::optional<int> parse(const Words& words);
 
 private:
     std::unique_ptr<CLI::App> app_;

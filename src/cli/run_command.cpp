@@ -134,6 +134,7 @@ Command declare_run(Flags& flags, Arguments& arguments) {
     flags.find("--quant").hidden();
     add_engine_flags(flags, arguments);
     add_stats_flag(flags, arguments).hidden();
+    flags.ignore("--jinja");  // llama-cli's switch for what quern always does
     flags.footer(
         "Also --json-schema S, --grammar G, --regex R, --reasoning on|off, --quant TYPE,\n"
         "--reasoning-budget N, --draft auto|none|ngram|mtp|MODEL, --memory SIZE, --mlock,\n"

@@ -38,6 +38,8 @@ fi
 )";
 
 constexpr auto kManHead = R"(.TH QUERN 1 "" "quern {}"
+.nh
+.ad l
 .SH NAME
 quern \- run open language models on your own hardware
 .SH SYNOPSIS
@@ -50,6 +52,9 @@ quern \- run open language models on your own hardware
 is a GGUF file, a safetensors folder, owner/repo[:QUANT] on the Hugging Face hub, or a name in the Ollama store.
 Results go to standard output, and all else to standard error.
 .SH COMMANDS
+Each command has its help here, and then the flags that help does not list.
+.I docs/command\-line.md
+in the manual, and the pages that it links to, say what they do.
 )";
 
 constexpr auto kManTail = R"(.SH ENVIRONMENT
@@ -69,14 +74,17 @@ An instruction set to use in place of the fastest.
 0 for success, 1 for a failure, and 2 for wrong usage.
 .SH SEE ALSO
 The manual in
-.IR /usr/share/doc/quern .
+.IR /usr/share/doc/quern ,
+and there
+.I docs/command\-line.md
+first.
 )";
 
 std::string fish_completion(std::span<const CommandSummary> commands) {
     std::string text =
         "complete -c quern -n 'test (count (commandline -opc)) = 2' -a '(quern list 2>/dev/null | cut -d \" \" -f "
         "1)'\n";
-    for (const auto& [name, purpose, help, flags] : commands) {
+    for (const auto& [name, purpose, help, flags, hidden] : commands) {
         text += fmt::format("complete -c quern -f -n __fish_use_subcommand -a {} -d \"{}\"\n", name, purpose);
         for (const std::string& flag : flags) {
             text += fmt::format("complete -c quern -n '__fish_seen_subcommand_from {}' {} {}\n", name,
@@ -109,8 +117,13 @@ std::string completion_for(const std::string& shell, std::span<const CommandSumm
 
 std::string man_page(std::span<const CommandSummary> commands) {
     std::string text = fmt::format(kManHead, QUERN_VERSION);
-    for (const CommandSummary& command : commands)
+    for (const CommandSummary& command : commands) {
         text += fmt::format(".SS {}\n.nf\n{}\n.fi\n", command.name, escaped_for_roff(command.help));
+        if (command.hidden.empty()) continue;
+        text += "Other flags:\n.RS 2\n";
+        for (const std::string& flag : command.hidden) text += escaped_for_roff(flag) + "\n.br\n";
+        text += ".RE\n";
+    }
     return text + kManTail;
 }
 

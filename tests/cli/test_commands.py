@@ -37,6 +37,44 @@ def test_wrong_usage_exits_2(quern, arguments, cause):
     assert cause in quern.error(*arguments, status=2)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run m hi -fa on", "unknown flag -fa"),
+        ("run m hi --fa on -rtr", "unknown flag --fa"),
+        ("run m hi more -rtr --frobnicate", "unknown flag -rtr"),
+        ("run -m m", "unknown flag -m"),
+        ("list -ngl 9", "unknown flag -ngl"),
+        ("run m -ngl", "-ngl needs a value"),
+        ("run m one two three", "unexpected argument 'two'"),
+        ("run m one -3", "unexpected argument '-3'"),
+    ],
+)
+def test_the_first_wrong_word_is_named_as_it_was_typed(quern, arguments, cause):
+    command, *rest = arguments.split()
+    assert quern.error(command, *rest, status=2) == f"quern: {cause}; see 'quern {command} --help'"
+
+
+def test_jinja_changes_nothing(quern, chat_model):
+    arguments = ["run", chat_model, "Hi", "-n", 5, "--temp", 0, "-l", "97+1000"]
+    assert quern(*arguments, "--jinja") == quern(*arguments) == "aaaaa\n"
+
+
+@pytest.mark.parametrize("command", ["pull", "run", "show"])
+def test_a_model_that_ollama_lacks_is_to_be_pulled_there(quern, command):
+    assert "run `ollama pull llama3.2:1b` first" in quern.error(command, "llama3.2:1b")
+
+
+def test_the_man_page_lists_hidden_flags_under_their_commands(quern):
+    page = quern("--man-page").replace("\\-", "-")
+    sections = dict(section.split("\n", 1) for section in page.split("\n.SS ")[1:])
+    for flag in ("--json-schema-file", "--draft-max", "--cpu-moe"):
+        assert flag in sections["run"].partition("Other flags:")[2]
+        assert flag not in sections["pull"]
+    assert "Other flags" not in sections["list"]
+    assert "command-line.md" in page
+
+
 def test_logits_are_the_reference_ones_whatever_the_chunks(quern, tiny, tmp_path):
     # The expected values are the last thing in their file, which is padded to 32 bytes. The ids come before them.
     stored = (tiny / "qwen3" / "expected.gguf").read_bytes()
