@@ -40,7 +40,7 @@ class Quern:
     def __call__(self, *arguments, stdin=b""):
         """The output of a command that succeeds, and says nothing else."""
         result = self.run(*arguments, stdin=stdin)
-        assert (result.returncode, result.stderr) == (0, b"")
+        assert (result.returncode, result.stderr) == (0, b""), result.stderr.decode(errors="replace")
         return result.stdout.decode()
 
     def error(self, *arguments, stdin=b"", status=1):

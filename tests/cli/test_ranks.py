@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,6 +29,7 @@ class Ranks(Quern):
         self.count = count
         self.environment |= {
             "PATH": os.environ["PATH"],
+            "TMPDIR": tempfile.mkdtemp(dir=home),  # launchers that share one race to make and remove a folder there
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             "OMPI_MCA_pml": "ob1",

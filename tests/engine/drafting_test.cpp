@@ -1,5 +1,7 @@
 #include "support/drafting.h"
 
+#include <list>
+
 #include "backend/reference/reference_backend.h"
 #include "checkpoint/made_rows.h"
 #include "engine/drafting/estimates.h"
@@ -79,6 +81,31 @@ TEST(DraftModel, OneThatIsRecurrentOrShortOfMemoryChangesNothing) {
     options.memory = ample.fixed_bytes() + ample.draft_plan()->state_bytes(1) + 2 * ample.state_bytes(128);
     EXPECT_LT(EnginePlan(model, options).draft_plan()->context(), ample.draft_plan()->context());
     EXPECT_EQ(converse(model, options, prompt, 1).scores, plain.scores);
+}
+
+TEST(DraftModel, ServesFourSequencesInAStep) {
+    const Model model = trace_case(case_path("llama"));
+    const auto generate = [&](EngineOptions options) {
+        options.sequences = 5;
+        Engine engine(model, options);
+        std::list<Sequence> sequences;
+        std::vector<Generation> generations;
+        for (const Token first : {1, 2, 3, 4, 5}) {
+            generations.emplace_back(engine, sequences.emplace_back(engine.new_sequence()),
+                                     Request{{first, 2}, 20, test::among_few_tokens(1, 7), {}});
+        }
+        for (int step = 0; step < 2; ++step) Generation::step(engine, generations);
+        const auto drafted = std::ranges::count_if(generations, [](auto& one) { return one.draft_counts.tried > 0; });
+        std::vector<std::vector<Token>> outputs;
+        for (const Generation& generation : generations) {
+            while (generation.status() == Generation::Status::Running) Generation::step(engine, generations);
+            outputs.emplace_back(generation.output().begin(), generation.output().end());
+        }
+        return std::pair(drafted, outputs);
+    };
+    const auto [drafted, outputs] = generate(drafting_options(small_model("llama")));
+    EXPECT_EQ(drafted, 4);
+    EXPECT_EQ(outputs, generate(plain_options()).second);
 }
 
 TEST(Drafts, StopAtAnEndTokenTheLimitAndAFullContext) {
