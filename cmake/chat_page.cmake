@@ -1,4 +1,4 @@
-# The chat page is part of the program: web/ and two libraries of the system become one generated source file.
+# The chat page is part of the program: web/ and the system's marked become one generated source file.
 
 # quern_embed_page(TARGET) adds the definition of quern::server::page_files() to TARGET.
 function(quern_embed_page target)
@@ -8,18 +8,12 @@ function(quern_embed_page target)
     if(NOT QUERN_MARKED)
         message(FATAL_ERROR "The chat page needs marked; install libjs-marked, or set QUERN_MARKED to marked.min.js")
     endif()
-    find_file(QUERN_PURIFY NAMES purify.min.js purify.js PATHS ${prefixes} NO_DEFAULT_PATH
-              PATH_SUFFIXES share/nodejs/dompurify/dist lib/node_modules/dompurify/dist
-              DOC "The browser build of DOMPurify")
-    if(NOT QUERN_PURIFY)
-        message(FATAL_ERROR "The chat page needs DOMPurify; install node-dompurify, or set QUERN_PURIFY to purify.js")
-    endif()
 
     set(web ${PROJECT_SOURCE_DIR}/web)
     file(GLOB names CONFIGURE_DEPENDS RELATIVE ${web} ${web}/*.html ${web}/*.css ${web}/*.js ${web}/*.svg)
     list(TRANSFORM names PREPEND ${web}/ OUTPUT_VARIABLE paths)
-    list(APPEND names marked.js purify.js)
-    list(APPEND paths ${QUERN_MARKED} ${QUERN_PURIFY})
+    list(APPEND names marked.js)
+    list(APPEND paths ${QUERN_MARKED})
 
     set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embed_page.cmake)
     set(source ${CMAKE_CURRENT_BINARY_DIR}/generated/page_files.cpp)

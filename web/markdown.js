@@ -1,22 +1,12 @@
 /**
  * Markdown from a model, as nodes that are safe to show. There are two guards, either of which keeps out markup of the
- * model's own: marked is made to read HTML as text, and DOMPurify lets through only what Markdown can make.
+ * model's own: marked is made to read HTML as text, and only what Markdown can make is copied from its output.
  */
 
 import { element, fromTemplate } from "./dom.js";
+import { safeNodes } from "./safe_nodes.js";
 
-const { DOMPurify, marked } = window;
-
-const SANITIZING = {
-    ALLOWED_TAGS: "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul"
-        .split(" "),
-    ALLOWED_ATTR: ["align", "class", "href", "start", "title"],
-    ADD_URI_SAFE_ATTR: ["align", "start"],
-    ALLOWED_URI_REGEXP: /^(https?:\/\/|mailto:)/i,
-    ALLOW_ARIA_ATTR: false,
-    ALLOW_DATA_ATTR: false,
-    RETURN_DOM_FRAGMENT: true,
-};
+const { marked } = window;
 
 /**
  * An image would be a request to a place of the model's choosing.
@@ -73,7 +63,7 @@ export function renderMarkdown(text) {
     try {
         // marked takes an unfinished code block for one only if its last line has ended.
         const html = marked.parse(`${text.trimEnd()}\n`);
-        nodes = DOMPurify.sanitize(html.trimEnd(), SANITIZING);
+        nodes = safeNodes(html.trimEnd());
     } catch {
         // Thousands of nested quotes overflow the parser's stack.
         nodes = new DocumentFragment();

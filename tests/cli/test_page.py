@@ -263,6 +263,13 @@ def test_the_sanitizer_holds_without_the_parser(tab):
     tab.page.evaluate("() => { marked.parse = (text) => text; }")
     reply = tab.hear('<p id="draft" hidden data-x>text<img src="x"><script>alert(1)</script><button>Go</button>')
     assert elements_in(reply) == {"p"}
+    hostile = [*HOSTILE_HTML, '<form><input name="localName" value="p"><input name="textContent"></form>']
+    hostile += ['<p class="copy" align="x" onclick="alert(1)"><a href=" javascript:alert(1)">x</a></p>']
+    for html in hostile:
+        assert elements_in(tab.hear(f"<h1>Start</h1>{html}")) <= {"h1", "p", "code"}
+    assert elements_in(tab.hear('<ol start="3"><li><b>Kept</b></li></ol>')) == {"ol start", "li"}
+    # The browser remarks on handlers and styles as it parses them. A dialog or a request would still be a fault.
+    tab.faults[:] = [fault for fault in tab.faults if "violates the following Content Security Policy" not in fault]
 
 
 def test_links_are_limited_and_images_are_links(tab):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-COMPILED_IN = ["nlohmann-json3-dev", "libcli11-dev", "libboost*-dev", "libjs-marked", "node-dompurify"]
+COMPILED_IN = ["nlohmann-json3-dev", "libcli11-dev", "libboost*-dev", "libjs-marked"]
 
 
 @pytest.fixture(scope="module")
