@@ -13,6 +13,12 @@ const { marked } = window;
  * @param {object} token of marked
  */
 function imageToLink(token) {
+    if (token.type === "link") {
+        // Links cannot nest.
+        marked.walkTokens(token.tokens, (inner) => {
+            if (inner.type === "image") Object.assign(inner, { type: "text", text: inner.text || "image" });
+        });
+    }
     if (token.type !== "image") return;
     token.type = "link";
     token.tokens = [{ type: "text", text: token.text || "image" }];

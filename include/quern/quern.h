@@ -14,7 +14,8 @@
  * one model take turns, step by step, and do not change each other's results. A calling thread needs 2 MiB of stack,
  * and the default floating-point environment. The library installs no signal handler, and its threads take no signals.
  *
- * Handles. They can be freed in any order: a sequence keeps its model loaded. Freeing NULL does nothing.
+ * Handles. They can be freed in any order: a sequence keeps its model loaded. Freeing NULL does nothing. A forked child
+ * must load its own model: one that it inherits refuses to compute, and freeing that does nothing.
  *
  * Text. It is UTF-8, and ends at a zero byte unless it has a length. The library keeps no pointer past a call.
  */

@@ -4,11 +4,11 @@ Python cannot heed Ctrl-C while it is in C, and it drops any exception that a ca
 thread of its own. The caller waits, takes what the callbacks hand over, and cancels the call if it stops waiting.
 """
 
+import os
 import queue
 import threading
 import weakref
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from ctypes import byref
 from typing import Generic, TypeVar
 
@@ -28,26 +28,36 @@ class Call(Generic[Item]):
         self.canceller = self._handle._as_parameter_
         self._items: queue.SimpleQueue[Item | None] = queue.SimpleQueue()  # None is the last
         self._taken = threading.Semaphore(0)
+        self._is_cancelled = False
+        self._process = os.getpid()
+        # Not the thread's own `join`, which could deadlock in a collection that interrupts the threading module.
+        self._running = threading.Lock()
 
     def hand_over(self, item: Item) -> int:
         """For a callback. It returns when the caller asks for the next item, so an idle caller costs nothing."""
         self._items.put(item)
         self._taken.acquire()
-        return 0
+        return int(self._is_cancelled)
 
     def cancel(self) -> None:
+        self._is_cancelled = True
         library.quern_cancel(self._handle)
 
     def run(self, function: Callable[[], Result]) -> Generator[Item, None, Result]:
-        result: Future[Result] = Future()
+        # All three are emptied, so that neither the worker nor a cycle of references keeps a handle from being freed.
+        pending = [function]
+        results: list[Result] = []
+        failures: list[BaseException] = []
 
         def work() -> None:
             try:
-                result.set_result(function())
+                results.append(pending.pop()())
             except BaseException as failure:
-                result.set_exception(failure)
+                failures.append(failure)
             self._items.put(None)
+            self._running.release()
 
+        self._running.acquire()
         worker = threading.Thread(target=work, daemon=True)
         # This also runs at exit, since Python would end a daemon in the middle of the library.
         end = weakref.finalize(worker, self._end, worker)
@@ -58,11 +68,16 @@ class Call(Generic[Item]):
                 yield item
                 self._heed()
                 self._taken.release()
+            if failures:
+                raise failures.pop()
+            return results.pop()
         finally:
             end()
-        return result.result()
+            failures.clear()
 
     def _heed(self) -> None:
+        if os.getpid() != self._process:
+            raise _c.Error("the call began before this process was forked; load the model again here", "argument")
         if self._cancel.is_set():
             self.cancel()
 
@@ -76,8 +91,8 @@ class Call(Generic[Item]):
     def _end(self, worker: threading.Thread) -> None:
         self.cancel()
         self._taken.release()  # no callback follows a cancellation, so at most one is waiting
-        if worker.is_alive() and worker is not threading.current_thread():
-            worker.join()
+        if os.getpid() == self._process and worker.ident not in (None, threading.get_ident()):
+            self._running.acquire()
 
 
 def drain(items: Generator[Item, None, Result], take: Callable[[Item], object] = lambda _: None) -> Result:

@@ -4,13 +4,13 @@ import ctypes
 import json
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, TypedDict
+from typing import Any, Literal, NamedTuple, Self, TypedDict, cast
 
 from . import _c
 from ._c import library
-from ._call import Call
+from ._call import Call, drain
 from ._messages import c_reasoning
 from ._values import array_of, c_text, c_texts
 
@@ -59,27 +59,6 @@ class ReplyOptions(TypedDict, total=False):
     cancel: threading.Event  # so it is once this is set
 
 
-class Stream:
-    """A reply's text, which is generated as it is read. It holds its sequence until it ends or is closed."""
-
-    def __init__(self, pieces: Generator[str, None, Reply]) -> None:
-        self._pieces = pieces
-        self.reply: Reply | None = None  # once it has ended
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> str:
-        try:
-            return next(self._pieces)
-        except StopIteration as end:
-            self.reply = self.reply or end.value
-            raise
-
-    def close(self) -> None:
-        self._pieces.close()
-
-
 def c_sampling(model: _c.Handle, options: ReplyOptions) -> _c.Sampling:
     sampling = _c.Sampling()
     _c.check(library.quern_model_default_sampling(model, ctypes.byref(sampling)))
@@ -115,12 +94,12 @@ def c_options(model: _c.Handle, options: ReplyOptions, call: Call[Event]) -> _c.
 
 
 def pieces_of_reply(
-    model: _c.Handle, function: Callable[..., int | None], options: ReplyOptions
+    call: Call[Event],
+    function: Callable[..., int | None],
+    given: _c.ReplyOptions,
+    listener: Callable[[Event], object] | None,
 ) -> Generator[str, None, Reply]:
-    """`function` takes the last two arguments of quern_generate or quern_chat."""
-    call: Call[Event] = Call(options.get("cancel"))
-    given, reply = c_options(model, options, call), _c.Reply()
-    listener = options.get("on_event")
+    reply = _c.Reply()
     events = []
     with closing(call.run(lambda: _c.check(function(ctypes.byref(given), ctypes.byref(reply))))) as coming:
         for event in coming:
@@ -137,3 +116,40 @@ def pieces_of_reply(
         reply.prompt_tokens,
         reply.cached_tokens,
     )
+
+
+class Stream:
+    """A reply's text, which is generated as it is read. From the first read to its end, it holds its sequence."""
+
+    def __init__(self, model: _c.Handle, function: Callable[..., int | None], options: ReplyOptions) -> None:
+        """`function` takes the last two arguments of quern_generate or quern_chat."""
+        options = cast(ReplyOptions, {name: value for name, value in options.items() if value is not None})
+        self._call: Call[Event] = Call(options.get("cancel"))
+        given = c_options(model, options, self._call)
+        self._pieces = pieces_of_reply(self._call, function, given, options.get("on_event"))
+        self.reply: Reply | None = None  # once it has ended
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        try:
+            return next(self._pieces)
+        except StopIteration as end:
+            self.reply = self.reply or end.value
+            raise
+
+    def close(self) -> None:
+        """Cancels the rest. Any thread may call it."""
+        self._call.cancel()
+        with suppress(ValueError):  # it is being read, and will now end by itself
+            self._pieces.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def _read_all(self) -> Reply:
+        return drain(self._pieces)

@@ -1,21 +1,21 @@
 import threading
+import weakref
 from array import array
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from . import _c
 from ._c import library
-from ._call import call_with_options, drain
+from ._call import call_with_options
 from ._messages import Image, Message, Messages, c_images, c_messages
-from ._reply import Reply, ReplyOptions, Stream, pieces_of_reply
+from ._reply import Reply, ReplyOptions, Stream
 from ._values import flatten, index_of, pointer_to, rows_of, take, take_tokens, tokens_of, zeros
 
 if TYPE_CHECKING:
     from ._model import Model
 
 Rows = Iterable[Iterable[float]]
-Pieces = Generator[str, None, Reply]
 
 
 class Sequence(_c.Owner):
@@ -25,7 +25,14 @@ class Sequence(_c.Owner):
         self.model = model
         self._open_handle = _c.Handle(library.quern_sequence_free, make, *arguments)
         self._busy = threading.Lock()
+        self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         model._sequences.add(self)
+
+    def close(self) -> None:
+        """Closes its streams too."""
+        for stream in list(self._streams):
+            stream.close()
+        super().close()
 
     def __len__(self) -> int:
         return int(library.quern_sequence_length(self._handle))
@@ -81,27 +88,29 @@ class Sequence(_c.Owner):
         **options: Unpack[ReplyOptions],
     ) -> Reply:
         """Continues a whole prompt. Only what the sequence does not already hold is computed."""
-        return drain(self._generate(prompt, embeddings, images, options))
+        return self._generate(prompt, embeddings, images, options)._read_all()
 
     def chat(self, messages: Messages, **options: Unpack[ReplyOptions]) -> Reply:
         """Answers a whole conversation, in the same way. If it ends with the assistant's message, that is continued."""
-        return drain(self._chat(messages, options))
+        return self._chat(messages, options)._read_all()
 
     def stream(self, prompt: str | Iterable[int] | Messages, **options: Unpack[ReplyOptions]) -> Stream:
         """What `chat` gives for messages, or `generate` for anything else."""
         items: Any = prompt if isinstance(prompt, str | bytes) else list(prompt)
         is_chat = all(isinstance(item, Message | Mapping) for item in items) and not isinstance(items, str)
-        return Stream(self._chat(items, options) if is_chat else self._generate(items, (), (), options))
+        stream = self._chat(items, options) if is_chat else self._generate(items, (), (), options)
+        self._streams.add(stream)
+        return stream
 
     def _generate(
         self, prompt: str | Iterable[int], embeddings: Rows, images: Iterable[Image], options: ReplyOptions
-    ) -> Pieces:
+    ) -> Stream:
         given = self._input(self.model.tokenize(prompt) if isinstance(prompt, str) else prompt, embeddings, images)
-        return pieces_of_reply(self.model._handle, self._alone(library.quern_generate, byref(given)), options)
+        return Stream(self.model._handle, self._alone(library.quern_generate, byref(given)), options)
 
-    def _chat(self, messages: Messages, options: ReplyOptions) -> Pieces:
+    def _chat(self, messages: Messages, options: ReplyOptions) -> Stream:
         listed = c_messages(messages)
-        return pieces_of_reply(self.model._handle, self._alone(library.quern_chat, listed, len(listed)), options)
+        return Stream(self.model._handle, self._alone(library.quern_chat, listed, len(listed)), options)
 
     def _alone(self, function: Callable[..., int | None], *first: Any) -> Callable[..., int | None]:
         """In C, two calls at once on one sequence would be undefined."""

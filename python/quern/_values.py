@@ -35,7 +35,10 @@ def index_of(name: str, value: object, choices: tuple[object, ...]) -> int:
 def tokens_of(tokens: Iterable[int]) -> "array[int]":
     if isinstance(tokens, str | bytes | bytearray):
         raise TypeError(f"tokens are needed here, not {type(tokens).__name__}; tokenize it first")
-    return array("i", iter(tokens))
+    try:
+        return array("i", iter(tokens))
+    except OverflowError:
+        raise Error("a token is out of range; use ids of the model's vocabulary", "argument") from None
 
 
 def bytes_of(buffer: Bytes) -> bytes:

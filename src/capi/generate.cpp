@@ -97,7 +97,7 @@ private:
         Generation generation = check_arguments([&] { return Generation(model_.source->plan, std::move(request)); });
         ReplyReader reader(plan, text.replies, start, stops_);
         {
-            const std::scoped_lock turn(model_.turns);
+            const std::unique_lock turn = model_.take_turn();
             generation.resume(sequence_.state);
         }
         const auto step = [&] { reader.step(*model_.engine, generation, pieces_); };

@@ -1,6 +1,8 @@
 // What the C API's opaque types hold.
 #pragma once
 
+#include <unistd.h>
+
 #include "base/turns.h"
 #include "capi/canceller.h"
 #include "engine/engine.h"
@@ -14,7 +16,12 @@ struct LoadedModel {
     const ModelText& require_text() const;
     /// Of all that its state depends on. It needs a turn.
     Digest identity();
+    /// A forked child has none of the engine's threads, and may have its locks as others held them.
+    bool is_inherited() const { return ::getpid() != process; }
+    /// Refuses such a child.
+    std::unique_lock<Turns> take_turn();
 
+    pid_t process = ::getpid();
     Checkpoint stored;
     Digest changes;  ///< Of what the options did to that.
     std::unique_ptr<const LoadableModel> source;

@@ -141,6 +141,11 @@ const ModelText& LoadedModel::require_text() const {
     return *text;
 }
 
+std::unique_lock<Turns> LoadedModel::take_turn() {
+    if (is_inherited()) refuse("the model was loaded before this process was forked; load it again here");
+    return std::unique_lock(turns);
+}
+
 Digest LoadedModel::identity() {
     if (!known_identity) known_identity = digest_of(content_digest(stored), changes, source->identity);
     return *known_identity;
@@ -155,7 +160,9 @@ QUERN_API quern_error* quern_model_load(const char* name, const quern_model_opti
     });
 }
 
-QUERN_API void quern_model_free(quern_model* model) { delete model; }
+QUERN_API void quern_model_free(quern_model* model) {
+    if (model != nullptr && !model->loaded->is_inherited()) delete model;
+}
 
 QUERN_API quern_error* quern_model_describe(const quern_model* model, quern_model_info* info) {
     return guarded([&] {

@@ -11,7 +11,7 @@ namespace {
 void make_sequence(const std::shared_ptr<LoadedModel>& model, quern_sequence** sequence, const char* name,
                    const auto& make) {
     quern_sequence*& result = required(sequence, name);
-    const std::scoped_lock turn(model->turns);
+    const std::unique_lock turn = model->take_turn();
     result = new quern_sequence{model, make(*model)};
 }
 
@@ -57,7 +57,7 @@ Input Input::read(const quern_input* given, const LoadedModel& model) {
 
 bool advance(quern_sequence& sequence, const quern_canceller* canceller, const std::function<void()>& step,
              const std::function<bool()>& is_done) {
-    const std::scoped_lock turn(sequence.model->turns);
+    const std::unique_lock turn = sequence.model->take_turn();
     for (const int length = sequence.state.length(); sequence.state.length() == length && !is_done(); step()) {
         if (is_cancelled(canceller)) return false;
     }
@@ -90,9 +90,9 @@ QUERN_API quern_error* quern_sequence_restore(quern_model* model, const void* by
 }
 
 QUERN_API void quern_sequence_free(quern_sequence* sequence) {
-    if (sequence == nullptr) return;
+    if (sequence == nullptr || sequence->model->is_inherited()) return;
     const std::shared_ptr<LoadedModel> model = sequence->model;
-    const std::scoped_lock turn(model->turns);
+    const std::unique_lock turn = model->take_turn();
     delete sequence;
 }
 
@@ -107,7 +107,7 @@ QUERN_API quern_error* quern_sequence_tokens(const quern_sequence* sequence, que
 
 QUERN_API quern_error* quern_sequence_truncate(quern_sequence* sequence, int32_t length) {
     return guarded([&] {
-        const std::scoped_lock turn(required(sequence, "sequence").model->turns);
+        const std::unique_lock turn = required(sequence, "sequence").model->take_turn();
         if (length < 0) refuse("'length' is {}; give 0 or more", length);
         std::ignore = sequence->state.truncate(std::min(length, sequence->state.length()));
     });
@@ -115,7 +115,7 @@ QUERN_API quern_error* quern_sequence_truncate(quern_sequence* sequence, int32_t
 
 QUERN_API quern_error* quern_sequence_set_strengths(quern_sequence* sequence, const float* strengths, size_t count) {
     return guarded([&] {
-        const std::scoped_lock turn(required(sequence, "sequence").model->turns);
+        const std::unique_lock turn = required(sequence, "sequence").model->take_turn();
         check_arguments([&] { sequence->model->engine->check_strengths(array_of(strengths, count, "strengths")); });
         sequence->state.set_strengths({strengths, count});
     });
@@ -124,7 +124,7 @@ QUERN_API quern_error* quern_sequence_set_strengths(quern_sequence* sequence, co
 QUERN_API quern_error* quern_sequence_save(const quern_sequence* sequence, void** bytes, size_t* size) {
     return guarded([&] {
         LoadedModel& model = *required(sequence, "sequence").model;
-        const std::scoped_lock turn(model.turns);
+        const std::unique_lock turn = model.take_turn();
         give_array(write_sequence(*model.engine, model.identity(), sequence->state), bytes, size, "bytes");
     });
 }

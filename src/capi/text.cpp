@@ -28,11 +28,12 @@ std::vector<std::vector<float>> pool(LoadedModel& model, std::span<const Pooling
     check_lengths(inputs, texts, model.source->plan.context(), "shorten it");
     const size_t at_once = std::max(model.most_sequences / 2, 1);  // the caller's sequences may need the rest
     std::vector<std::vector<float>> pooled;
-    for (size_t done = 0; done < inputs.size(); done += at_once) {
-        const std::scoped_lock turn(model.turns);
+    std::unique_lock turn = model.take_turn();  // before the queue, whose sequences must be freed in one
+    for (PoolingQueue queue(*model.engine, inputs, at_once); !queue.is_done();) {
         if (is_cancelled(canceller)) throw Cancelled();
-        pool_together(*model.engine, inputs.subspan(done, std::min(at_once, inputs.size() - done)),
-                      [&](const std::vector<float>& one) { pooled.push_back(one); });
+        queue.step([&](const std::vector<float>& one) { pooled.push_back(one); });
+        turn.unlock();
+        turn.lock();
     }
     return pooled;
 }

@@ -36,10 +36,8 @@ std::vector<std::string> read_lines() {
     return lines;
 }
 
-void pool_each(Engine& engine, std::span<const PoolingInput> inputs,
-               const std::function<void(const std::vector<float>&)>& take) {
-    for (size_t done = 0; done < inputs.size(); done += kTextsAtOnce)
-        pool_together(engine, inputs.subspan(done, std::min(kTextsAtOnce, inputs.size() - done)), take);
+void pool_each(Engine& engine, std::span<const PoolingInput> inputs, const PoolingQueue::Take& take) {
+    for (PoolingQueue queue(engine, inputs, kTextsAtOnce); !queue.is_done();) queue.step(take);
 }
 
 void embed(const Arguments& arguments, const EmbedFlags& own) {

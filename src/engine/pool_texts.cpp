@@ -1,7 +1,5 @@
 #include "engine/pool_texts.h"
 
-#include "engine/generation.h"
-
 namespace quern {
 
 void check_lengths(std::span<const PoolingInput> inputs, size_t texts, int context, std::string_view remedy) {
@@ -15,21 +13,25 @@ void check_lengths(std::span<const PoolingInput> inputs, size_t texts, int conte
     }
 }
 
-void pool_together(Engine& engine, std::span<const PoolingInput> inputs,
-                   const std::function<void(const std::vector<float>&)>& take) {
-    std::vector<Sequence> sequences;
-    std::vector<Generation> generations;
-    sequences.reserve(inputs.size());  // the generations point into it
-    for (const auto& [tokens, second_text] : inputs) {
+void PoolingQueue::start_group() {
+    for (StateAmount needed; !waiting_.empty() && group_.size() < most_at_once_; waiting_ = waiting_.subspan(1)) {
+        const auto& [tokens, second_text] = waiting_.front();
+        needed += engine_.state_for(static_cast<int>(tokens.size()));
+        if (!group_.empty() && !engine_.has_room(needed)) return;
         Request request{tokens, {}, {}, {}};
         request.pools = true;
         request.second_text = second_text;
-        generations.emplace_back(engine, sequences.emplace_back(engine.new_sequence()), std::move(request));
+        group_.emplace_back(engine_, sequences_.emplace_back(engine_.new_sequence()), std::move(request));
     }
-    for (const Generation& generation : generations) {
-        while (generation.status() == Generation::Status::Running) Generation::step(engine, generations);
-        take(generation.pooled());
-    }
+}
+
+void PoolingQueue::step(const Take& take) {
+    if (group_.empty()) start_group();
+    Generation::step(engine_, group_);
+    if (std::ranges::count(group_, Generation::Status::Running, &Generation::status) > 0) return;
+    for (const Generation& generation : group_) take(generation.pooled());
+    group_.clear();
+    sequences_.clear();
 }
 
 }  // namespace quern

@@ -1,5 +1,6 @@
 """The installed tree, the examples, and the Python layer. tests/capi has the rest of the C API's tests."""
 
+import gc
 import json
 import math
 import os
@@ -197,6 +198,68 @@ def test_an_open_stream_does_not_hold_up_the_exit(chat_model):
     assert (ended.returncode, ended.stderr) == (3, "")
 
 
+def test_a_forked_child_is_refused_and_ends_cleanly(chat_model):
+    script = f"""
+        import os, sys, warnings, quern
+        warnings.simplefilter("ignore")  # of forking with threads
+        with quern.Model(sys.argv[1], threads=2) as model:
+            stream = model.sequence().stream("Hi", **{LETTERS})
+            next(stream)
+            if os.fork() == 0:
+                for call in (model.sequence, lambda: next(stream)):
+                    try:
+                        call()
+                    except quern.Error as error:
+                        print("forked" in str(error))
+            else:
+                print(os.wait()[1], len(next(stream)))
+    """
+    ended = run_python(script, chat_model)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "True\nTrue\n0 1\n", "")
+
+
+def test_a_failed_call_holds_no_state(chat_model):
+    model = library.Model(chat_model, context=256, sequences=1, chunk=16)
+    gc.disable()
+    try:
+        held = []
+        with pytest.raises(library.Error, match="state is full"):
+            while True:
+                held.append(model.sequence())
+                held[-1].evaluate([1] * 64)
+        del held[-3:]  # which leaves room for two pages
+        try:
+            model.sequence().evaluate([1] * 250)
+        except library.Error as error:
+            assert error.code == "full"
+        else:
+            raise AssertionError("four pages fitted")
+        assert len(model.sequence().evaluate([1] * 128)) == 1
+    finally:
+        gc.enable()
+
+
+def test_texts_are_embedded_in_as_much_room_as_there_is(chat_model):
+    texts = [letter * 100 for letter in "abcdefgh"]
+    model = library.Model(chat_model, context=128, sequences=8)
+    expected = model.embed(texts)
+    held = []
+    with pytest.raises(library.Error, match="state is full"):
+        while True:
+            held.append(model.sequence())
+            held[-1].evaluate([1] * 100)
+    del held[-2:]
+    assert model.embed(texts) == expected
+
+
+def test_embedding_is_cancelled_within_a_text(chat_model):
+    model = library.Model(chat_model, context=30_000, chunk=1, threads=1)
+    cancel = threading.Event()
+    threading.Timer(0.02, cancel.set).start()
+    with pytest.raises(library.Error, match="cancelled"):
+        model.embed("a" * 29_000, cancel=cancel)
+
+
 def test_the_deepest_template_fits_the_stack_that_the_header_asks_for(chat_model):
     script = """
         import sys, threading, quern
@@ -244,13 +307,20 @@ def test_wrong_values_are_refused_and_not_misread(chat_model):
             (lambda: sequence.chat(HI, reasoning="on"), "reasoning"),
             (lambda: sequence.chat([library.Message("usr", "Hi")]), "usr"),
             (lambda: sequence.chat([]), "no messages"),
+            (lambda: model.token_bytes(2**40), "out of range"),
         ]:
             with pytest.raises(library.Error, match=cause) as error:
                 call()
             assert error.value.code == "argument"
         with pytest.raises(TypeError, match="not bytes"):
             sequence.generate(b"Hello")
+        with pytest.raises(TypeError, match="temprature"):
+            sequence.stream(HI, temprature=1)
+        assert len(sequence.chat(HI, max_tokens=3, stop=None, **LETTERS | {"seed": None}).text) == 3
+        stream = sequence.stream(HI, **LETTERS)
+        next(stream)
         assert sequence and model.rank("a", "doc") == model.rank("a", ["doc"])
+    assert list(stream) == []
     with pytest.raises(library.Error, match="sequence is closed"):
         sequence.save()
 
@@ -290,7 +360,8 @@ def test_loading_reports_and_prints_nothing(chat_model, capfd):
     seen = []
     model = library.Model(chat_model, quant="Q8_0", on_progress=lambda *report: seen.append(report))
     assert seen[-1] == ("loading", model.info.weight_bytes, model.info.weight_bytes)
-    for options, code in [({"on_progress": lambda *_: False}, "cancelled"), ({"quant": "Q9"}, "argument")]:
+    at_the_end = {"on_progress": lambda _, done, total: done < total}
+    for options, code in [(at_the_end, "cancelled"), ({"quant": "Q9"}, "argument")]:
         with pytest.raises(library.Error) as error:
             library.Model(chat_model, **options)
         assert error.value.code == code

@@ -283,6 +283,9 @@ def test_links_are_limited_and_images_are_links(tab):
     expect(reply.locator("a[rel='noopener noreferrer']")).to_have_text(
         ["<b>cat</b>", "image", "me@example.invalid", "x"]
     )
+    link = tab.hear("[![badge](https://example.invalid/badge.svg)](https://example.invalid/page)").locator("a")
+    expect(link).to_have_text("badge")
+    expect(link).to_have_attribute("href", "https://example.invalid/page")
 
 
 def test_a_reply_is_shown_as_it_comes(tab):
