@@ -58,6 +58,9 @@ void add_pooling_settings(const fs::path& folder, Metadata& settings) {
         const std::string kind = type.substr(type.rfind('.') + 1);
         if (kind == "Pooling") {
             const fs::path place = fs::path(fields.get<std::string>("path")).filename();
+            // Quoting escapes control characters, which later messages would print with the path.
+            if (quote(place.native()).find('\\') != std::string::npos)
+                fail("{} names {}, which is no ordinary folder; fetch the model again", file, quote(place.native()));
             settings.set("pooling_type", read_pooling_type(folder / place / "config.json"));
         } else if (kind == "Normalize") {
             normalizes = true;

@@ -1,6 +1,9 @@
 // A case for each kind of fault that fuzzing has found.
 #include "chat/replies.h"
+#include "checkpoint/folder_pooling.h"
 #include "grammar/matching.h"
+#include "support/errors.h"
+#include "support/scratch_folder.h"
 
 namespace quern {
 
@@ -20,6 +23,13 @@ TEST(Regressions, TextThatTheGrammarAllowsNeverOpensACall) {
             }
         }
     }
+}
+
+TEST(Regressions, AFoldersNameFromAFileCannotBreakAMessagesLine) {
+    const test::ScratchFolder folder;
+    folder.write("modules.json", R"([{"type": "Pooling", "path": "a\nb"}])");
+    Metadata settings = Metadata::from_json_file(folder.write("config.json", "{}"));
+    EXPECT_ERROR(add_pooling_settings(folder.path(), settings), R"('a\x0ab', which is no ordinary folder)");
 }
 
 }  // namespace
