@@ -29,7 +29,8 @@ bool launchers_input_is_terminal() {
     std::ifstream(parent + "comm") >> name;
     std::error_code error;
     const std::string input = std::filesystem::read_symlink(parent + "fd/0", error);
-    if (!error && (name.starts_with("mpirun") || name.starts_with("mpiexec")))
+    // Open MPI 5's mpirun becomes prterun.
+    if (!error && (name.starts_with("mpirun") || name.starts_with("mpiexec") || name == "prterun"))
         return input.starts_with("/dev/pts/") || input.starts_with("/dev/tty");
     // The launcher is on another host. All that shows here of a terminal is that nothing comes from it.
     constexpr int kMilliseconds = 300;

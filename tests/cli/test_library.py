@@ -66,7 +66,7 @@ def complete_in_bash(share, line, **where):
 
 
 def complete_in_fish(share, line, **where):
-    script = "source $argv[1]; complete --do-complete $argv[2] | cut -f 1"
+    script = "source $argv[1]; complete --do-complete $argv[2] | head -n 1 | cut -f 1"  # looser matches may follow
     return output_of("fish", "--no-config", "-c", script, share / "fish/vendor_completions.d/quern.fish", line, **where)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -40,10 +41,13 @@ class Ranks(Quern):
 
     def launch(self, *commands):
         """One command line for all ranks, or one for each."""
-        words = ["mpirun", "--oversubscribe", "--bind-to", "none"]
-        for command in commands:
-            words += ["-np", self.count // len(commands), self.program, *command, ":"]
-        return list(map(str, words[:-1]))
+        words = ["mpirun", "--oversubscribe", "--bind-to", "none", "-np", str(self.count)]
+        lines = [[self.program, *map(str, command)] for command in commands]
+        if len(lines) == 1:
+            return words + lines[0]
+        # The launcher's own syntax for that, with colons, crashes Debian's Open MPI 5.0.7.
+        cases = "".join(f"{rank}) exec {shlex.join(line)};; " for rank, line in enumerate(lines))
+        return [*words, "sh", "-c", f"case $OMPI_COMM_WORLD_RANK in {cases}esac"]
 
     def start(self, *arguments, **options):
         options.setdefault("stdin", subprocess.DEVNULL)
